@@ -1,0 +1,96 @@
+"""Compiled work on cells that each hold five equally spaced nodes per axis."""
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import exp, inline, kernel, stream, uniform
+
+BOOLE = np.array([7, 32, 12, 32, 7]) / 90
+
+
+def rule(n_dims: int) -> tuple[Array, Array]:
+    """The nodes of a unit cell, last axis fastest, and their weights (Boole's rule)."""
+    digits = np.indices((5,) * n_dims).reshape(n_dims, -1).T
+    return digits / 4, BOOLE[digits].prod(axis=1)
+
+
+@inline
+def _hidden_floor(f: Array) -> float:
+    """How low a valley between five finite values could go, judged by its walls."""
+    floor = np.inf
+    for i in range(4):
+        left = right = -np.inf
+        if i >= 1:  # the gentler of two slopes, so that a jump is not taken for a wall
+            left = f[i] - min(f[i - 1] - f[i], f[i - 2] - f[i - 1] if i >= 2 else np.inf)
+        if i <= 2:
+            slope = min(f[i + 2] - f[i + 1], f[i + 3] - f[i + 2] if i <= 1 else np.inf)
+            right = f[i + 1] - slope
+        floor = min(floor, max(left, right))
+    return floor
+
+
+@kernel
+def errors(exponents: Array, index: Array, volumes: Array, weights: Array, n_dims: int) -> Array:
+    """For each cell and axis, the mass that halving the cell might add or remove.
+
+    The density at node i is exp(-exponents[i]). The estimate is the fourth
+    difference of the density, or the mass that could hide between the nodes.
+    """
+    out, line = np.zeros((len(index), n_dims)), np.empty(5)
+    density = np.empty(len(exponents))
+    for i in range(len(exponents)):
+        density[i] = exp(min(-exponents[i], 300.0))
+    for c in range(len(index)):
+        for axis in range(n_dims):
+            step = 5 ** (n_dims - 1 - axis)
+            for first in range(index.shape[1]):
+                if first // step % 5:
+                    continue
+                difference, least, most = 0.0, np.inf, -np.inf
+                for k in range(5):
+                    node = index[c, first + k * step]
+                    line[k] = exponents[node]
+                    difference += (1.0, -4.0, 6.0, -4.0, 1.0)[k] * density[node]
+                    least, most = min(least, line[k]), max(most, line[k])
+                error = abs(difference) / 12
+                floor = _hidden_floor(line) if least + 2 < most < np.inf else least
+                if floor < least - 1:
+                    error = max(error, exp(min(-floor, 300.0)) / 4)
+                out[c, axis] += error * volumes[c] * weights[first] / BOOLE[0]
+    return out
+
+
+@kernel
+def draw(
+    density: Array,
+    index: Array,
+    masses: Array,
+    n_dims: int,
+    n_draws: int,
+    key: tuple[int, int, int],
+) -> tuple[Array, Array]:
+    """Pick cells by their cumulative `masses`, and a place in each from its interpolant."""
+    cells, places = np.empty(n_draws, np.int64), np.empty((n_draws, n_dims))
+    partial, state = np.empty(index.shape[1]), stream(*key)
+    for i in range(n_draws):
+        u, state = uniform(state)
+        cells[i] = c = np.searchsorted(masses, (1 - u) * masses[-1])
+        top = 0.0
+        for node in index[c]:
+            top = max(top, density[node])
+        while True:
+            size = len(partial)
+            for k in range(size):
+                partial[k] = density[index[c, k]]
+            for axis in range(n_dims - 1, -1, -1):  # Newton's forward differences
+                places[i, axis], state = uniform(state)
+                x, size = 4 * places[i, axis], size // 5
+                for k in range(size):
+                    a, b, d = partial[5 * k], partial[5 * k + 1], partial[5 * k + 2]
+                    e, f = partial[5 * k + 3], partial[5 * k + 4]
+                    high = e - 3 * (d - b) - a + (x - 3) / 4 * (f - 4 * (e + b) + 6 * d + a)
+                    partial[k] = a + x * (b - a + (x - 1) / 2 * (d - 2 * b + a + (x - 2) / 3 * high))
+            u, state = uniform(state)
+            if 1.2 * top * u < partial[0]:
+                break
+    return cells, places

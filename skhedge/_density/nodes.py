@@ -1,0 +1,44 @@
+"""Weighted nodes with the cumulative loss cached on them."""
+
+from abc import ABC, abstractmethod
+from typing import Self
+
+import numpy as np
+
+from skhedge._density.base import Setting
+from skhedge._density.sweep import weigh
+from skhedge._numerics.arrays import Array, Value
+from skhedge.losses._cumulative import CumulativeLoss
+
+
+class Nodes(Value, ABC):
+    """A quadrature rule for exp(-η L). Methods differ in how they place its nodes."""
+
+    setting: Setting
+    points: Array  # (n_nodes, n_dims), all in the space
+    log_base: Array  # the log of the volume that each node stands for
+    totals: Array  # L at each node
+    ceiling: Array  # renew when a weight passes this
+    least_size: float  # or when the effective number of nodes falls below this
+    born = 0  # the round in which the nodes were placed
+
+    def weighed(self, eta: float) -> tuple[Array, float, float]:
+        """The weights at rate `eta`, the log mass and the effective number of nodes."""
+        weights = np.empty(len(self.totals))
+        log_mass, size = weigh(self.log_base, self.totals, eta, weights)
+        if not size:
+            raise ValueError(
+                "The losses rule out every action: their sum is +inf wherever it "
+                "was evaluated."
+            )
+        return weights, log_mass, size
+
+    @abstractmethod
+    def renewed(self, total: CumulativeLoss, eta: float) -> Self:
+        """Nodes that resolve exp(-eta total). `totals` must be up to date."""
+
+    @abstractmethod
+    def draw(
+        self, total: CumulativeLoss, eta: float, n_draws: int, call: int
+    ) -> tuple[Self, Array]:
+        """Draws from the continuous density, as in `Density.draw`."""

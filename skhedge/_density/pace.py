@@ -1,0 +1,40 @@
+"""How compiled loops follow a learning rate: η_t = numerator_t / scale_{t-1}.
+
+Numerators are known in advance. The scale is measured from the losses, by one
+of the rules below.
+"""
+
+from typing import Protocol
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import inline
+
+FIXED = 0  # the scale stays 1
+RANGE = 1  # the largest range of a loss so far
+GAP = 2  # the sum of the mixability gaps so far
+
+
+class Rate(Protocol):
+    """What a density needs of a learning rate."""
+
+    rule: int
+    first_scale: float
+
+    def numerators(self, n_seen: int, count: int) -> Array:
+        """The numerators of the `count` rounds that follow round `n_seen`."""
+
+
+@inline
+def rate(numerator: float, scale: float) -> float:
+    """η, infinite while every loss has been constant."""
+    return numerator / scale if scale > 1e-290 else np.inf
+
+
+@inline
+def rescale(rule: int, scale: float, discount: float, measure: float) -> float:
+    """The scale after a round whose range or mixability gap is `measure`."""
+    if rule == GAP:
+        return discount * scale + measure
+    return max(discount * scale, measure) if rule == RANGE else scale

@@ -1,0 +1,103 @@
+"""Any loss on any space, through nodes that are renewed as the density moves."""
+
+from typing import Self
+
+import numpy as np
+
+from skhedge._density.base import Density, Setting, Trace, Wanted
+from skhedge._density.cells import Cells
+from skhedge._density.mixture import Mixture
+from skhedge._density.nodes import Nodes
+from skhedge._density.pace import GAP, rate, rescale
+from skhedge._density.sweep import FRESH, SHAKEN, sweep
+from skhedge._hindsight import minimize
+from skhedge._numerics.arrays import Array
+from skhedge.losses import Loss
+from skhedge.losses._cumulative import CumulativeLoss
+
+_BLOCK = 2**17  # values computed at a time, so that they stay in the cache
+
+
+def _finite(eta: float) -> float:
+    """An infinite rate meets only a constant L, where the density is the prior."""
+    return eta if eta < np.inf else 0.0
+
+
+class NodeDensity(Density):
+    """Cells in up to three dimensions, importance sampling above."""
+
+    def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
+        super().__init__(setting, total, scale)
+        method = Cells if 1 <= setting.space.intrinsic_dims <= 3 else Mixture
+        self.nodes: Nodes = method.start(setting, total, _finite(self.eta))
+
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
+        """Learn from rounds up to the end of a block or the next renewal."""
+        setting, total, nodes = self.setting, self.total, self.nodes
+        n, n_nodes = loss.n_rounds, len(nodes.points)
+        # Values past a renewal are wasted, so young nodes take short blocks.
+        n = min(n, 2 + (total.n_rounds - nodes.born) // 4, max(8, _BLOCK // n_nodes))
+        actions = np.empty((0, 0))
+        if wanted.actions:
+            n, (nodes, actions) = 1, nodes.draw(total, _finite(self.eta), 1, 0)
+        values = loss._take(slice(n))._values(nodes.points)
+        numerators = setting.rate.numerators(total.n_rounds, n + 1)
+        weights, (losses, rates) = np.empty((n + 1, n_nodes)), np.empty((2, n))
+        weights[0] = nodes.weighed(self.eta)[0]
+        nodes = nodes._with(totals=nodes.totals.copy())
+        n, state, scale = sweep(
+            values,
+            nodes.log_base,
+            nodes.ceiling,
+            nodes.least_size,
+            nodes.totals,
+            weights,
+            numerators,
+            setting.rate.rule,
+            self.scale,
+            total.discount,
+            losses,
+            rates,
+        )
+        means = weights[: n * wanted.means] @ nodes.points
+        runs = np.empty((n, wanted.n_runs))
+        for t in range(n if wanted.n_runs else 0):
+            rng = np.random.default_rng([setting.seed, total.n_rounds + t])
+            runs[t] = rng.permuted(values[t].repeat(rng.multinomial(wanted.n_runs, weights[t])))
+        trace = Trace(losses[:n], rates[:n], means, actions, runs)
+        loss = loss._take(slice(n))
+        total = total.add(loss, trace.losses)
+        if state == SHAKEN:
+            gap = self._gap(loss, values[0], trace.losses)
+            scale = rescale(GAP, self.scale, total.discount, gap)
+        if state != FRESH:
+            nodes = nodes.renewed(total, _finite(rate(numerators[n], scale)))
+        return self._with(total=total, scale=scale, nodes=nodes), trace
+
+    def _gap(self, loss: Loss, values: Array, expected: Array) -> float:
+        """The mixability gap of the coming round, where the nodes cannot resolve it.
+
+        It is log(∫ exp(-η (L + ℓ - E ℓ)) / ∫ exp(-η L)) / η, or E ℓ - min ℓ in the limit.
+        """
+        nodes, eta = self.nodes, self.eta
+        after = self.total.magnified(1 / self.total.discount).add(loss, expected)
+        moved = nodes._with(totals=nodes.totals + values - expected)
+        if eta == np.inf:
+            return max(-minimize(self.setting.space, after).value, -moved.totals.min(), 0.0)
+        before = nodes._with(totals=np.where(values < np.inf, nodes.totals, np.inf))
+        ratio = moved.renewed(after, eta).weighed(eta)[1] - before.weighed(eta)[1]
+        return max(ratio / eta, 0.0)
+
+    def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
+        """Draws from the continuous density, not from the nodes."""
+        nodes, points = self.nodes.draw(self.total, _finite(self.eta), n_draws, call)
+        return self._with(nodes=nodes), points
+
+    def mean(self) -> Array:
+        """The mean action."""
+        return self.nodes.weighed(self.eta)[0] @ self.nodes.points
+
+    def log_density(self, points: Array) -> Array:
+        """The log density at points of the space."""
+        eta = max(_finite(self.eta), 1e-300)
+        return -eta * self.total(points) - self.nodes.weighed(eta)[1]

@@ -1,0 +1,333 @@
+"""What every learner shares: input, state and regret."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cache
+from inspect import signature
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from skhedge._density import Density, Trace, Wanted
+from skhedge._hindsight import Optimum, minimize
+from skhedge._numerics.arrays import Array, Seed, Value, check_count
+from skhedge._rounds import Rounds, read_rounds, row_reader
+from skhedge.losses import Loss
+from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.spaces import ContinuumSpace, Simplex
+
+
+class State(Value):
+    """All that a learner knows. A call builds a new state and swaps it in last.
+
+    So a call that raises, or is interrupted, changes nothing.
+    """
+
+    fitted = False
+    width: int | None = None  # of the tables seen
+    columns: tuple[Any, ...] | None = None
+    loss = 0.0  # the cumulative loss
+    saved = 0.0  # by how much decisions have beaten the density's expected loss
+    n_calls = 0  # of `sample` in this round
+    optimum: Optimum | None = None  # kept once it has been asked for
+
+    def __init__(self, parameters: list[Any], density: Density) -> None:
+        self.parameters, self.density = parameters, density
+
+    def best(self) -> Optimum:
+        """The best fixed action; its value is minus the density's regret."""
+        if self.optimum is None:
+            density = self.density
+            self.optimum = minimize(density.setting.space, density.total.undiscounted())
+        return self.optimum
+
+    def regret(self) -> float:
+        """The regret of the decisions."""
+        return float(0.0 - self.best().value - self.saved)
+
+
+class OnlineLearner(BaseEstimator, ABC):
+    """The base class of learners. A subclass says how to start, in `_first_density`."""
+
+    space: ContinuumSpace | None
+    loss: Any
+    discount: float
+    decision: str
+    random_state: Seed
+    _state: State | None = None
+
+    @abstractmethod
+    def _first_density(self, space: ContinuumSpace, total: CumulativeLoss, seed: int) -> Density:
+        """The density before any loss."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Start afresh and learn from the rounds of `X` in order.
+
+        Parameters
+        ----------
+        X : Loss, list of Loss, or array-like of shape (n_rounds, n_features)
+            The losses, or a table whose rows the parameter `loss` reads.
+        y : array-like of shape (n_rounds,), optional
+            Targets, for a `loss` that takes them.
+
+        Returns
+        -------
+        self
+        """
+        self._state = self._after(None, read_rounds(X, y, self.loss, one_row=False))
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Go on learning from one round or many.
+
+        Parameters
+        ----------
+        X : Loss, list of Loss, or array-like
+            As for `fit`, or a single row of shape (n_features,).
+        y : float or array-like of shape (n_rounds,), optional
+
+        Returns
+        -------
+        self
+        """
+        self._state = self._after(self._going(), read_rounds(X, y, self.loss, one_row=True))
+        return self
+
+    def play(self, X: Any, y: Any = None) -> Array | pd.DataFrame:
+        """Go on learning, and return the action taken before each round.
+
+        Parameters
+        ----------
+        X, y
+            As for `partial_fit`.
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (n_rounds, n_dims)
+            A DataFrame with the index of `X`, if `X` is one. Each row is what
+            the round's first call of ``sample()`` would have given.
+        """
+        rounds = read_rounds(X, y, self.loss, one_row=True)
+        state, blocks = self._ready(self._going(), rounds), []
+        for state, _, trace in self._run(state, rounds, Wanted(actions=True)):  # noqa: B020, B007
+            blocks.append(trace.actions)
+        actions = np.concatenate(blocks) if blocks else np.empty((0, rounds.losses[0].n_dims or 0))
+        if rounds.index is not None:
+            columns = X.columns if rounds.losses[0].n_dims else None
+            actions = pd.DataFrame(actions, rounds.index, columns)
+        self._state = state
+        return actions
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Minus the time-averaged regret of a copy that goes on through `X`.
+
+        The regret is over all rounds that the copy has seen. Each round is
+        scored before it is learnt. The learner itself does not change.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+
+        Returns
+        -------
+        float
+        """
+        state = self._after(self._going(), read_rounds(X, y, self.loss, one_row=False))
+        return -state.regret() / _n_seen(state)
+
+    def sample(self, n_samples: int = 1) -> Array:
+        """Actions for the coming round.
+
+        Draws are fresh at each call. Under ``decision="mean"`` every row is the mean.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_dims)
+        """
+        n_samples, state = check_count(n_samples, "n_samples"), self._now()
+        if self.decision == "mean":
+            mean = state.density.setting.space._project(state.density.mean()[None])
+            return mean.repeat(n_samples, axis=0)
+        density, actions = state.density.draw(n_samples, state.n_calls)
+        self._state = state._with(density=density, n_calls=state.n_calls + 1)
+        return actions
+
+    @property
+    def n_rounds_(self) -> int:
+        """Number of rounds seen."""
+        return self._now().density.total.n_rounds
+
+    @property
+    def mean_(self) -> Array:
+        """The mean action of the coming round, of shape (n_dims,)."""
+        return self._now().density.mean()
+
+    @property
+    def learning_rate_(self) -> float:
+        """η of the coming round. An adaptive one is infinite until a loss has varied."""
+        return self._now().density.eta
+
+    @property
+    def cumulative_loss_(self) -> float:
+        """The sum of the expected losses, or of the mean's under ``decision="mean"``."""
+        return float(self._now().loss)
+
+    @property
+    def best_action_(self) -> Array:
+        """The best fixed action in hindsight, of shape (n_dims,)."""
+        return self._fitted().best().point.copy()
+
+    @property
+    def regret_(self) -> float:
+        """`cumulative_loss_` minus the cumulative loss of `best_action_`."""
+        return self._now().regret()
+
+    @property
+    def average_regret_(self) -> float:
+        """`regret_` per round."""
+        return self._fitted().regret() / _n_seen(self._fitted())
+
+    @property
+    def n_features_in_(self) -> int:
+        """Number of columns of the tables seen, or else of coordinates of an action."""
+        state = self._fitted()
+        return state.width or state.density.setting.space.n_dims
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The column names of the tables seen, if they had any."""
+        if (columns := self._fitted().columns) is None:
+            raise AttributeError("No table with column names has been seen.")
+        return np.array(columns, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._state is not None and self._state.fitted
+
+    def _parameters(self) -> list[Any]:
+        return [getattr(self, name) for name in _parameter_names(type(self))]
+
+    def _going(self) -> State | None:
+        """The state to go on from, if there is one."""
+        state = self._state
+        if state is None or state.parameters == self._parameters():
+            return state
+        if state.fitted:
+            pairs = zip(_parameter_names(type(self)), state.parameters, self._parameters())
+            changed = ", ".join(name for name, old, new in pairs if old != new)
+            raise ChangedParametersError(
+                f"{changed} changed after learning began. Call fit to start afresh, "
+                "or set it back to go on."
+            )
+        return None
+
+    def _now(self) -> State:
+        """The state of the coming round, which exists once the space is known."""
+        if (state := self._going()) is None:
+            if self.space is None:
+                raise NotFittedError("Without a space, there is no action before the first loss.")
+            state = self._state = self._start(self.space)
+        return state
+
+    def _fitted(self) -> State:
+        if self._state is None or not self._state.fitted:
+            raise NotFittedError(f"This {type(self).__name__} has seen no loss yet.")
+        return self._state
+
+    def _start(self, space: ContinuumSpace) -> State:
+        if not isinstance(space, ContinuumSpace):
+            raise TypeError(f"space must be a ContinuumSpace, such as a Box, got {space!r}.")
+        if not (isinstance(self.discount, Real) and 0 < self.discount <= 1):
+            raise ValueError(f"discount must be in (0, 1], got {self.discount!r}.")
+        if self.decision not in ("sample", "mean"):
+            raise ValueError(f'decision must be "sample" or "mean", got {self.decision!r}.')
+        if self.decision == "mean" and not space.is_convex:
+            raise ValueError(
+                'decision="mean" needs a convex space, or the mean may lie outside it. '
+                'Use decision="sample".'
+            )
+        row_reader(self.loss)
+        seed = int(np.random.default_rng(self.random_state).integers(2**62))
+        origin = space._pieces[0].body._frame.origin
+        total = CumulativeLoss(origin, float(self.discount))
+        return State(self._parameters(), self._first_density(space, total, seed))
+
+    def _ready(self, state: State | None, rounds: Rounds) -> State:
+        """`state`, or a first one, once `rounds` are known to fit it."""
+        if state is None:
+            n_dims = rounds.losses[0].n_dims
+            if self.space is None and n_dims is None:
+                raise ValueError("A loss function needs a space: pass one to the learner.")
+            state = self._start(Simplex(n_dims or 0) if self.space is None else self.space)
+        n_dims = state.density.setting.space.n_dims
+        expected = n_dims if rounds.losses[0].n_dims else state.width
+        if rounds.width and expected and rounds.width != expected:
+            raise ValueError(
+                f"X has {rounds.width} features, but {type(self).__name__} is "
+                f"expecting {expected} features as input."
+            )
+        for loss in rounds.losses:
+            if loss.n_dims not in (None, n_dims):
+                raise ValueError(
+                    f"The loss takes actions with {loss.n_dims} coordinates, but those "
+                    f"of the space have {n_dims}."
+                )
+        if state.columns and rounds.columns and rounds.columns != state.columns:
+            at = [a == b for a, b in zip(rounds.columns, state.columns)].index(False)
+            raise ValueError(
+                "The feature names should match those that were passed during fit, in "
+                f"the same order: column {at} is {rounds.columns[at]!r}, but was "
+                f"{state.columns[at]!r}."
+            )
+        if state.fitted and rounds.width is None:
+            return state
+        width, columns = state.width or rounds.width, state.columns or rounds.columns
+        return state._with(fitted=True, width=width, columns=columns)
+
+    def _after(self, state: State | None, rounds: Rounds) -> State:
+        state = self._ready(state, rounds)
+        for state, _, _ in self._run(state, rounds, Wanted()):  # noqa: B020, B007
+            pass
+        return state
+
+    def _run(self, state: State, rounds: Rounds, wanted: Wanted) -> Iterator[tuple[State, Loss, Trace]]:
+        """Yield, block by block, the new state, the rounds played and their trace."""
+        plays_mean = self.decision == "mean"
+        asked = Wanted(means=True) if plays_mean else wanted
+        for rest in rounds.losses:
+            while rest.n_rounds:
+                density, trace = state.density.advance(rest, asked)
+                n, saved = len(trace.losses), state.saved
+                loss, rest = rest._take(slice(n)), rest._take(slice(n, None))
+                if plays_mean:
+                    own = loss._at(trace.means)
+                    saved += (trace.losses - own).sum()
+                    actions = density.setting.space._project(trace.means) if wanted.actions else trace.means
+                    runs = own[:, None].repeat(wanted.n_runs, axis=1)
+                    trace = trace._replace(losses=own, actions=actions, runs=runs)
+                total = state.loss + (trace.losses + loss._offsets).sum()
+                state = state._with(density=density, loss=total, saved=saved, n_calls=0, optimum=None)
+                yield state, loss, trace
+
+
+class ChangedParametersError(ValueError, AttributeError):
+    """A parameter changed in mid-stream. Attributes raise it too, hence both bases."""
+
+
+@cache
+def _parameter_names(cls: type) -> tuple[str, ...]:
+    return tuple(signature(cls).parameters)
+
+
+def _n_seen(state: State) -> int:
+    if not state.density.total.n_rounds:
+        raise ValueError("There is no average regret over zero rounds.")
+    return state.density.total.n_rounds

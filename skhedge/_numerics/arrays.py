@@ -1,0 +1,79 @@
+"""Turn what callers pass into arrays, with errors that name the cause."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skhedge._numerics.jit import kernel
+
+Array = NDArray[Any]
+Seed = int | np.random.Generator | np.random.RandomState | None
+
+
+def finite_array(values: Any, name: str) -> Array:
+    """Copy `values` to a C-ordered float64 array, and refuse NaN and infinity."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"got {array.dtype}")
+        array = np.array(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers: {error}") from error
+    first = _first_not_finite(array.reshape(-1))
+    if first >= 0:
+        what = "NaN" if np.isnan(array.flat[first]) else "infinity"
+        raise ValueError(f"{name} contains {what}{locate(first, array.shape)}.")
+    return array
+
+
+@kernel
+def _first_not_finite(values: Array) -> int:
+    for i in range(len(values)):
+        if not np.isfinite(values[i]):
+            return i
+    return -1
+
+
+def locate(flat_index: int, shape: tuple[int, ...]) -> str:
+    """Say where an element is, for the end of an error message."""
+    index = [int(i) for i in np.unravel_index(flat_index, shape)]
+    if len(index) == 2:
+        return f" at row {index[0]}, column {index[1]}"
+    return f" at index {', '.join(map(str, index))}" if index else ""
+
+
+def check_points(points: Any, n_dims: int) -> Array:
+    """Give `points` the shape (n_points, n_dims); one point may come as a vector."""
+    array = finite_array(points, "points")
+    if array.ndim > 2 or np.atleast_2d(array).shape[1] != n_dims:
+        raise ValueError(
+            f"points must have shape (n_points, {n_dims}), got {array.shape}."
+        )
+    return np.atleast_2d(array)
+
+
+def check_count(value: Any, name: str, least: int = 1) -> int:
+    """Return `value` if it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be an integer, got {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}.")
+    return int(value)
+
+
+def read_only(array: Array) -> Array:
+    """A view of `array` that cannot be written to."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class Value:
+    """An object that is never changed once built, so that it can be shared."""
+
+    def _with(self, **changes: Any) -> Self:
+        """A copy with some attributes replaced."""
+        new = object.__new__(type(self))
+        new.__dict__ = self.__dict__ | changes
+        return new

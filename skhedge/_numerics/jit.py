@@ -1,0 +1,93 @@
+"""Compiler settings, and scalar functions that vectorise inside compiled loops."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numba import njit
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy"}
+
+
+def kernel(function: F) -> F:
+    """Compile with IEEE arithmetic."""
+    return njit(fastmath=False, **_OPTIONS)(function)
+
+
+def vector_kernel(function: F) -> F:
+    """Compile so that sums and minima vectorise. Infinities work; NaN must not occur."""
+    flags = {"contract", "reassoc", "nsz", "nnan"}
+    return njit(fastmath=flags, **_OPTIONS)(function)
+
+
+def inline(function: F) -> F:
+    """Compile a scalar helper into the loops that call it."""
+    return njit(fastmath={"contract"}, forceinline=True, **_OPTIONS)(function)
+
+
+_LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32  # times an exponent, it is exact
+_LN2_LOW = 1.9082149292705877e-10
+_EXP = tuple(1 / math.factorial(k) for k in range(14))
+_ATANH = tuple(2 / (2 * k + 1) for k in range(10))
+_SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_TWO_52_BITS = int(np.float64(2.0**52).view(np.int64))
+
+
+@inline
+def exp(x: float) -> float:
+    """e**x for x < 709, flushed to zero below -600, before subnormals slow things."""
+    k = np.floor(x * (1 / math.log(2)) + 0.5)
+    r = x - k * _LN2_HIGH - k * _LN2_LOW
+    c, r2 = _EXP, r * r
+    r4 = r2 * r2
+    low = c[2] + c[3] * r + r2 * (c[4] + c[5] * r)
+    middle = c[6] + c[7] * r + r2 * (c[8] + c[9] * r)
+    high = c[10] + c[11] * r + r2 * (c[12] + c[13] * r)
+    series = 1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))
+    bits = np.float64(k + (2.0**52 + 1023)).view(np.int64) << 52
+    return series * np.int64(bits).view(np.float64) if x > -600.0 else 0.0
+
+
+@inline
+def log(x: float) -> float:
+    """The logarithm of finite x, and minus infinity where x is not a normal positive."""
+    bits = np.float64(x).view(np.int64)
+    biased = np.uint64(bits - _SQRT_HALF_BITS + (1023 << 52)) >> np.uint64(52)
+    k = np.int64(np.int64(biased) | _TWO_52_BITS).view(np.float64) - (2.0**52 + 1023)
+    mantissa = np.int64(bits - ((np.int64(biased) - 1023) << 52)).view(np.float64)
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    c, z = _ATANH, s * s
+    z2 = z * z
+    low = c[1] + c[2] * z + z2 * (c[3] + c[4] * z)
+    high = c[5] + c[6] * z + z2 * (c[7] + c[8] * z + z2 * c[9])
+    series = s * (2.0 + z * (low + z2 * z2 * high))
+    return float(k * math.log(2) + series) if x > 2.3e-308 else -np.inf
+
+
+@inline
+def _scramble(z: np.uint64) -> np.uint64:
+    """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+@inline
+def stream(seed: int, round_index: int, call: int) -> np.uint64:
+    """Start the random stream of one call in one round.
+
+    Streams are addressed, not consumed, so draws do not depend on how rounds
+    are batched.
+    """
+    key = _scramble(_scramble(np.uint64(seed)) + np.uint64(round_index))
+    return _scramble(key + np.uint64(call))
+
+
+@inline
+def uniform(state: np.uint64) -> tuple[float, np.uint64]:
+    """A number in [0, 1), and the stream's next state."""
+    state += np.uint64(0x9E3779B97F4A7C15)
+    return float(np.int64(_scramble(state) >> np.uint64(11))) * 2.0**-53, state

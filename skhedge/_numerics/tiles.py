@@ -1,0 +1,241 @@
+"""Integrate and sample exp(-q) on a union of rectangles, for any quadratic q.
+
+The part of the set within `_DEPTH` nats of the minimum is covered by tiles:
+parallelograms on which q varies by a bounded amount. A Gauss-Legendre rule of
+known order is then exact to about 1e-10, and rejection sampling is efficient,
+wherever the centre of q lies and whatever the signs of its curvatures.
+"""
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import exp, inline, kernel, uniform, vector_kernel
+from skhedge._numerics.plane import (
+    Quadratic,
+    Rectangle,
+    lowest,
+    lowest_of_all,
+    rectangle,
+    scaled,
+    shifted,
+    value,
+    x_extent,
+    y_extent,
+)
+
+_DEPTH = 28.0
+_MAX_ORDER = 64
+_MAX_STRIPS = 400  # per rectangle; bisection to the last bit at both ends needs fewer
+
+# A tile maps (u, v) in [-1, 1]² to (X + W u, Y + SHEAR W u + H v). There the
+# exponent is the quadratic in its first five columns, plus BASE.
+BASE, X, Y, W, H, SHEAR, AREA, X_ORDER, Y_ORDER = range(5, 14)
+
+_SQUARE = (-1.0, 1.0, -1.0, 1.0)
+_NODES, _WEIGHTS = np.zeros((2, _MAX_ORDER + 1, _MAX_ORDER))
+for _n in (1, *range(4, _MAX_ORDER + 1, 4)):
+    _NODES[_n, :_n], _WEIGHTS[_n, :_n] = np.polynomial.legendre.leggauss(_n)
+
+
+@kernel
+def workspace(rectangles: Array) -> Array:
+    """Room for the tiles of `rectangles`."""
+    return np.empty((_MAX_STRIPS * len(rectangles), Y_ORDER + 1))
+
+
+@inline
+def _area(width: float, height: float) -> float:
+    """The measure of a rectangle in its own dimension."""
+    return (width if width > 0 else 1.0) * (height if height > 0 else 1.0)
+
+
+@inline
+def _exponent(tiles: Array, i: int) -> Quadratic:
+    return tiles[i, 0], tiles[i, 1], tiles[i, 2], tiles[i, 3], tiles[i, 4]
+
+
+@inline
+def _order(curvature: float, slope: float, nats: float) -> float:
+    """Nodes that integrate exp(curvature u²/2 + slope u) to within exp(-nats)."""
+    needed = np.sqrt(nats * 0.5 * (abs(curvature) + slope)) + nats / 6 + 1
+    return 4 * np.ceil(needed / 4)
+
+
+@kernel
+def _fit_tile(
+    q: Quadratic, r: Rectangle, level: float, nats: float, tiles: Array, i: int
+) -> bool:
+    """Cover {q <= level} in the strip r by tile i; say whether one tile is enough."""
+    a, b, c, d, e = q
+    x, w = 0.5 * (r[0] + r[1]), 0.5 * (r[1] - r[0])
+    y = h = shear = 0.0
+    if c > 0 and b != 0:  # follow the valley, if it stays clear of the edges
+        floor = lowest((a - b * b / c, 0.0, 0.0, d - b * e / c, 0.0), r)[0]
+        h = np.sqrt(2 * (level - floor + 0.5 * e * e / c) / c)
+        y, shear = -(e + b * x) / c, -b / c
+    reach = h + abs(shear) * w
+    if not (h > 0 and r[2] <= y - reach and y + reach <= r[3]):
+        low, high = y_extent(q, r, level)
+        y, h, shear = 0.5 * (low + high), 0.5 * (high - low), 0.0
+    d, e = shifted(q, x, y)[3:]
+    uu = (a + shear * (2 * b + c * shear)) * w * w
+    uv, vv, u, v = (b + c * shear) * w * h, c * h * h, (d + e * shear) * w, e * h
+    x_order = _order(uu, abs(u) + abs(uv), nats)
+    y_order = _order(vv, abs(v) + abs(uv), nats) if h > 0 else 1.0
+    row = (uu, uv, vv, u, v, value(q, x, y), x, y, w, h, shear, _area(2 * w, 2 * h))
+    for k in range(X_ORDER):
+        tiles[i, k] = row[k]
+    tiles[i, X_ORDER], tiles[i, Y_ORDER] = x_order, y_order
+    return x_order <= _MAX_ORDER and y_order <= _MAX_ORDER
+
+
+@kernel
+def _tile_rectangle(
+    q: Quadratic, r: Rectangle, level: float, nats: float, tiles: Array, count: int
+) -> int:
+    """Add tiles for r, halving strips from left to right; -1 if that does not end."""
+    start, stop = r[0], r[1]
+    for _ in range(_MAX_STRIPS // 2):
+        low, high = x_extent(q, (start, stop, r[2], r[3]), level)
+        if low < high or low == high == r[0] == r[1]:
+            if not _fit_tile(q, (low, high, r[2], r[3]), level, nats, tiles, count):
+                start, stop = low, 0.5 * (low + high)
+                continue
+            count += 1
+        if stop >= r[1]:
+            return count
+        start, stop = stop, min(r[1], stop + 2 * (stop - start))
+    return -1
+
+
+@kernel
+def cover(
+    q: Quadratic, rate: float, rectangles: Array, tiles: Array
+) -> tuple[int, float, float]:
+    """Fill `tiles` for exp(-rate q); give their number and the minimiser of q.
+
+    Tiles are placed, and the exponent is measured, from that minimiser.
+    """
+    _, x, y = lowest_of_all(q, rectangles)
+    q = shifted(q, x, y)
+    size = abs(q[0]) + abs(q[1]) + abs(q[2]) + abs(q[3]) + abs(q[4])
+    rate = min(rate, 1e60 / size) if rate < np.inf else 0.0
+    whole = 0.0
+    for i in range(len(rectangles)):
+        r = rectangle(rectangles, i, x, y)
+        whole += _area(r[1] - r[0], r[3] - r[2])
+    floors = np.empty(len(rectangles))
+    for _ in range(400):
+        f, level, least = scaled(q, rate), np.inf, np.inf
+        for i in range(len(rectangles)):
+            r = rectangle(rectangles, i, x, y)
+            floors[i] = lowest(f, r)[0]
+            least = min(least, floors[i])
+            if floors[i] + _DEPTH < level:  # a sliver holds little mass, however low
+                share = _area(r[1] - r[0], r[3] - r[2]) / whole
+                level = min(level, floors[i] + _DEPTH - np.log(share))
+        count = 0
+        for i in range(len(rectangles)):
+            if floors[i] < level:
+                x0, x1, y0, y1 = rectangle(rectangles, i, x, y)
+                nats = min(max(level - floors[i] - 5, 2.0), _DEPTH)
+                # Concave in y, the mass can sit at both edges: take them apart.
+                middle = 0.5 * (y0 + y1) if f[2] * (y1 - y0) ** 2 < -_DEPTH else y1
+                for r in ((x0, x1, y0, middle), (x0, x1, middle, y1)):
+                    if count >= 0:
+                        count = _tile_rectangle(f, r, level, nats, tiles, count)
+                    if middle == y1:
+                        break
+        sound = count > 0
+        for i in range(count):
+            tiles[i, BASE] -= least
+            sound &= abs(lowest(_exponent(tiles, i), _SQUARE)[0] + tiles[i, BASE]) < 500
+        if sound:
+            return count, x, y
+        rate /= 16  # the density is thinner than rounding error: widen it
+    raise FloatingPointError("The cumulative loss is too large for floating point.")
+
+
+@vector_kernel
+def integrate(
+    tiles: Array, count: int
+) -> tuple[float, float, float, float, float, float]:
+    """The log of the mass, the mean (x, y) and the covariance (xx, xy, yy)."""
+    m = mx = my = mxx = mxy = myy = 0.0
+    f = np.empty(_MAX_ORDER * _MAX_ORDER)
+    for t in range(count):
+        n_u, n_v = int(tiles[t, X_ORDER]), int(tiles[t, Y_ORDER])
+        uu, uv, vv, du, dv = _exponent(tiles, t)
+        base = tiles[t, BASE]
+        for i in range(n_u):
+            u = _NODES[n_u, i]
+            start, slope = base + u * (du + 0.5 * uu * u), dv + uv * u
+            for j in range(n_v):
+                v = _NODES[n_v, j]
+                f[np.uint64(i * n_v + j)] = -start - v * (slope + 0.5 * vv * v)
+        for k in range(n_u * n_v):
+            f[k] = exp(f[k])
+        for i in range(n_u):
+            s0 = s1 = s2 = 0.0
+            for j in range(n_v):
+                v = _NODES[n_v, j]
+                mass = f[np.uint64(i * n_v + j)] * _WEIGHTS[n_v, j]
+                s0 += mass
+                s1 += mass * v
+                s2 += mass * v * v
+            weight, h = 0.25 * tiles[t, AREA] * _WEIGHTS[n_u, i], tiles[t, H]
+            s0, s1, s2 = s0 * weight, s1 * weight * h, s2 * weight * h * h
+            step = tiles[t, W] * _NODES[n_u, i]
+            x, y = tiles[t, X] + step, tiles[t, Y] + tiles[t, SHEAR] * step
+            m += s0
+            mx += s0 * x
+            my += s0 * y + s1
+            mxx += s0 * x * x
+            mxy += x * (s0 * y + s1)
+            myy += y * (s0 * y + 2 * s1) + s2
+    x, y = mx / m, my / m
+    return np.log(m), x, y, mxx / m - x * x, mxy / m - x * y, myy / m - y * y
+
+
+@kernel
+def draw(
+    tiles: Array, count: int, x: float, y: float, state: np.uint64, out: Array
+) -> None:
+    """Fill `out` with exact draws, by rejection under a staircase on each tile."""
+    n = 32 if len(out) > 256 else 12  # more draws repay a closer staircase
+    step = 2.0 / n
+    floors, heights = np.empty((2, count * n * n))
+    for t in range(count):
+        q = _exponent(tiles, t)
+        slack = 0.125 * step * step * (abs(q[0]) + 2 * abs(q[1]) + abs(q[2]))
+        base, area = tiles[t, BASE] - slack, tiles[t, AREA]
+        for k in range(n * n):
+            u, v = (k // n + 0.5) * step - 1, (k % n + 0.5) * step - 1
+            du, dv = shifted(q, u, v)[3:]
+            floor = base + value(q, u, v) - 0.5 * step * (abs(du) + abs(dv))
+            floors[t * n * n + k], heights[t * n * n + k] = floor, area * exp(-floor)
+    for k in range(1, len(heights)):
+        heights[k] += heights[k - 1]
+    guide = np.zeros(len(out), np.int64)  # where the search for a step starts
+    for i in range(1, len(guide)):
+        k = guide[i - 1]
+        while heights[k] < heights[-1] * i / len(guide):
+            k += 1
+        guide[i] = k
+    done = 0
+    while done < len(out):
+        pick, state = uniform(state)
+        k = guide[int(pick * len(guide))]
+        while heights[k] < pick * heights[-1]:
+            k += 1
+        t, cell = divmod(np.uint32(k), np.uint32(n * n))
+        row, column = divmod(np.uint32(cell), np.uint32(n))
+        u, state = uniform(state)
+        v, state = uniform(state)
+        u, v = (row + u) * step - 1, (column + v) * step - 1
+        across = tiles[t, W] * u
+        out[done, 0] = x + (tiles[t, X] + across)
+        out[done, 1] = y + (tiles[t, Y] + tiles[t, SHEAR] * across + tiles[t, H] * v)
+        height, state = uniform(state)
+        excess = tiles[t, BASE] + value(_exponent(tiles, t), u, v) - floors[k]
+        done += height < exp(-excess)

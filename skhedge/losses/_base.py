@@ -1,0 +1,144 @@
+"""The interface of every loss."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._numerics.arrays import Array, Value, check_points, finite_array
+
+
+class Loss(Value, ABC):
+    """The loss of one round, or of many rounds along a leading axis.
+
+    A loss owns copies of its arrays and never changes. Many rounds have
+    ``shape``, ``len`` and NumPy-style indexing, so scikit-learn can split them.
+
+    Attributes
+    ----------
+    n_dims : int or None
+        Number of coordinates of an action; None if the loss does not say.
+    n_rounds : int
+    shape : tuple
+        ``(n_rounds,)``, or ``()`` for a single round.
+
+    Examples
+    --------
+    >>> from skhedge.losses import LinearLoss
+    >>> losses = LinearLoss([[1, 0], [0, 1], [1, 1]])
+    >>> losses.shape, losses[1:].shape, losses[0].shape
+    ((3,), (2,), ())
+    >>> losses([[0.2, 0.5]]).ravel()
+    array([0.2, 0.5, 0.7])
+    """
+
+    n_dims: int | None = None
+    _rows: tuple[Array, ...]  # the parameters, each with a leading axis of rounds
+    _single: bool
+    _closed_form = False  # whether the loss is at most quadratic, so that it sums
+    _convex = False  # whether it is known to be convex
+
+    def _set_rows(self, **parameters: tuple[Any, int]) -> None:
+        """Store parameters, given with their number of axes in one round."""
+        rows, counts = [], set()
+        for name, (values, n_axes) in parameters.items():
+            array = finite_array(values, name)
+            if array.ndim > n_axes + 1:
+                raise ValueError(
+                    f"{name} has shape {array.shape}, but takes {n_axes} axes for "
+                    f"one round or {n_axes + 1} for many."
+                )
+            if array.ndim > n_axes:
+                counts.add(len(array))
+            rows.append(array.reshape((1,) * (n_axes + 1 - array.ndim) + array.shape))
+        if len(counts) > 1:
+            raise ValueError(
+                f"{', '.join(parameters)} disagree on the number of rounds: their "
+                f"shapes are {[np.shape(values) for values, _ in parameters.values()]}."
+            )
+        self._single = not counts
+        n = counts.pop() if counts else 1
+        self._rows = tuple(
+            row if len(row) == n else np.broadcast_to(row, (n, *row.shape[1:]))
+            for row in rows
+        )
+
+    @property
+    def n_rounds(self) -> int:
+        """Number of rounds held."""
+        return len(self._rows[0])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """``(n_rounds,)``, or ``()`` for a single round."""
+        return () if self._single else (self.n_rounds,)
+
+    def __len__(self) -> int:
+        if self._single:
+            raise TypeError("The loss of a single round has no len() and no index.")
+        return self.n_rounds
+
+    def __getitem__(self, key: Any) -> Self:
+        rounds = range(len(self))
+        if isinstance(key, tuple) and len(key) == 2 and key[1] is Ellipsis:
+            key = key[0]
+        if isinstance(key, int | np.integer):
+            return self._take(slice(rounds[key], rounds[key] + 1))._with(_single=True)
+        if isinstance(key, tuple) or np.ndim(key) > 1:
+            raise IndexError("Losses have one axis, the rounds.")
+        return self._take(key)
+
+    def __call__(self, points: ArrayLike) -> Array:
+        """Evaluate the loss.
+
+        Parameters
+        ----------
+        points : array-like of shape (n_points, n_dims)
+
+        Returns
+        -------
+        ndarray of shape (n_points,), or (n_rounds, n_points) for many rounds
+        """
+        points = check_points(points, self.n_dims or np.shape(points)[-1])
+        values = self._values(points) + self._offsets[:, None]
+        return values[0] if self._single else values
+
+    def __repr__(self) -> str:
+        rounds = "1 round" if self.n_rounds == 1 else f"{self.n_rounds} rounds"
+        return f"<{type(self).__name__}: {rounds}, n_dims={self.n_dims}>"
+
+    def _take(self, key: Any) -> Self:
+        return self._with(_rows=tuple([row[key] for row in self._rows]), _single=False)
+
+    @property
+    def _kind(self) -> Hashable:
+        """What losses must share to be held in one object."""
+        return type(self), self.n_dims
+
+    def _followed_by(self, others: Sequence[Self]) -> Self:
+        rows = zip(self._rows, *(other._rows for other in others))
+        return self._with(_rows=tuple(map(np.concatenate, rows)), _single=False)
+
+    @property
+    def _offsets(self) -> Array:
+        """Each round's constant. It is left out below, so that it costs no precision."""
+        return np.zeros(self.n_rounds)
+
+    @abstractmethod
+    def _values(self, points: Array) -> Array:
+        """A new array of shape (n_rounds, n_points)."""
+
+    def _at(self, points: Array) -> Array:
+        """The loss of round t at points[t]."""
+        rounds = (self._take(slice(t, t + 1)) for t in range(self.n_rounds))
+        return np.array([loss._values(s[None])[0, 0] for loss, s in zip(rounds, points)])
+
+    def _taylor(self, point: Array) -> Array:
+        """A row a round: value, gradient and flat Hessian, left out if it is zero."""
+        raise NotImplementedError
+
+    def _taylor_sum(self, point: Array, weights: Array) -> Array:
+        """The weighted sum of the rows of `_taylor`."""
+        return weights @ self._taylor(point)

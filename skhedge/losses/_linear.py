@@ -1,0 +1,43 @@
+"""Affine losses."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._numerics.arrays import Array
+from skhedge.losses._base import Loss
+
+
+class LinearLoss(Loss):
+    """The loss ``coef · s + intercept``.
+
+    Parameters
+    ----------
+    coef : array-like of shape (n_dims,) or (n_rounds, n_dims)
+    intercept : float or array-like of shape (n_rounds,), default=0
+
+    Examples
+    --------
+    >>> from skhedge.losses import LinearLoss
+    >>> LinearLoss([2, -1], intercept=1)([[1, 1], [0, 3]])
+    array([ 2., -2.])
+    """
+
+    _closed_form = _convex = True
+
+    def __init__(self, coef: ArrayLike, intercept: ArrayLike = 0) -> None:
+        self._set_rows(coef=(coef, 1), intercept=(intercept, 0))
+        self.n_dims = self._rows[0].shape[1]
+
+    @property
+    def _offsets(self) -> Array:
+        return self._rows[1]
+
+    def _values(self, points: Array) -> Array:
+        return self._rows[0] @ points.T
+
+    def _at(self, points: Array) -> Array:
+        return np.vecdot(self._rows[0], points)
+
+    def _taylor(self, point: Array) -> Array:
+        coef = self._rows[0]
+        return np.concatenate((coef @ point[:, None], coef), axis=1)

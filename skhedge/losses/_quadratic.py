@@ -1,0 +1,92 @@
+"""Quadratic losses."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import kernel, vector_kernel
+from skhedge.losses._base import Loss
+
+
+class QuadraticLoss(Loss):
+    """The loss ``(s - center) @ Q @ (s - center) / 2 + offset``.
+
+    Parameters
+    ----------
+    Q : array-like of shape (n_dims, n_dims) or (n_rounds, n_dims, n_dims)
+        The curvature. It may be singular or indefinite.
+    center : array-like of shape (n_dims,) or (n_rounds, n_dims)
+        The stationary point. It may lie outside the space.
+    offset : float or array-like of shape (n_rounds,), default=0
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skhedge.losses import QuadraticLoss
+    >>> QuadraticLoss(np.eye(2), center=[1, 0])([[1, 0], [1, 2]])
+    array([0., 2.])
+    >>> len(QuadraticLoss(np.eye(2), center=np.zeros((100, 2))))
+    100
+    """
+
+    _closed_form = True
+
+    def __init__(self, Q: ArrayLike, center: ArrayLike, offset: ArrayLike = 0) -> None:
+        self._set_rows(Q=(Q, 2), center=(center, 1), offset=(offset, 0))
+        self.n_dims = n = self._rows[1].shape[1]
+        if self._rows[0].shape[1:] != (n, n):
+            raise ValueError(
+                f"center has {n} coordinates, so Q must have shape ({n}, {n}) or "
+                f"(n_rounds, {n}, {n}), got {np.shape(Q)}."
+            )
+
+    @property
+    def _offsets(self) -> Array:
+        return self._rows[2]
+
+    @property
+    def _arrays(self) -> tuple[Array, Array]:
+        """Q and center in the one layout that the kernels are compiled for."""
+        return self._rows[0].copy(), self._rows[1].copy()
+
+    def _values(self, points: Array) -> Array:
+        return _values(*self._arrays, points.T.copy())
+
+    def _at(self, points: Array) -> Array:
+        return _taylor(*self._arrays, points)[:, 0]
+
+    def _taylor(self, point: Array) -> Array:
+        return _taylor(*self._arrays, point[None])
+
+
+@vector_kernel
+def _values(Q: Array, center: Array, coordinates: Array) -> Array:
+    n_dims, n_points = coordinates.shape
+    out, pull = np.zeros((len(Q), n_points)), np.empty(n_points)
+    for t in range(len(Q)):
+        for i in range(n_dims):
+            pull[:] = 0.0
+            for j in range(i + 1):
+                weight = 0.5 * (Q[t, i, j] + Q[t, j, i] * (j < i))
+                middle = center[t, j]
+                for p in range(n_points * (weight != 0)):
+                    pull[p] += weight * (coordinates[j, p] - middle)
+            middle = center[t, i]
+            for p in range(n_points):
+                out[t, p] += pull[p] * (coordinates[i, p] - middle)
+    return out
+
+
+@kernel
+def _taylor(Q: Array, center: Array, points: Array) -> Array:
+    """Expand round t around points[t], or all rounds around a single point."""
+    n = center.shape[1]
+    out = np.zeros((len(Q), 1 + n + n * n))
+    for t in range(len(Q)):
+        at = min(t, len(points) - 1)
+        for i in range(n):
+            for j in range(n):
+                out[t, 1 + n + i * n + j] = curvature = 0.5 * (Q[t, i, j] + Q[t, j, i])
+                out[t, 1 + i] += curvature * (points[at, j] - center[t, j])
+            out[t, 0] += 0.5 * out[t, 1 + i] * (points[at, i] - center[t, i])
+    return out

@@ -1,0 +1,147 @@
+"""Judge a learner by its regret."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+
+from skhedge._density import Trace, Wanted
+from skhedge._hindsight import running_minima
+from skhedge._learner import OnlineLearner, State
+from skhedge._numerics.arrays import Array, check_count
+from skhedge._rounds import read_rounds
+from skhedge.losses import Loss
+from skhedge.losses._cumulative import padded
+
+__all__ = ["regret_curve"]
+
+
+def regret_curve(
+    learner: OnlineLearner,
+    X: Any,
+    y: Any = None,
+    *,
+    rounds: int | ArrayLike | None = None,
+    n_runs: int = 0,
+    quantiles: Sequence[float] = (0.1, 0.9),
+) -> pd.DataFrame:
+    """Run a fresh clone of a learner over a stream, and follow its regret.
+
+    Parameters
+    ----------
+    learner : learner
+        It is left as it is.
+    X, y
+        The stream, as for the learner's ``fit``.
+    rounds : int or array-like of int, optional
+        The rounds to report, counted from 1, or about how many to spread evenly.
+        By default every round if the losses sum in closed form. Otherwise 100,
+        since each costs a global minimisation.
+    n_runs : int, default=0
+        Also simulate this many runs that each draw their own actions. Memory
+        grows with `n_runs` plus the number of rounds, not with their product.
+    quantiles : sequence of float, default=(0.1, 0.9)
+        The quantiles to report of those runs.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by round, with the columns ``loss`` (expected, in that round),
+        ``learning_rate``, ``cumulative_loss``, ``regret`` and ``average_regret``.
+        With `n_runs`, also the mean and quantiles over the runs of the realised
+        time-averaged regret: ``runs_mean``, ``runs_q0.1`` and so on.
+
+    Examples
+    --------
+    >>> from skhedge import ContinuumHedge
+    >>> from skhedge.datasets import make_quadratic_losses, make_s_shape
+    >>> from skhedge.metrics import regret_curve
+    >>> space = make_s_shape()
+    >>> losses = make_quadratic_losses(space, 1000, random_state=0)
+    >>> curve = regret_curve(ContinuumHedge(space), losses, n_runs=100)
+    >>> curve.shape
+    (1000, 8)
+    >>> bool(curve.loc[1000, "average_regret"] < 0.03)
+    True
+    """
+    n_runs = check_count(n_runs, "n_runs", least=0)
+    if not all(0 <= q <= 1 for q in quantiles):
+        raise ValueError(f"quantiles must lie between 0 and 1, got {quantiles}.")
+    learner = clone(learner)
+    stream = read_rounds(X, y, learner.loss, one_row=False)
+    sums = all(loss._closed_form for loss in stream.losses)
+    reported = _choose(rounds, sum(loss.n_rounds for loss in stream.losses), sums)
+    if not sums:  # stop at each reported round, to minimise there
+        stream = stream._replace(losses=_cut(stream.losses, reported))
+
+    before, luck, blocks = learner._ready(None, stream), np.zeros(n_runs), []
+    for state, loss, trace in learner._run(before, stream, Wanted(n_runs=n_runs)):
+        start, stop = before.density.total.n_rounds, state.density.total.n_rounds
+        t = reported[slice(*np.searchsorted(reported, [start, stop], "right"))]
+        at, losses = t - start - 1, trace.losses + loss._offsets
+        if sums:
+            regret = _running_regret(before, loss, trace, at)
+        else:
+            regret = np.array([state.regret() for _ in t])
+        cumulative = before.loss + np.cumsum(losses)[at]
+        columns = [losses[at], trace.rates[at], cumulative, regret, regret / t]
+        if n_runs:  # a run's regret is the expected regret plus its luck
+            lucks = trace.runs - trace.losses[:, None]
+            for row in lucks:
+                luck = np.add(row, luck, out=row)
+            columns += [(regret + x) / t for x in _summarise(lucks[at], quantiles)]
+        blocks.append(np.transpose(columns))
+        before = state
+        if stop >= reported[-1]:
+            break
+    names = ["loss", "learning_rate", "cumulative_loss", "regret", "average_regret"]
+    if n_runs:
+        names += ["runs_mean", *(f"runs_q{q:g}" for q in quantiles)]
+    return pd.DataFrame(np.concatenate(blocks), pd.Index(reported, name="round"), names)
+
+
+def _choose(rounds: int | ArrayLike | None, n_rounds: int, every: bool) -> Array:
+    """The rounds to report, in order."""
+    if rounds is None:
+        rounds = max(n_rounds, 1) if every else 100
+    if np.ndim(rounds) == 0:
+        count = min(check_count(rounds, "rounds"), n_rounds)
+        rounds = np.arange(1, count + 1) * n_rounds // max(count, 1)
+    chosen = np.asarray(rounds)
+    if chosen.dtype.kind not in "iu" or not chosen.size or chosen.min() < 1 or chosen.max() > n_rounds:
+        raise ValueError(f"rounds must be integers from 1 to {n_rounds}, the length of the stream.")
+    chosen = np.sort(chosen.astype(int), axis=None)
+    return chosen[np.diff(chosen, prepend=0) > 0]
+
+
+def _cut(losses: list[Loss], ends: Array) -> list[Loss]:
+    """The same stream, in runs that also end at each of `ends`."""
+    runs = []
+    for loss in losses:
+        edges = [0, *ends[(ends > 0) & (ends < loss.n_rounds)], loss.n_rounds]
+        runs += [loss._take(slice(a, b)) for a, b in pairwise(edges)]
+        ends = ends - loss.n_rounds
+    return runs
+
+
+def _running_regret(before: State, loss: Loss, trace: Trace, at: Array) -> Array:
+    """The regret after the rounds `at` of a block whose losses sum in closed form."""
+    total = before.density.total.undiscounted()
+    rows = padded(loss._taylor(total.origin), len(total.row))
+    rows[:, 0] -= trace.losses
+    rows = padded(total.row, rows.shape[1]) + np.cumsum(rows, axis=0)[at]
+    return -running_minima(before.density.setting.space, total, rows) - before.saved
+
+
+def _summarise(rows: Array, quantiles: Sequence[float]) -> list[Array]:
+    """The mean and quantiles of each row; a full sort is faster than numpy.quantile."""
+    rows.sort(axis=1)
+    last, summary = rows.shape[1] - 1, [rows.mean(axis=1)]
+    for whole, part in (divmod(q * last, 1) for q in quantiles):
+        below, above = rows[:, int(whole)], rows[:, min(int(whole) + 1, last)]
+        summary.append(below + part * (above - below))
+    return summary

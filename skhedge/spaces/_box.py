@@ -1,0 +1,119 @@
+"""Axis-aligned boxes."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._numerics.arrays import Array, finite_array, read_only
+from skhedge._numerics.polyhedra import Slabs
+from skhedge._numerics.sobol import sobol
+from skhedge.spaces._convex import Chart, ConvexSpace, Frame
+
+
+class Box(ConvexSpace):
+    """The points with ``low <= s <= high`` in every coordinate.
+
+    Parameters
+    ----------
+    low, high : float or array-like of shape (n_dims,)
+        Opposite corners. Two numbers give an interval. A side may have zero
+        width, which fixes that coordinate.
+
+    Examples
+    --------
+    >>> from skhedge.spaces import Box
+    >>> box = Box([0, 0], [4, 3])
+    >>> box.volume, box.diameter
+    (12.0, 5.0)
+    >>> box.contains([[1, 1], [5, 1]])
+    array([ True, False])
+    """
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        low = finite_array(low, "A box must be bounded, but low")
+        high = finite_array(high, "A box must be bounded, but high")
+        shapes = {low.shape, high.shape} - {()}
+        if len(shapes) > 1 or max(low.ndim, high.ndim) > 1 or (0,) in shapes:
+            raise ValueError(
+                "low and high must be numbers or have the same shape (n_dims,), "
+                f"got shapes {low.shape} and {high.shape}."
+            )
+        self._boxes = np.array(np.broadcast_arrays(low, high)).reshape(1, 2, -1)
+        self._corners = self._boxes[0]
+        self._widths = self.high - self.low
+        if self._widths.min() < 0:
+            axis = self._widths.argmin()
+            raise ValueError(
+                f"The box is empty: in coordinate {axis}, low is {self.low[axis]} "
+                f"and high is {self.high[axis]}."
+            )
+        self._free = np.flatnonzero(self._widths)
+
+    @property
+    def bounds(self) -> Array:
+        """Lower and upper corner."""
+        return read_only(self._corners)
+
+    @property
+    def low(self) -> Array:
+        """The lower corner."""
+        return self.bounds[0]
+
+    @property
+    def high(self) -> Array:
+        """The upper corner."""
+        return self.bounds[1]
+
+    @property
+    def volume(self) -> float:
+        """The product of the sides that have width."""
+        return float(self._widths[self._free].prod())
+
+    @property
+    def log_volume(self) -> float:
+        """The logarithm of `volume`."""
+        return float(np.log(self._widths[self._free]).sum())
+
+    @property
+    def diameter(self) -> float:
+        """The length of the diagonal."""
+        return float(np.linalg.norm(self._widths))
+
+    def _contains(self, points: Array) -> Array:
+        return ((self.low <= points) & (points <= self.high)).all(axis=1)
+
+    def _project(self, points: Array) -> Array:
+        return np.clip(points, self.low, self.high)
+
+    def _stretch(self, cube: Array) -> Array:
+        points = np.tile(self.low, (len(cube), 1))
+        points[:, self._free] += cube * self._widths[self._free]
+        return self._project(points)
+
+    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
+        return self._stretch(rng.random((n_samples, len(self._free))))
+
+    def _nodes(self, n_nodes: int, rng: np.random.Generator) -> Array:
+        return self._stretch(sobol(n_nodes, len(self._free), rng))
+
+    @cached_property
+    def _frame(self) -> Frame:
+        axes = np.eye(self.n_dims)[self._free]
+        slabs = Slabs(axes, *self._corners[:, self._free])
+        centre = self._corners.mean(axis=0)
+        return Frame.build(centre, axes, self._widths[self._free], slabs)
+
+    @property
+    def _charts(self) -> list[Chart]:
+        return [lambda cube: (self._stretch(cube), np.full(len(cube), self.volume))]
+
+    def _argmin_linear(self, gradients: Array) -> Array:
+        return np.where(gradients < 0, self.high, self.low)
+
+    @property
+    def _content(self) -> tuple[float, ...]:
+        return tuple(self._corners.flat)
+
+    def __repr__(self) -> str:
+        return f"Box({self.low.tolist()}, {self.high.tolist()})"

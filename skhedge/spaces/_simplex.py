@@ -1,0 +1,229 @@
+"""Weights that sum to one, with optional limits on each."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable
+from fractions import Fraction
+from functools import cached_property
+from itertools import permutations
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import helmert
+from scipy.optimize import brentq
+from scipy.special import exprel
+
+from skhedge._numerics.arrays import Array, check_count, finite_array, read_only
+from skhedge._numerics.polyhedra import Slabs
+from skhedge._numerics.sobol import sobol
+from skhedge.spaces._convex import Chart, ConvexSpace, Frame, hull_charts
+
+_SLACK = 1e-12
+
+
+class Simplex(ConvexSpace):
+    """Weights that sum to one: portfolios, mixtures of forecasts.
+
+    Parameters
+    ----------
+    n_dims : int
+        Number of weights.
+    lower, upper : float or array-like of shape (n_dims,), default=0 and 1
+        Limits on each weight. A negative `lower` allows short positions.
+
+    Notes
+    -----
+    The geometry is exact, with two exceptions where limits differ between
+    weights. The volume is an estimate, to about 1%, if the limits combine in
+    over 20,000 ways. The diameter is an upper bound above 7 weights.
+
+    Examples
+    --------
+    >>> from skhedge.spaces import Simplex
+    >>> Simplex(3).project([[1.0, 0.5, -1.0]])
+    array([[0.75, 0.25, 0.  ]])
+    >>> weights = Simplex(36, upper=0.05).sample(1000, random_state=0)
+    >>> bool(weights.max() <= 0.05)
+    True
+    """
+
+    def __init__(self, n_dims: int, lower: ArrayLike = 0, upper: ArrayLike = 1) -> None:
+        n_dims = check_count(n_dims, "n_dims")
+        limits = [finite_array(lower, "lower"), finite_array(upper, "upper")]
+        if any(limit.shape not in ((), (n_dims,)) for limit in limits):
+            raise ValueError(f"lower and upper must be numbers or have shape ({n_dims},).")
+        self._limits = low, high = np.array([np.full(n_dims, x) for x in limits])
+        if (low > high).any() or low.sum() > 1 + _SLACK or high.sum() < 1 - _SLACK:
+            raise ValueError(
+                "The simplex is empty: no weights within the limits sum to 1 "
+                f"(lower sums to {low.sum():g} and upper to {high.sum():g})."
+            )
+        # The limits that can be reached, given the others.
+        low, high = np.maximum(low, 1 - high.sum() + high), np.minimum(high, 1 - low.sum() + low)
+        self._low, self._high = low, np.where(high - low > _SLACK, high, low)
+        self._free = np.flatnonzero(self._high > low)
+        self._caps = (self._high - low)[self._free]
+        self._budget = 1 - low.sum()
+        self._is_capped = bool((self._caps < self._budget - _SLACK).any())
+
+    @property
+    def bounds(self) -> Array:
+        """The least and the greatest value of each weight."""
+        return read_only(np.array([self._low, self._high]))
+
+    @cached_property
+    def log_volume(self) -> float:
+        """The logarithm of `volume`."""
+        m = len(self._free)
+        if m == 0:
+            return 0.0
+        # Inclusion and exclusion over the caps that are exceeded, in exact arithmetic.
+        terms = Counter({Fraction(self._budget): 1})
+        for cap in map(Fraction, self._caps[self._caps < self._budget - _SLACK]):
+            terms.subtract({left - cap: n for left, n in terms.items() if left > cap})
+            if len(terms) > 20_000:
+                chances = self._propose(2**17, np.random.default_rng(0))[1]
+                return 0.5 * math.log(m) + self._log_envelope + math.log(chances.mean())
+        total = sum(n * left ** (m - 1) for left, n in terms.items())
+        log_total = math.log(total.numerator) - math.log(total.denominator)
+        return 0.5 * math.log(m) + log_total - math.lgamma(m)
+
+    @cached_property
+    def diameter(self) -> float:
+        """The largest distance between two points of the set."""
+        if not self._is_capped:
+            return float(math.sqrt(2) * self._caps.max(initial=0))
+        if len(self._free) <= 7:
+            return float(max(np.linalg.norm(self._vertices - v, axis=1).max() for v in self._vertices))
+        # With one common cap, the farthest vertices fill up in opposite orders.
+        cap = self._caps.max()
+        filled = np.clip(self._budget - cap * np.arange(len(self._free)), 0, cap)
+        return float(min(np.linalg.norm(filled - filled[::-1]), np.linalg.norm(self._caps)))
+
+    def _contains(self, points: Array) -> Array:
+        within = (self._limits[0] - _SLACK <= points) & (points <= self._limits[1] + _SLACK)
+        return within.all(axis=1) & (np.abs(points.sum(axis=1) - 1) <= 1e-9)
+
+    def _project(self, points: Array) -> Array:
+        """Clip points - shift to the limits, for the shift that makes the sum 1."""
+        points = points - points.max(axis=1, keepdims=True)
+        knots = np.hstack([points - self._high, points - self._low])
+        order = np.argsort(knots, axis=1)
+        knots = np.take_along_axis(knots, order, axis=1)
+        moving = np.cumsum(np.where(order < self.n_dims, 1, -1), axis=1)[:, :-1]
+        drops = moving * np.diff(knots, axis=1)
+        excess = self._high.sum() - 1 - (np.cumsum(drops, axis=1) - drops)
+        last = np.maximum((excess > 0).sum(axis=1) - 1, 0)
+        at = np.arange(len(points)), last
+        shift = knots[at] + excess[at] / np.maximum(moving[at], 1)
+        return np.clip(points - shift[:, None], *self._clip_limits)
+
+    @cached_property
+    def _clip_limits(self) -> Array:
+        return np.clip(self.bounds, *self._limits)
+
+    def _spend(self, amounts: Array) -> Array:
+        """The points that hold `amounts` above the lower limits of the free weights."""
+        points = np.tile(self._low, (len(amounts), 1))
+        points[:, self._free] += amounts
+        return np.clip(points, *self._clip_limits)
+
+    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
+        if not self._is_capped:
+            gaps = rng.standard_exponential((n_samples, len(self._free)))
+            return self._spend(gaps * self._budget / gaps.sum(axis=1, keepdims=True))
+        kept: list[Array] = []
+        while sum(map(len, kept)) < n_samples:
+            amounts, chances = self._propose(min(16 * n_samples, 2**14), rng)
+            kept.append(amounts[rng.random(len(chances)) < chances])
+        return self._spend(np.concatenate(kept)[:n_samples])
+
+    @cached_property
+    def _tilt(self) -> float:
+        """The λ at which amounts with density exp(-λ a) on [0, cap] spend the budget."""
+
+        def overspend(tilt: float) -> float:
+            x = tilt * self._caps / 2
+            langevin = np.divide(x - np.tanh(x), x * np.tanh(x), x / 3, where=abs(x) > 1e-3)
+            return self._caps @ (1 - langevin) / 2 - self._budget
+
+        reach = 2 * len(self._caps) / min(self._budget, self._caps.sum() - self._budget)
+        return brentq(overspend, -reach, reach)
+
+    def _propose(self, n_draws: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Amounts that spend the budget, and the chances that make them uniform.
+
+        Independent amounts with density exp(-λ a) are uniform given their sum.
+        The widest one takes what is left. A negative λ is a positive one,
+        counted down from the caps.
+        """
+        tilt, caps, widest = abs(self._tilt), self._caps, self._caps.argmax()
+        u = rng.random((n_draws, len(caps)))
+        amounts = -np.log1p(u * np.expm1(-tilt * caps)) / tilt if tilt else u * caps
+        amounts[:, widest] += self._tilted_budget - amounts.sum(axis=1)
+        left = amounts[:, widest]
+        chances = np.exp(-tilt * abs(left)) * (left >= 0) * (left <= caps[widest])
+        return amounts if self._tilt >= 0 else caps - amounts, chances
+
+    @property
+    def _tilted_budget(self) -> float:
+        return self._budget if self._tilt >= 0 else self._caps.sum() - self._budget
+
+    @property
+    def _log_envelope(self) -> float:
+        """The log of the volume that `_propose` would cover if every chance were 1."""
+        tilt, caps = abs(self._tilt), np.sort(self._caps)[:-1]
+        return tilt * self._tilted_budget + np.log(caps * exprel(-tilt * caps)).sum()
+
+    def _nodes(self, n_nodes: int, rng: np.random.Generator) -> Array:
+        m = len(self._free)
+        if self._is_capped or not 2 <= m <= n_nodes // 2:
+            return self._sample(n_nodes, rng)
+        nodes = -np.log(sobol(n_nodes, m, rng))
+        nodes /= nodes.sum(axis=1, keepdims=True)
+        # Matching the mean and covariance removes the leading errors for any smooth
+        # loss. It pushes a few nodes just outside, so alternate with pulling them in.
+        for _ in range(3):
+            z = (nodes - nodes.mean(axis=0)) @ helmert(m).T
+            spread, axes = np.linalg.eigh(z.T @ z * (m * (m + 1) / n_nodes))
+            nodes = np.abs(1 / m + z @ ((axes / np.sqrt(spread)) @ axes.T @ helmert(m)))
+            nodes /= nodes.sum(axis=1, keepdims=True)
+        return self._spend(self._budget * nodes)
+
+    @cached_property
+    def _frame(self) -> Frame:
+        free = np.eye(self.n_dims)[self._free]
+        axes = helmert(len(free)) @ free if len(free) else free
+        inside = self._spend(self._caps[None] * self._budget / self._caps.sum())[0]
+        slabs = Slabs(free, self._low[self._free], self._high[self._free])
+        return Frame.build(inside, axes, np.full(len(axes), self._caps.max(initial=0)), slabs)
+
+    @cached_property
+    def _vertices(self) -> Array:
+        orders = np.zeros((math.factorial(len(self._free)), self.n_dims))
+        orders[:, self._free] = list(permutations(range(len(self._free))))
+        vertices = self._argmin_linear(orders)
+        return vertices[np.unique(vertices.round(12), axis=0, return_index=True)[1]]
+
+    @cached_property
+    def _charts(self) -> list[Chart]:
+        return hull_charts(self._vertices, self._frame)
+
+    def _argmin_linear(self, gradients: Array) -> Array:
+        order = np.argsort(gradients[:, self._free], axis=1)
+        caps = self._caps[order]
+        amounts = np.empty_like(caps)
+        spent = np.clip(self._budget - (np.cumsum(caps, axis=1) - caps), 0, caps)
+        np.put_along_axis(amounts, order, spent, axis=1)
+        return self._spend(amounts)
+
+    @property
+    def _content(self) -> Hashable:
+        return tuple(self._limits.flat)
+
+    def __repr__(self) -> str:
+        text = f"Simplex({self.n_dims}"
+        for name, limit, default in zip(("lower", "upper"), self._limits, (0, 1)):
+            if (limit != default).any():
+                text += f", {name}={(limit if np.ptp(limit) else limit[0]).tolist()}"
+        return text + ")"
