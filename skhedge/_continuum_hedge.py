@@ -1,5 +1,7 @@
 """The Hedge algorithm on a continuum."""
 
+from collections.abc import Callable
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +10,7 @@ from numpy.typing import ArrayLike
 from skhedge._density import Density, Setting, gibbs_density
 from skhedge._learner import OnlineLearner
 from skhedge._numerics.arrays import Array, Seed, check_points
+from skhedge._numerics.functions import UserFunction
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.rates import Auto, HedgeRate
 from skhedge.spaces import ContinuumSpace
@@ -27,8 +30,11 @@ class ContinuumHedge(OnlineLearner):
     ----------
     space : ContinuumSpace, optional
         The actions. By default, the simplex over the columns of `X`.
-    loss : {"linear", "log_wealth"} or Link, default="linear"
-        How a row x of a table is read: as ``x·s``, as ``-log(x·s)``, or by a link.
+    loss : str, Link or callable, default="linear"
+        How a row x of a table is read: "linear" is ``x·s``, "log_wealth" is
+        ``-log(x·s)``, and "squared" and "absolute" compare ``x·s`` with `y`.
+        `skhedge.losses` has more links. A function ``f(points, X)`` or
+        ``f(points, X, y)`` returns shape (n_rounds, n_points).
     theta, alpha : float or "auto", default="auto"
         The rate ``η_t = theta * t**-alpha``. `theta` alone takes ``alpha=0.5``.
         `alpha` alone takes `theta` from the range of the losses. With neither,
@@ -37,6 +43,12 @@ class ContinuumHedge(OnlineLearner):
         Below 1, old rounds fade from the density. Regret is never discounted.
     decision : {"sample", "mean"}, default="sample"
         Play a draw from the density, or its mean. The mean needs a convex space.
+    prior : callable, optional
+        The first density x_0, up to a constant factor: from points of shape
+        (n_points, n_dims) to shape (n_points,). Uniform by default.
+    accuracy : float from 0.1 to 100, default=1.0
+        Where integrals are numerical, this multiplies the number of nodes allowed
+        and divides the error accepted.
     random_state : int, Generator, RandomState or None, default=None
         Seeds the draws, and the nodes where integrals are sampled.
 
@@ -48,6 +60,7 @@ class ContinuumHedge(OnlineLearner):
     cumulative_loss_ : float
     best_action_ : ndarray of shape (n_dims,)
     regret_, average_regret_ : float
+    optimality_gap_ : float
 
     References
     ----------
@@ -60,7 +73,8 @@ class ContinuumHedge(OnlineLearner):
     --------
     >>> import numpy as np
     >>> from skhedge import ContinuumHedge
-    >>> from skhedge.losses import QuadraticLoss
+    >>> from skhedge._numerics.functions import UserFunction
+from skhedge.losses import QuadraticLoss
     >>> from skhedge.spaces import Box
     >>> space = Box([0, 0], [3, 1]) | Box([2, 0], [3, 3])
     >>> learner = ContinuumHedge(space, random_state=0)
@@ -82,6 +96,8 @@ class ContinuumHedge(OnlineLearner):
         alpha: Auto = "auto",
         discount: float = 1.0,
         decision: Literal["sample", "mean"] = "sample",
+        prior: Callable[[Array], Array] | None = None,
+        accuracy: float = 1.0,
         random_state: Seed = None,
     ) -> None:
         self.space = space
@@ -90,11 +106,16 @@ class ContinuumHedge(OnlineLearner):
         self.alpha = alpha
         self.discount = discount
         self.decision = decision
+        self.prior = prior
+        self.accuracy = accuracy
         self.random_state = random_state
 
     def _first_density(self, space: ContinuumSpace, total: CumulativeLoss, seed: int) -> Density:
         rate = HedgeRate(self.theta, self.alpha, total.discount, space)
-        return gibbs_density(Setting(space, rate, seed), total)
+        if not (isinstance(self.accuracy, Real) and 0.1 <= self.accuracy <= 100):
+            raise ValueError(f"accuracy must be from 0.1 to 100, got {self.accuracy!r}.")
+        prior = None if self.prior is None else UserFunction(self.prior, "prior")
+        return gibbs_density(Setting(space, rate, seed, prior, self.accuracy), total)
 
     def log_density(self, points: ArrayLike) -> Array:
         """The log of the coming round's density, with respect to volume.

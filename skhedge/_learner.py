@@ -42,7 +42,7 @@ class State(Value):
         """The best fixed action; its value is minus the density's regret."""
         if self.optimum is None:
             density = self.density
-            self.optimum = minimize(density.setting.space, density.total.undiscounted())
+            self.optimum = minimize(density.setting.space, density.total.undiscounted(), density.hints())
         return self.optimum
 
     def regret(self) -> float:
@@ -69,8 +69,9 @@ class OnlineLearner(BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : Loss, list of Loss, or array-like of shape (n_rounds, n_features)
-            The losses, or a table whose rows the parameter `loss` reads.
+        X : loss, list of losses, or array-like of shape (n_rounds, n_features)
+            A loss is a `Loss` or a function from points of shape (n_points,
+            n_dims) to shape (n_points,). The parameter `loss` reads a table's rows.
         y : array-like of shape (n_rounds,), optional
             Targets, for a `loss` that takes them.
 
@@ -86,7 +87,7 @@ class OnlineLearner(BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : Loss, list of Loss, or array-like
+        X : loss, list of losses, or array-like
             As for `fit`, or a single row of shape (n_features,).
         y : float or array-like of shape (n_rounds,), optional
 
@@ -155,8 +156,8 @@ class OnlineLearner(BaseEstimator, ABC):
         """
         n_samples, state = check_count(n_samples, "n_samples"), self._now()
         if self.decision == "mean":
-            mean = state.density.setting.space._project(state.density.mean()[None])
-            return mean.repeat(n_samples, axis=0)
+            mean = np.clip(state.density.mean(), *state.density.setting.space.bounds)
+            return np.tile(mean, (n_samples, 1))
         density, actions = state.density.draw(n_samples, state.n_calls)
         self._state = state._with(density=density, n_calls=state.n_calls + 1)
         return actions
@@ -195,6 +196,14 @@ class OnlineLearner(BaseEstimator, ABC):
     def average_regret_(self) -> float:
         """`regret_` per round."""
         return self._fitted().regret() / _n_seen(self._fitted())
+
+    @property
+    def optimality_gap_(self) -> float:
+        """By how much some action could beat `best_action_`; inf if there is no proof.
+
+        The true regret lies between `regret_` and ``regret_ + optimality_gap_``.
+        """
+        return float(self._fitted().best().gap)
 
     @property
     def n_features_in_(self) -> int:
@@ -256,8 +265,8 @@ class OnlineLearner(BaseEstimator, ABC):
             )
         row_reader(self.loss)
         seed = int(np.random.default_rng(self.random_state).integers(2**62))
-        origin = space._pieces[0].body._frame.origin
-        total = CumulativeLoss(origin, float(self.discount))
+        embed = None if space._domain is space else space._embed
+        total = CumulativeLoss(space._probes, float(self.discount), embed)
         return State(self._parameters(), self._first_density(space, total, seed))
 
     def _ready(self, state: State | None, rounds: Rounds) -> State:
@@ -310,7 +319,7 @@ class OnlineLearner(BaseEstimator, ABC):
                 if plays_mean:
                     own = loss._at(trace.means)
                     saved += (trace.losses - own).sum()
-                    actions = density.setting.space._project(trace.means) if wanted.actions else trace.means
+                    actions = np.clip(trace.means, *density.setting.space.bounds)
                     runs = own[:, None].repeat(wanted.n_runs, axis=1)
                     trace = trace._replace(losses=own, actions=actions, runs=runs)
                 total = state.loss + (trace.losses + loss._offsets).sum()

@@ -1,5 +1,6 @@
 """Read the `X` and `y` of a learner as losses."""
 
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -7,9 +8,9 @@ import numpy as np
 from sklearn.utils import check_array
 
 from skhedge._numerics.arrays import Array, finite_array
-from skhedge.losses import LinearLoss, Link, LogWealth, Loss
+from skhedge.losses import Absolute, FunctionLoss, LinearLoss, Link, LogWealth, Loss, Squared, TableLoss
 
-_NAMED = {"linear": lambda X, y: LinearLoss(finite_array(X, "X")), "log_wealth": LogWealth()}
+_NAMED = {"linear": lambda X, y: LinearLoss(finite_array(X, "X")), "log_wealth": LogWealth(), "squared": Squared(), "absolute": Absolute()}
 
 
 class Rounds(NamedTuple):
@@ -27,14 +28,21 @@ def row_reader(loss: Any) -> Any:
         return _NAMED[loss]
     if isinstance(loss, Link):
         return loss
-    raise ValueError(f"loss must be one of {list(_NAMED)} or a Link, got {loss!r}.")
+    if callable(loss) and not isinstance(loss, Loss | type):
+        return partial(TableLoss, loss)
+    raise ValueError(
+        f"loss must be one of {list(_NAMED)}, a link such as Huber(), or a function "
+        f"f(points, X), got {loss!r}."
+    )
 
 
 def read_rounds(X: Any, y: Any, loss: Any, *, one_row: bool) -> Rounds:
     """Read losses, or a table; `one_row` says whether a vector is a single round."""
     if isinstance(X, Loss):
         return Rounds([X])
-    if isinstance(X, list | tuple) and any(isinstance(item, Loss) for item in X):
+    if callable(X):
+        return Rounds([FunctionLoss(X)])
+    if isinstance(X, list | tuple) and any(map(callable, X)):
         return Rounds(_runs(X))
     table, columns, index = _read_table(X, one_row)
     if y is not None and len(table) == 1:
@@ -44,10 +52,13 @@ def read_rounds(X: Any, y: Any, loss: Any, *, one_row: bool) -> Rounds:
 
 def _runs(items: Any) -> list[Loss]:
     for i, item in enumerate(items):
-        if not isinstance(item, Loss):
+        if not callable(item):
             raise TypeError(f"X[{i}] is a {type(item).__name__}, but others are losses.")
-    runs = (list(run) for _, run in groupby(items, lambda loss: loss._kind))
-    return [run[0]._followed_by(run[1:]) for run in runs]
+    runs = []
+    for kind, group in groupby(items, lambda item: isinstance(item, Loss) and item._kind):
+        first, *others = group
+        runs.append(first._followed_by(others) if kind else FunctionLoss([first, *others]))
+    return runs
 
 
 def _read_table(X: Any, one_row: bool) -> tuple[Array, tuple[Any, ...] | None, Any]:

@@ -73,12 +73,13 @@ def regret_curve(
         raise ValueError(f"quantiles must lie between 0 and 1, got {quantiles}.")
     learner = clone(learner)
     stream = read_rounds(X, y, learner.loss, one_row=False)
-    sums = all(loss._closed_form for loss in stream.losses)
+    before = learner._ready(None, stream)
+    sums = all(loss._closed_form for loss in stream.losses) and before.density.total.closed_form
     reported = _choose(rounds, sum(loss.n_rounds for loss in stream.losses), sums)
     if not sums:  # stop at each reported round, to minimise there
         stream = stream._replace(losses=_cut(stream.losses, reported))
 
-    before, luck, blocks = learner._ready(None, stream), np.zeros(n_runs), []
+    luck, blocks = np.zeros(n_runs), []
     for state, loss, trace in learner._run(before, stream, Wanted(n_runs=n_runs)):
         start, stop = before.density.total.n_rounds, state.density.total.n_rounds
         t = reported[slice(*np.searchsorted(reported, [start, stop], "right"))]

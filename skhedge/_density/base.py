@@ -1,7 +1,10 @@
 """The interface of a density."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple, Self
+
+import numpy as np
 
 from skhedge._density.pace import Rate, rate
 from skhedge._numerics.arrays import Array, Value
@@ -16,6 +19,32 @@ class Setting(NamedTuple):
     space: ContinuumSpace
     rate: Rate
     seed: int
+    prior: Callable[[Array], Array] | None = None  # a density, up to a constant
+    accuracy: float = 1.0
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the first density is uniform on the space's domain."""
+        return self.prior is None and self.space._domain is self.space
+
+    def log_prior(self, actions: Array) -> Array:
+        """The log of the prior."""
+        if self.prior is None or not len(actions):
+            return np.zeros(len(actions))
+        values = self.prior(actions)
+        if not (valid := (values >= 0) & (values < np.inf)).all():
+            at = valid.argmin()
+            raise ValueError(
+                f"The prior must be a finite density, never negative, but is {values[at]} at {actions[at]}."
+            )
+        with np.errstate(divide="ignore"):
+            return np.log(values)
+
+    def log_measure(self, points: Array) -> Array:
+        """The log of the prior, as a density on the space's domain."""
+        if self.is_even or not len(points):
+            return np.zeros(len(points))
+        return self.log_prior(self.space._embed(points)) + self.space._log_stretch(points)
 
 
 class Wanted(NamedTuple):
@@ -57,6 +86,10 @@ class Density(Value, ABC):
 
         The density that comes back is the same, but may remember more.
         """
+
+    def hints(self) -> Array | None:
+        """Points of the space's domain from which to search for the best action."""
+        return None
 
     @abstractmethod
     def mean(self) -> Array:

@@ -13,6 +13,8 @@ import numpy as np
 from skhedge._density import lattice
 from skhedge._density.base import Setting
 from skhedge._density.nodes import Nodes
+from skhedge._density.scouts import Scouts
+from skhedge._hindsight.local import Spot, distinct
 from skhedge._numerics.arrays import Array
 from skhedge.losses._cumulative import CumulativeLoss
 
@@ -21,29 +23,35 @@ _SIDE = {1: 63, 2: 9, 3: 5}
 _TOLERANCE = {1: 2e-6, 2: 3e-3, 3: 5e-3}
 _MOST_NODES = {1: 2500, 2: 4500, 3: 40_000}
 _FINEST = 2.0**-42
+_MOST_WELLS = 100
+_TOKEN = 1e-12  # the weight of a well's node, relative to the cell that it watches
 
 
 class Cells(Nodes):
     """Boole's rule on cells. A cell is a row (chart, lower corner, sides).
 
     The lattice holds each distinct node as a key (chart, coordinates). Those
-    in the space are the `points`.
+    in the space are the `points`. The bottoms of the wells that scouts have found
+    are on it too, with chart -1 and next to no weight.
     """
 
     _cells: Array
     _index: Array  # each cell's nodes, as rows of the lattice
     _keys: Array
+    _places: Array  # where the keys are
     _elements: Array  # the volume element on the lattice, 0 outside the space
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self._n = setting, setting.space.intrinsic_dims
         self._charts = [(p, chart) for p in setting.space._pieces for chart in p.body._charts]
         self._offsets, self._weights = lattice.rule(self._n)
-        self._side = max(1, round(_SIDE[self._n] / len(self._charts) ** (1 / self._n))) | 1
+        self._side = round(_SIDE[self._n] * (setting.accuracy / len(self._charts)) ** (1 / self._n)) | 1
         self._keys, self._elements = np.empty((0, 1 + self._n)), np.empty(0)
-        self.points, self.totals = np.empty((0, setting.space.n_dims)), np.empty(0)
+        self._places = self.points = np.empty((0, setting.space._domain.n_dims))
+        self.totals = np.empty(0)
         self.least_size = 0.5
         self._settled = self._allowed = 0.0
+        self.scouts, self._tolerance = Scouts(), _TOLERANCE[self._n] / setting.accuracy
 
     @classmethod
     def start(cls, setting: Setting, total: CumulativeLoss, eta: float) -> Self:
@@ -63,12 +71,12 @@ class Cells(Nodes):
         """The points at `keys`, and the volume element there."""
         points, elements = np.empty((len(keys), self.points.shape[1])), np.empty(len(keys))
         for c in np.unique(keys[:, 0]):
-            (body, keep), chart = self._charts[int(c)]
+            piece, chart = self._charts[int(c)]
             own = keys[:, 0] == c
             # Just short of the faces, where a loss is often undefined.
             found, element = chart(np.clip(keys[own, 1:] / self._side, 1e-14, 1 - 1e-14))
-            points[own] = found = body._project(found)
-            elements[own] = element * keep(found) if keep else element
+            points[own] = found = piece.body._project(found)
+            elements[own] = element * piece.keeps(found)
         return points, elements / self._side**self._n
 
     def _regrown(self, kept: Array, new: Array, total: CumulativeLoss) -> Self:
@@ -85,35 +93,78 @@ class Cells(Nodes):
         index = (np.cumsum(distinct) - 1)[first[n_known:]].reshape(len(new), -1)
         keys = keys[distinct]
         points, elements = self._embed(keys[n_known:])
-        points = points[elements > 0]
         if len(kept):
             new, index = np.vstack([self._cells[kept], new]), np.vstack([self._index[kept], index])
+        cells = self._with(_cells=new, _index=index, born=total.n_rounds)
+        return cells._extended(keys[n_known:], points, elements, total)
+
+    def _extended(self, keys: Array, places: Array, elements: Array, total: CumulativeLoss) -> Self:
+        """The lattice with more nodes."""
+        inside = elements > 0
+        elements[inside] *= np.exp(self.setting.log_measure(places[inside]))
+        points = places[elements > 0]
         return self._with(
-            _cells=new,
-            _index=index,
-            _keys=keys,
+            _keys=np.vstack([self._keys, keys]),
+            _places=np.vstack([self._places, places]),
             _elements=np.append(self._elements, elements),
             points=np.vstack([self.points, points]),
-            totals=np.append(self.totals, total(points)) if len(points) else self.totals,
-            born=total.n_rounds,
+            totals=np.append(self.totals, total(points)),
         )._measured()
 
     def _measured(self) -> Self:
-        """Work out the weights of the rule."""
+        """Work out the weights of the rule, and which cells lie around each well."""
         self._volumes = self._cells[:, 1 + self._n :].prod(axis=1)
         weights = np.outer(self._volumes, self._weights).ravel()
-        base = np.bincount(self._index.ravel(), weights, len(self._keys)) * self._elements
+        base = np.bincount(self._index.ravel(), weights, len(self._keys))
+        self._wells = []
+        if len(wells := np.flatnonzero(self._keys[:, 0] < 0)):
+            places = self._places.T[:, self._index]
+            low, high = places.min(axis=2), places.max(axis=2)
+            middle, reach = (low + high) / 2, 0.55 * (high - low) + 1e-15 * np.abs(high)
+            at = self._places[wells, :, None]
+            self._wells = list(zip(wells, map(np.flatnonzero, (np.abs(at - middle) <= reach).all(axis=1))))
+        for well, around in self._wells:
+            base[well] = _TOKEN * self._volumes[around].max(initial=0)
         with np.errstate(divide="ignore"):
-            self.log_base = np.log(base[self._elements > 0])
+            self.log_base = np.log((base * self._elements)[self._elements > 0])
         return self
+
+    def _scouted(self, total: CumulativeLoss) -> Self:
+        """Put the wells that scouts find on the lattice, in place of the worst ones."""
+        scouts, found = self.scouts.sent(self.setting, total)
+        cells = self._with(scouts=scouts)
+        if not found or total.convex:
+            return cells
+        levels = np.full(len(self._keys), np.inf)
+        levels[self._elements > 0] = self.totals
+        wells = np.array([well for well, _ in self._wells], int)
+        spare = wells[np.argsort(levels[wells])[_MOST_WELLS:]]
+        cells = cells._only(~np.isin(np.arange(len(levels)), spare))
+        known = [Spot(found[0].piece, place, 0.0) for place in cells._places[cells._keys[:, 0] < 0]]
+        places = np.array([spot.point for spot in distinct(known + found, self.setting.space)[len(known) :]])
+        if len(places):
+            keys = np.full((len(places), 1 + self._n), -1.0)
+            keys[:, 1] = total.n_rounds + np.arange(len(places)) / len(places)
+            element = np.exp(self.setting.space._domain.log_volume) / len(self._charts) / self._side**self._n
+            cells = cells._extended(keys, places, np.full(len(places), element), total)
+        return cells
+
+    def leaders(self) -> Array:
+        """The nodes with the least L, and the bottoms of the known wells."""
+        return np.vstack([super().leaders(), self._places[self._keys[:, 0] < 0]])
 
     def _without_spare_nodes(self) -> Self:
         used = np.bincount(self._index.ravel(), minlength=len(self._keys)) > 0
+        used |= self._keys[:, 0] < 0
+        return self._only(used)
+
+    def _only(self, used: Array) -> Self:
         inside = used[self._elements > 0]
         return self._with(
             _index=(np.cumsum(used) - 1)[self._index],
             _keys=self._keys[used],
             _elements=self._elements[used],
+            _places=self._places[used],
             points=self.points[inside],
             totals=self.totals[inside],
         )._measured()
@@ -128,6 +179,12 @@ class Cells(Nodes):
     def _errors(self, eta: float) -> Array:
         exponents = self._exponents(eta)
         errors = lattice.errors(exponents, self._index, self._volumes, self._weights, self._n)
+        levels = np.full(len(exponents), np.inf)
+        levels[self._elements > 0] = max(eta, 1e-300) * self.totals
+        for well, around in self._wells:  # does it lie far below the cells around it?
+            if levels[well] + 1 < levels[self._index[around]].min(initial=np.inf):
+                hidden = np.exp(min(-exponents[well], 100)) * self._volumes[around, None] / 4
+                errors[around] = np.maximum(errors[around], hidden)
         return errors * (self._cells[:, 1 + self._n :] > _FINEST)
 
     def _halved(self, axes: Array, total: CumulativeLoss) -> Self:
@@ -146,7 +203,7 @@ class Cells(Nodes):
 
         Errors of different cells have no common sign, so they add in squares.
         """
-        cells, goal = self, _TOLERANCE[self._n] / 3
+        cells, goal = self, self._tolerance / 3
         while True:
             errors = cells._errors(eta)
             squares = np.sum(errors**2, axis=1)
@@ -162,23 +219,27 @@ class Cells(Nodes):
 
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
         """Check the error, and refine if it has grown too large."""
-        cells, tolerance = self, _TOLERANCE[self._n]
-        if np.linalg.norm(self._errors(eta)) > max(tolerance, self._allowed):
-            most = _MOST_NODES[self._n] + len(self._charts) * 5**self._n
-            cells, error = self._refined(total, eta, max(most, 1.3 * self._settled))
+        cells = self._scouted(total) if total.n_rounds >= self.scouts.due else self
+        tolerance = self._tolerance
+        if np.linalg.norm(cells._errors(eta)) > max(tolerance, self._allowed):
+            most = _MOST_NODES[self._n] * self.setting.accuracy + len(self._charts) * 5**self._n
+            cells, error = cells._refined(total, eta, max(most, 1.3 * self._settled))
             if error > tolerance / 3:  # out of room: free the nodes that the density has left
                 cells, error = cells._coarsest(total)._refined(total, eta, most)
                 cells = cells._without_spare_nodes()
                 cells._settled = len(cells.points)
             cells._allowed = 3 * error
-        weights = cells.weighed(eta)[0]
-        return cells._with(ceiling=2 * weights + 0.01 * min(tolerance, 1e-3))
+        tokens = np.where(cells._keys[cells._elements > 0, 0] < 0, _TOKEN, 1.0)
+        ceiling = 2 * cells.weighed(eta)[0] + 0.01 * min(tolerance, 1e-3) * tokens
+        return cells._with(ceiling=ceiling, due=cells.scouts.due)
 
     def draw(
         self, total: CumulativeLoss, eta: float, n_draws: int, call: int
     ) -> tuple[Self, Array]:
         """Draws from the density's piecewise quartic interpolant, without evaluating L."""
-        n, density = self._n, np.exp(-self._exponents(eta))
+        n, exponents = self._n, self._exponents(eta)
+        exponents[self._keys[:, 0] < 0] = np.inf
+        density = np.exp(exponents.min() - exponents)
         masses = np.cumsum(density[self._index] @ self._weights * self._volumes)
         found, attempt = np.empty((0, self.points.shape[1])), 0
         while len(found) < n_draws:
@@ -187,5 +248,11 @@ class Cells(Nodes):
             keys = self._cells[chosen, : 1 + n]
             keys[:, 1:] += places * self._cells[chosen, 1 + n :]
             points, elements = self._embed(keys)
-            found, attempt = np.vstack([found, points[elements > 0]]), attempt + 1
+            kept = elements > 0
+            # Only next to what is ruled out can the interpolant not be trusted.
+            doubtful = kept & np.isinf(exponents[self._index[chosen]]).any(axis=1)
+            kept[doubtful] = self.setting.log_measure(points[doubtful]) > -np.inf
+            if np.isinf(self.totals).any():
+                kept[doubtful] &= total(points[doubtful]) < np.inf
+            found, attempt = np.vstack([found, points[kept]]), attempt + 1
         return self, found[:n_draws]

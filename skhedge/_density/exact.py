@@ -29,7 +29,7 @@ class ExactDensity(Density):
     @staticmethod
     def applies(setting: Setting) -> bool:
         """Whether this method can start."""
-        return setting.space._boxes is not None and setting.space.n_dims <= 2
+        return setting.is_even and setting.space._boxes is not None and setting.space.n_dims <= 2
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Density, Trace]:
         """Learn from a block of rounds, or hand over to nodes if they do not sum."""

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from skhedge._density.base import Setting
+from skhedge._density.scouts import Scouts
 from skhedge._density.sweep import weigh
 from skhedge._numerics.arrays import Array, Value
 from skhedge.losses._cumulative import CumulativeLoss
@@ -21,6 +22,8 @@ class Nodes(Value, ABC):
     ceiling: Array  # renew when a weight passes this
     least_size: float  # or when the effective number of nodes falls below this
     born = 0  # the round in which the nodes were placed
+    due: int  # or in this round at the latest
+    scouts: Scouts
 
     def weighed(self, eta: float) -> tuple[Array, float, float]:
         """The weights at rate `eta`, the log mass and the effective number of nodes."""
@@ -32,6 +35,10 @@ class Nodes(Value, ABC):
                 "was evaluated."
             )
         return weights, log_mass, size
+
+    def leaders(self) -> Array:
+        """The nodes with the least L."""
+        return self.points[np.argsort(self.totals)[:32]]
 
     @abstractmethod
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:

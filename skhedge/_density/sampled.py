@@ -36,13 +36,16 @@ class NodeDensity(Density):
         setting, total, nodes = self.setting, self.total, self.nodes
         n, n_nodes = loss.n_rounds, len(nodes.points)
         # Values past a renewal are wasted, so young nodes take short blocks.
-        n = min(n, 2 + (total.n_rounds - nodes.born) // 4, max(8, _BLOCK // n_nodes))
+        n = min(n, nodes.due - total.n_rounds, max(8, _BLOCK // n_nodes))
+        n = min(n, 2 + (total.n_rounds - nodes.born) // (1 if loss._analytic else 4))
         actions = np.empty((0, 0))
         if wanted.actions:
             n, (nodes, actions) = 1, nodes.draw(total, _finite(self.eta), 1, 0)
-        values = loss._take(slice(n))._values(nodes.points)
+            actions = setting.space._embed(actions)
+        points = setting.space._embed(nodes.points)
+        values = np.ascontiguousarray(loss._take(slice(n))._values(points))
         numerators = setting.rate.numerators(total.n_rounds, n + 1)
-        weights, (losses, rates) = np.empty((n + 1, n_nodes)), np.empty((2, n))
+        weights, record = np.empty((n + 1, n_nodes)), np.empty((3, n))
         weights[0] = nodes.weighed(self.eta)[0]
         nodes = nodes._with(totals=nodes.totals.copy())
         n, state, scale = sweep(
@@ -56,21 +59,21 @@ class NodeDensity(Density):
             setting.rate.rule,
             self.scale,
             total.discount,
-            losses,
-            rates,
+            record,
         )
-        means = weights[: n * wanted.means] @ nodes.points
+        means = weights[: n * wanted.means] @ points
         runs = np.empty((n, wanted.n_runs))
         for t in range(n if wanted.n_runs else 0):
             rng = np.random.default_rng([setting.seed, total.n_rounds + t])
             runs[t] = rng.permuted(values[t].repeat(rng.multinomial(wanted.n_runs, weights[t])))
-        trace = Trace(losses[:n], rates[:n], means, actions, runs)
+        losses, rates, ranges = record[:, :n]
+        trace = Trace(losses, rates, means, actions, runs)
         loss = loss._take(slice(n))
-        total = total.add(loss, trace.losses)
+        total = total.add(loss, losses, ranges)
         if state == SHAKEN:
             gap = self._gap(loss, values[0], trace.losses)
             scale = rescale(GAP, self.scale, total.discount, gap)
-        if state != FRESH:
+        if state != FRESH or total.n_rounds == nodes.due:
             nodes = nodes.renewed(total, _finite(rate(numerators[n], scale)))
         return self._with(total=total, scale=scale, nodes=nodes), trace
 
@@ -80,10 +83,10 @@ class NodeDensity(Density):
         It is log(∫ exp(-η (L + ℓ - E ℓ)) / ∫ exp(-η L)) / η, or E ℓ - min ℓ in the limit.
         """
         nodes, eta = self.nodes, self.eta
-        after = self.total.magnified(1 / self.total.discount).add(loss, expected)
+        after = self.total.unfaded().add(loss, expected)
         moved = nodes._with(totals=nodes.totals + values - expected)
         if eta == np.inf:
-            return max(-minimize(self.setting.space, after).value, -moved.totals.min(), 0.0)
+            return max(-minimize(self.setting.space, after, moved.leaders(), prove=False).value, 0.0)
         before = nodes._with(totals=np.where(values < np.inf, nodes.totals, np.inf))
         ratio = moved.renewed(after, eta).weighed(eta)[1] - before.weighed(eta)[1]
         return max(ratio / eta, 0.0)
@@ -91,13 +94,18 @@ class NodeDensity(Density):
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """Draws from the continuous density, not from the nodes."""
         nodes, points = self.nodes.draw(self.total, _finite(self.eta), n_draws, call)
-        return self._with(nodes=nodes), points
+        return self._with(nodes=nodes), self.setting.space._embed(points)
 
     def mean(self) -> Array:
         """The mean action."""
-        return self.nodes.weighed(self.eta)[0] @ self.nodes.points
+        return self.nodes.weighed(self.eta)[0] @ self.setting.space._embed(self.nodes.points)
+
+    def hints(self) -> Array:
+        """The most promising nodes."""
+        return self.nodes.leaders()
 
     def log_density(self, points: Array) -> Array:
         """The log density at points of the space."""
         eta = max(_finite(self.eta), 1e-300)
-        return -eta * self.total(points) - self.nodes.weighed(eta)[1]
+        exponents = self.setting.log_prior(points) - eta * self.total.on_actions(points)
+        return exponents - self.nodes.weighed(eta)[1]

@@ -4,7 +4,7 @@ import numpy as np
 
 from skhedge._density.pace import GAP, rate, rescale
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import exp, vector_kernel
+from skhedge._numerics.jit import exp, larger, vector_kernel
 
 FRESH = 0  # the nodes still resolve the density
 STALE = 1  # they may not
@@ -20,12 +20,12 @@ def weigh(
     top = -np.inf
     for i in range(len(totals)):
         weights[i] = exponent = log_base[i] - eta * totals[i]
-        top = exponent if exponent > top else top
+        top = larger(top, exponent)
     if top == -np.inf:
         return top, 0.0
     mass = squares = 0.0
     for i in range(len(totals)):
-        weights[i] = weight = exp(max(weights[i] - top, -700.0))
+        weights[i] = weight = exp(larger(weights[i] - top, -700.0))
         mass += weight
         squares += weight * weight if weight > 1e-100 else 0.0
     inverse = 1 / mass
@@ -46,37 +46,39 @@ def sweep(
     rule: int,
     scale: float,
     discount: float,
-    losses: Array,
-    rates: Array,
+    record: Array,
 ) -> tuple[int, int, float]:
     """Play the rounds in `values` until a weight passes its ceiling or too few count.
 
     weights[0] holds the first round's weights, and weights[t + 1] receives those
-    after round t. `totals` is updated in place. Returns the number of rounds
+    after round t. `totals` is updated in place. `record` receives each round's
+    expected loss, rate and range (inf if it rules out a node). Returns the number of rounds
     played, the state of the nodes, and the scale after them. A round that
     shakes the nodes is only ever played first, and alone.
     """
     for t in range(len(values)):
         row, now = values[t], weights[t]
         mass = loss = 0.0
-        low, high = np.inf, -np.inf
+        deepest = high = -np.inf
         for i in range(len(row)):  # a round is charged where its loss is finite
             finite = row[i] < 1e308
             value = row[i] if finite else 0.0
             mass += now[i] if finite else 0.0
             loss += now[i] * value
-            low = row[i] if row[i] < low else low
-            high = value if finite & (value > high) else high
+            deepest = larger(deepest, -row[i])
+            high = larger(high, row[i] if finite else -np.inf)
+        low = -deepest
         loss = loss / mass if mass > 0 else (low if low < np.inf else 0.0)
-        losses[t], rates[t] = loss, rate(numerators[t], scale)
+        eta = rate(numerators[t], scale)
         # A loss that is constant up to rounding must not set the scale.
         flat = low == np.inf or high - low <= 4e-15 * max(abs(low), abs(high))
         measure, state = 0.0 if flat else high - low, FRESH
+        record[0, t], record[1, t], record[2, t] = loss, eta, measure
         if rule == GAP and not flat:
-            eta, first, second = rates[t], 0.0, 0.0
+            first = second = 0.0
             if eta < np.inf:
                 for i in range(len(row)):
-                    tilt = exp(max(eta * (low - row[i]), -700.0))
+                    tilt = exp(larger(eta * (low - row[i]), -700.0))
                     first += now[i] * tilt
                     second += now[i] * tilt * tilt if tilt > 1e-100 else 0.0
             measure = max(loss - low, 0.0)
@@ -87,14 +89,18 @@ def sweep(
                     return t, FRESH, scale
                 state = SHAKEN
         scale = rescale(rule, scale, discount, measure)
+        ruled_out = 0
         for i in range(len(row)):
+            ruled_out += (row[i] > 1e308) & (totals[i] < 1e308)
             step = 0.0 if flat & (row[i] < 1e308) else row[i] - loss
             totals[i] = discount * totals[i] + step
+        if ruled_out:
+            record[2, t] = np.inf
         now = weights[t + 1]
         size = weigh(log_base, totals, rate(numerators[t + 1], scale), now)[1]
         over = 0
         for i in range(len(row)):
             over += now[i] > ceiling[i]
-        if over or size < least_size or state == SHAKEN:
+        if over or ruled_out or size < least_size or state == SHAKEN:
             return t + 1, max(state, STALE), scale
     return len(values), FRESH, scale

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import float64, njit
+from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,7 +20,7 @@ def kernel(function: F) -> F:
 
 
 def vector_kernel(function: F) -> F:
-    """Compile so that sums and minima vectorise. Infinities work; NaN must not occur."""
+    """Compile so that sums vectorise. Infinities work; NaN must not occur."""
     flags = {"contract", "reassoc", "nsz", "nnan"}
     return njit(fastmath=flags, **_OPTIONS)(function)
 
@@ -26,6 +28,23 @@ def vector_kernel(function: F) -> F:
 def inline(function: F) -> F:
     """Compile a scalar helper into the loops that call it."""
     return njit(fastmath={"contract"}, forceinline=True, **_OPTIONS)(function)
+
+
+@intrinsic
+def _maxnum(_: Any, a: Any, b: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = arguments[0].type
+        shape = ir.FunctionType(kind, [kind, kind])
+        function = builder.module.declare_intrinsic("llvm.maxnum", [kind], shape)
+        return builder.call(function, arguments, fastmath=("nnan", "nsz"))
+
+    return float64(float64, float64), emit
+
+
+@inline
+def larger(a: float, b: float) -> float:
+    """max(a, b) for numbers that are not NaN. A loop over the builtin stays scalar."""
+    return _maxnum(a, b)  # type: ignore[call-arg]
 
 
 _LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32  # times an exponent, it is exact

@@ -17,6 +17,6 @@ def _net(log2_size: int, n_dims: int) -> Array:
 
 def sobol(n_points: int, n_dims: int, rng: np.random.Generator) -> Array:
     """Scrambled Sobol points in the open cube, under a random digital shift."""
-    net = _net((n_points - 1).bit_length(), n_dims)[:n_points]
+    net = _net(int(n_points - 1).bit_length(), n_dims)[:n_points]
     shift = rng.integers(2**30, size=n_dims, dtype=np.uint32)
     return ((net ^ shift) + 0.5) / 2**30

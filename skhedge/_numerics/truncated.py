@@ -8,32 +8,37 @@ for importance sampling.
 """
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, qr, solve_triangular
+from scipy.linalg import qr
 from scipy.special import ndtr, ndtri
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import kernel
 from skhedge._numerics.polyhedra import Slabs
 
 _LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
 
 
-def _standardise(
-    precision: Array | float, shift: Array, low: Array, high: Array
-) -> tuple[Array, Array, Array, Array]:
+@kernel
+def _standardise(factors: Array) -> Array:
     """Write exp(-precision y²/2 + shift y) on [low, high] as y = centre + scale w.
 
-    w is a standard normal cut to [first, last], on the side where the normal
-    distribution function is precise. A little curvature is added where the
-    interval would be over 25 deviations out or under 0.01 wide.
+    Rows (low, high, precision, shift) become (centre, scale, first, last): w is a
+    standard normal cut to [first, last], on the side where its distribution
+    function is precise. A little curvature is added where the interval would be
+    over 25 deviations out or under 0.01 wide.
     """
-    precision = np.maximum(precision, 1e-4 / (high - low) ** 2)
-    mode = np.minimum(np.maximum(shift / precision, low), high)
-    slope = shift - precision * mode
-    precision = np.maximum(precision, (slope / 25) ** 2)
-    centre = mode + slope / precision
-    scale = np.copysign(precision**-0.5, 2 * centre - low - high)
-    ends = (low - centre) / scale, (high - centre) / scale
-    return centre, scale, np.minimum(*ends), np.maximum(*ends)
+    out = np.empty_like(factors)
+    for i in range(factors.shape[1]):
+        low, high, shift = factors[0, i], factors[1, i], factors[3, i]
+        precision = max(factors[2, i], 1e-4 / (high - low) ** 2)
+        mode = min(max(shift / precision, low), high)
+        slope = shift - precision * mode
+        precision = max(precision, (0.04 * slope) ** 2)
+        centre = mode + slope / precision
+        root = np.copysign(np.sqrt(precision), 2 * centre - low - high)
+        a, b = (low - centre) * root, (high - centre) * root
+        out[0, i], out[1, i], out[2, i], out[3, i] = centre, 1 / root, min(a, b), max(a, b)
+    return out
 
 
 def _propagate(
@@ -41,12 +46,10 @@ def _propagate(
 ) -> tuple[Array, float]:
     """One parallel update of the sites (precision, shift), and how far off they were."""
     normals, low, high = slabs
-    root = cholesky(hessian + (normals.T * sites[0]) @ normals, lower=True)
-    whitened = solve_triangular(root, normals.T, lower=True, check_finite=False)
-    variance = np.einsum("ij,ij->j", whitened, whitened)
-    mean = normals @ cho_solve((root, True), sites[1] @ normals - gradient)
+    spread = normals @ np.linalg.inv(hessian + (normals.T * sites[0]) @ normals)
+    variance, mean = np.vecdot(spread, normals), spread @ (sites[1] @ normals - gradient)
     cavity = np.maximum(1 / variance - sites[0], 0), mean / variance - sites[1]
-    centre, scale, first, last = _standardise(*cavity, low, high)
+    centre, scale, first, last = _standardise(np.array([low, high, *cavity]))
     edges = np.exp(-0.5 * np.array([first, last]) ** 2 - _LOG_SQRT_2PI)
     edges /= ndtr(last) - ndtr(first)
     w = edges[0] - edges[1]
@@ -96,7 +99,7 @@ class TruncatedGaussian:
         self.mean = self.covariance @ (sites[1] @ normals - gradient)
 
         # The slabs that bind most become the coordinates y, in that order.
-        spread = normals @ cholesky(self.covariance, lower=True)
+        spread = normals @ np.linalg.cholesky(self.covariance)
         grip = np.sqrt(sites[0] + 1e-6 / np.sum(spread**2, axis=1))
         triangle, order = qr(spread.T * grip, mode="r", pivoting=True)
         axes, rest = order[:n_dims], order[n_dims:]
@@ -123,30 +126,34 @@ class TruncatedGaussian:
     def _walk(self, y: Array, cube: Array | None) -> Array:
         """Go through the coordinates, drawing each if `cube` is given."""
         noise, log_density = np.empty_like(y), np.full(y.shape[1], self._log_jacobian)
+        factors = np.empty((4, y.shape[1]))
         for k, mean in enumerate(self._to_y @ self.mean):
-            expected = mean + self._root[k, :k] @ noise[:k]
+            expected, deviation = mean + self._root[k, :k] @ noise[:k], self._root[k, k]
             low, high, precision, shift = self._own[:, k]
-            precision = self._root[k, k] ** -2 - precision
-            shift = expected * self._root[k, k] ** -2 - shift
+            factors[:3] = [[low], [high], [deviation**-2 - precision]]
+            factors[3] = expected * deviation**-2 - shift
             if k == len(y) - 1 and len(self._other_normals):
-                # The remaining slabs all bear on the last coordinate.
-                slope, at = self._other_normals[:, k:], self._other_normals[:, :k] @ y[:k]
-                slope = np.where(np.abs(slope) < 1e-14, 1e-14, slope)
-                ends = (self._others[:2] - at) / slope
-                low = np.maximum(low, ends.min(axis=0).max(axis=0))
-                high = np.minimum(high, ends.max(axis=0).min(axis=0))
-                precision -= np.sum(self._others[2] * slope**2)
-                shift -= np.sum(slope * (self._others[3] - self._others[2] * at), axis=0)
-                log_density[low >= high] = np.inf
-                high = np.where(low >= high, low + 1, high)
-            centre, scale, first, last = _standardise(precision, shift, low, high)
-            below = ndtr(first)
+                log_density[self._close(factors, y[:k])] = np.inf
+            centre, scale, first, last = _standardise(factors)
+            below = ndtr(first) if (first > np.minimum(last, 0) - 8).any() else 0.0
             mass = ndtr(last) - below
-            if cube is not None:
-                share = np.where(scale > 0, cube[k], 1 - cube[k])
-                w = np.minimum(np.maximum(ndtri(below + mass * share), first), last)
+            if cube is None:
+                w = (y[k] - centre) / scale
+            else:
+                w = ndtri(below + mass * np.where(scale > 0, cube[k], 1 - cube[k]))
                 y[k] = centre + scale * w
-            w = (y[k] - centre) / scale
-            log_density -= 0.5 * w * w + np.log(mass * np.abs(scale)) + _LOG_SQRT_2PI
-            noise[k] = (y[k] - expected) / self._root[k, k]
-        return log_density
+            log_density -= 0.5 * w * w + np.log(mass * np.abs(scale))
+            noise[k] = (y[k] - expected) / deviation
+        return log_density - len(y) * _LOG_SQRT_2PI
+
+    def _close(self, factors: Array, y: Array) -> Array:
+        """Put the remaining slabs on the last coordinate; say where they leave no room."""
+        slope, at = self._other_normals[:, -1:], self._other_normals[:, :-1] @ y
+        slope = np.where(np.abs(slope) < 1e-14, 1e-14, slope)
+        ends = (self._others[:2] - at) / slope
+        low = np.maximum(factors[0], ends.min(axis=0).max(axis=0))
+        high = np.minimum(factors[1], ends.max(axis=0).min(axis=0))
+        np.copyto(factors[:2], [low, high], where=low < high)
+        factors[2] -= np.sum(self._others[2] * slope**2)
+        factors[3] -= np.sum(slope * (self._others[3] - self._others[2] * at), axis=0)
+        return low >= high

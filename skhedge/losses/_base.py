@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, Value, check_points, finite_array
 
+_BLOCK = 2**15  # values computed at a time, so that they stay in the cache
+
 
 class Loss(Value, ABC):
     """The loss of one round, or of many rounds along a leading axis.
@@ -37,8 +39,11 @@ class Loss(Value, ABC):
     n_dims: int | None = None
     _rows: tuple[Array, ...]  # the parameters, each with a leading axis of rounds
     _single: bool
-    _closed_form = False  # whether the loss is at most quadratic, so that it sums
+    _closed_form = False  # whether the loss is at most quadratic, and has `_taylor`
+    _sums = False  # whether it has `_collapsed`
     _convex = False  # whether it is known to be convex
+    _analytic = True  # whether it has `_taylor_sum`
+    _kinked = False  # whether `_smoothed` changes it
 
     def _set_rows(self, **parameters: tuple[Any, int]) -> None:
         """Store parameters, given with their number of axes in one round."""
@@ -130,6 +135,16 @@ class Loss(Value, ABC):
     def _values(self, points: Array) -> Array:
         """A new array of shape (n_rounds, n_points)."""
 
+    def _sum(self, points: Array, weights: Array, baselines: Array) -> Array:
+        """The weighted sum over rounds of the values less their baselines."""
+        total, size = np.zeros(len(points)), max(1, _BLOCK // len(points))
+        for start in range(0, self.n_rounds, size):
+            part = slice(start, start + size)
+            values = self._take(part)._values(points)
+            values -= baselines[part, None]
+            total += weights[part] @ values
+        return total
+
     def _at(self, points: Array) -> Array:
         """The loss of round t at points[t]."""
         rounds = (self._take(slice(t, t + 1)) for t in range(self.n_rounds))
@@ -142,3 +157,19 @@ class Loss(Value, ABC):
     def _taylor_sum(self, point: Array, weights: Array) -> Array:
         """The weighted sum of the rows of `_taylor`."""
         return weights @ self._taylor(point)
+
+    def _smoothed(self, radius: float) -> Self:
+        """A convex lower bound with the kinks rounded off over about `radius`."""
+        return self
+
+    def _collapsed(self, weights: Array) -> Self:
+        """The weighted sum of the rounds, as one round."""
+        raise NotImplementedError
+
+    def _lipschitz(self, bounds: Array) -> Array:
+        """For each round, a Lipschitz constant on the box `bounds`; inf if unknown."""
+        return np.full(self.n_rounds, np.inf)
+
+    def _stamped(self, probes: Array, times: Array) -> Self:
+        """The loss as it is to be stored, for rounds numbered `times`."""
+        return self

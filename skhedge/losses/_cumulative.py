@@ -1,14 +1,15 @@
 """The sum of the losses seen so far."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from skhedge._numerics.arrays import Array, Value
 from skhedge.losses._base import Loss
+from skhedge.losses._history import Chunk, History
 
-_BLOCK = 2**16  # values computed at a time, so that they stay in the cache
+_FORGOTTEN = 1e-6  # the share of L below which discounted rounds are left out
 
 
 class Expansion(NamedTuple):
@@ -33,99 +34,147 @@ def padded(rows: Array, width: int) -> Array:
     return np.concatenate([rows, zeros], axis=-1)
 
 
-class _Chunk(NamedTuple):
-    loss: Loss
-    times: Array
-    baselines: Array
-
-
 class CumulativeLoss(Value):
     """L_t(s) = Σ discount^(t - τ) (ℓ_τ(s) - baseline_τ).
 
     The baseline of a round is what the learner expected to lose in it. That
     keeps the sum small, whatever the losses' level, and makes -L_t(s) the
     regret against s. Rounds that are at most quadratic are summed into one
-    Taylor row around `origin`; the others are stored.
+    Taylor row around the first of the `probes`; the others are stored, with their
+    values on the probes. If `embed` is given, it maps arguments to actions.
     """
 
-    def __init__(self, origin: Array, discount: float) -> None:
-        self.origin, self.discount = origin, discount
-        self.n_rounds = 0
-        self._magnified = (0, 1.0)
-        self.row = self._plain_row = np.zeros(1 + len(origin))
-        self._stored: dict[Hashable, tuple[_Chunk, ...]] = {}
+    def __init__(self, probes: Array, discount: float, embed: Callable[[Array], Array] | None = None) -> None:
+        self.origin, self.discount, self.n_rounds = probes[0], discount, 0
+        self._probes, self._embed = probes, embed
+        self.row, self._history = np.zeros(1 + len(self.origin)), History()
+        self._size = 0.0  # the discounted sum of the ranges of the stored rounds
+        self._boost = 0  # rounds up to this one are discounted once less
+        self._plain = None if discount == 1 else CumulativeLoss(probes, 1.0, embed)
 
     @property
     def closed_form(self) -> bool:
         """Whether `row` is the whole sum."""
-        return not self._stored
+        return not self._history.kinds and not self._embed
 
-    def undiscounted(self) -> Self:
-        """The plain sum of the same rounds."""
-        return self._with(discount=1.0, row=self._plain_row)
+    @property
+    def analytic(self) -> bool:
+        """Whether `expand` is available."""
+        return not self._embed and all(chunk.loss._analytic for chunk in self._history)
 
-    def magnified(self, factor: float) -> Self:
-        """The sum with the rounds so far, but not later ones, multiplied by `factor`."""
-        return self._with(row=self.row * factor, _magnified=(self.n_rounds, factor))
+    @property
+    def kinked(self) -> bool:
+        """Whether `smoothed` makes a difference."""
+        return any(chunk.loss._kinked for chunk in self._history)
 
-    def add(self, loss: Loss, baselines: Array) -> Self:
-        """The sum after the rounds of `loss`."""
-        n = loss.n_rounds
-        row, plain_row, stored = self.row, self._plain_row, self._stored
-        if loss._closed_form:
-            plain_row = self._added(plain_row, loss, baselines, np.ones(n))
-        else:
-            chunks = list(stored.get(loss._kind, ()))
-            new = _Chunk(loss, self.n_rounds + np.arange(1, n + 1), baselines)
-            # Merging as a binary counter carries keeps both chunks and copies few.
-            while chunks and len(chunks[-1].times) <= 2 * len(new.times):
-                old = chunks.pop()
-                arrays = map(np.concatenate, zip(old[1:], new[1:]))
-                new = _Chunk(old.loss._followed_by([new.loss]), *arrays)
-            stored = stored | {loss._kind: (*chunks, new)}
-        if self.discount == 1:
-            row = plain_row
-        else:
-            row = row * self.discount**n
-            if loss._closed_form:
-                row = self._added(row, loss, baselines, self.discount ** np.arange(n)[::-1])
-        return self._with(
-            n_rounds=self.n_rounds + n, row=row, _plain_row=plain_row, _stored=stored
-        )
+    @property
+    def convex(self) -> bool:
+        """Whether the sum is known to be convex."""
+        if self._embed or not all(chunk.loss._convex for chunk in self._history):
+            return False
+        if len(self.row) == 1 + len(self.origin):
+            return True
+        curvatures = np.linalg.eigvalsh(Expansion.unpack(self.row, len(self.origin)).hessian)
+        return curvatures[0] >= -1e-12 * curvatures[-1]
 
-    def _added(self, row: Array, loss: Loss, baselines: Array, weights: Array) -> Array:
-        term = loss._taylor_sum(self.origin, weights)
-        term[0] -= weights @ baselines
-        return padded(row, len(term)) + padded(term, len(row))
+    @property
+    def memory(self) -> float:
+        """The sum of the rounds' weights."""
+        gamma = self.discount
+        return self.n_rounds if gamma == 1 else (1 - gamma**self.n_rounds) / (1 - gamma)
 
-    def _blocks(self, size: int, since: int = 0) -> Iterator[tuple[Loss, Array, Array]]:
-        """Stored rounds after round `since`, with their weights and baselines."""
-        for chunks in self._stored.values():
-            for loss, times, baselines in chunks:
-                for start in range(np.searchsorted(times, since, "right"), len(times), size):
-                    part = slice(start, start + size)
-                    weights = self.discount ** (self.n_rounds - times[part])
-                    weights[times[part] <= self._magnified[0]] *= self._magnified[1]
-                    yield loss._take(part), weights, baselines[part]
+    def undiscounted(self) -> "CumulativeLoss":
+        """The plain sum of all rounds."""
+        return self._plain or self
+
+    def unfaded(self) -> Self:
+        """The same sum, but the next round will be added without discounting it."""
+        return self._with(row=self.row / self.discount, _boost=self.n_rounds, _plain=None)
+
+    def add(self, loss: Loss, baselines: Array, ranges: Array | None = None) -> Self:
+        """The sum after the rounds of `loss`.
+
+        `ranges` decide when discounted rounds stop mattering; inf means never.
+        """
+        n, chunk = loss.n_rounds, None
+        if not loss._closed_form:
+            times = self.n_rounds + np.arange(1, n + 1)
+            ranges = np.zeros(n) if ranges is None else ranges
+            chunk = Chunk(loss._stamped(self._probes, times), times, baselines, ranges)
+        new = self._added(loss, baselines, chunk)
+        if self._plain:
+            new._plain = self._plain._added(loss, baselines, chunk)
+        return new
+
+    def _added(self, loss: Loss, baselines: Array, chunk: Chunk | None) -> Self:
+        n, gamma = loss.n_rounds, self.discount
+        weights = gamma ** np.arange(n - 1, -1, -1.0)
+        new = self._with(n_rounds=self.n_rounds + n, row=self.row * gamma**n, _size=self._size * gamma**n)
+        if chunk is None:
+            term = loss._taylor_sum(self.origin, weights)
+            term[0] -= weights @ baselines
+            new.row = padded(new.row, len(term)) + padded(term, len(new.row))
+            return new
+        new._size += weights @ np.where(chunk.ranges < np.inf, chunk.ranges, 0)
+        new._history = self._history.appended(chunk)
+        oldest, *others = new._history.kinds[loss._kind]
+        if loss._sums:  # then there is one chunk
+            weights = new._weights(oldest)
+            summed = oldest.loss._collapsed(weights), chunk.times[-1:], weights[None] @ oldest.baselines
+            new._history = new._history.replaced(loss._kind, Chunk(*summed, np.full(1, np.inf)))
+        elif gamma < 1 and not others:
+            new._history = new._history.replaced(loss._kind, oldest.select(new._matters(oldest)))
+        return new
+
+    def _weights(self, chunk: Chunk) -> Array:
+        ages = self.n_rounds - chunk.times - (chunk.times <= self._boost)
+        return np.maximum(self.discount**ages, 1e-200)  # what is ruled out stays so
+
+    def _matters(self, chunk: Chunk) -> Array:
+        weights, least = self._weights(chunk), _FORGOTTEN * (1 - self.discount) * self._size
+        return (weights > _FORGOTTEN) | (weights * chunk.ranges > least)
+
+    def _terms(self, since: int = 0) -> Iterator[tuple[Loss, Array, Array]]:
+        """Sums, and stored rounds after `since` that matter, with weights and baselines."""
+        for chunk in self._history:
+            if since and not chunk.loss._sums:
+                chunk = chunk.select(slice(np.searchsorted(chunk.times, since, "right"), None))
+            if self.discount < 1:
+                chunk = chunk.select(self._matters(chunk))
+            if len(chunk.times):
+                yield chunk.loss, self._weights(chunk), chunk.baselines
 
     def __call__(self, points: Array) -> Array:
         """L_t at points of shape (n_points, n_dims)."""
-        return self.summed(points) + self.stored(points)
+        if not len(points):
+            return np.zeros(0)
+        return self.on_actions(self._embed(points) if self._embed else points)
 
-    def summed(self, points: Array) -> Array:
-        """The part of L_t that has a closed form."""
-        steps, n = points - self.origin, len(self.origin)
+    def on_actions(self, actions: Array) -> Array:
+        """L_t at points that are already embedded."""
+        values = self._summed(actions)
+        for loss, weights, baselines in self._terms():
+            values += loss._sum(actions, weights, baselines)
+        return values
+
+    def resume(self, points: Array, past: Array, since: int) -> tuple[Array, Array]:
+        """The part of L_t that is stored round by round, and all of L_t.
+
+        `past` is that part as it was after round `since`.
+        """
+        if not len(points):
+            return past, past
+        actions = self._embed(points) if self._embed else points
+        past, rest = past * max(self.discount ** (self.n_rounds - since), 1e-200), self._summed(actions)
+        for loss, weights, baselines in self._terms(since):
+            (rest if loss._sums else past)[:] += loss._sum(actions, weights, baselines)
+        return past, past + rest
+
+    def _summed(self, actions: Array) -> Array:
+        steps, n = actions - self.origin, len(self.origin)
         values = self.row[0] + steps @ self.row[1 : 1 + n]
         if len(self.row) > 1 + n:
             values += 0.5 * np.vecdot(steps @ self.row[1 + n :].reshape(n, n), steps)
-        return values
-
-    def stored(self, points: Array, since: int = 0) -> Array:
-        """The part of L_t that comes from stored rounds after round `since`."""
-        values = np.zeros(len(points))
-        size = max(32, _BLOCK // max(len(points), 1))
-        for loss, weights, baselines in self._blocks(size, since):
-            values += weights @ loss._values(points) - weights @ baselines
         return values
 
     def expand(self, point: Array) -> Expansion:
@@ -133,8 +182,36 @@ class CumulativeLoss(Value):
         n = len(point)
         _, gradient, hessian = Expansion.unpack(self.row, n)
         gradient = gradient + hessian @ (point - self.origin)
-        row = np.concatenate([self.summed(point[None]), gradient, hessian.ravel()])
-        for loss, weights, baselines in self._blocks(4096):
+        row = np.concatenate([self._summed(point[None]), gradient, hessian.ravel()])
+        for loss, weights, baselines in self._terms():
             row += loss._taylor_sum(point, weights)
             row[0] -= weights @ baselines
         return Expansion.unpack(row, n)
+
+    def smoothed(self, radius: float) -> Self:
+        """A lower bound with kinks rounded off over about `radius`."""
+        kinds = {
+            kind: tuple(c._replace(loss=c.loss._smoothed(radius)) for c in chunks)
+            for kind, chunks in self._history.kinds.items()
+        }
+        return self._with(_history=History(kinds))
+
+    def lately(self, since: int, n_rounds: int) -> Self:
+        """The sum of a few black-box rounds after round `since`; or all, if there are none."""
+        chunks = [c for c in self._history if not c.loss._analytic and c.times[-1] > since]
+        if not chunks:
+            return self
+        times = np.sort(np.concatenate([c.times[c.times > since] for c in chunks]))
+        chosen = np.random.default_rng(since).permutation(times)[: n_rounds - 1]
+        picked = (c.select(np.isin(c.times, [*chosen, times[-1]])) for c in chunks)
+        history = History(dict(enumerate((c,) for c in picked if len(c.times))))
+        return self._with(_history=history, row=0 * self.row, discount=1.0)
+
+    def lipschitz(self, bounds: Array) -> float:
+        """A Lipschitz constant on the box `bounds`; inf if none is known."""
+        if self._embed:
+            return np.inf
+        _, gradient, hessian = Expansion.unpack(self.row, len(self.origin))
+        reach = np.abs(bounds - self.origin).max(axis=0)
+        constant = np.linalg.norm(np.abs(gradient) + np.abs(hessian) @ reach)
+        return constant + sum(weights @ loss._lipschitz(bounds) for loss, weights, _ in self._terms())

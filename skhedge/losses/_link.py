@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass
+from itertools import product
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._numerics.arrays import Array, locate
-from skhedge._numerics.jit import kernel, log
+from skhedge._numerics.arrays import Array
 from skhedge.losses._base import Loss
 
 
@@ -25,6 +25,8 @@ class Link(ABC):
     """
 
     needs_y = True
+    is_quadratic = False
+    is_kinked = False
 
     @abstractmethod
     def value(self, z: Array, y: Array) -> Array:
@@ -34,6 +36,14 @@ class Link(ABC):
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         """The first and second derivative in `z`."""
 
+    def total(self, z: Array, y: Array, weights: Array) -> Array:
+        """The weighted sum of `value` over the rows of `z`."""
+        return weights @ self.value(z, y)
+
+    def smoothed(self, width: float) -> "Link":
+        """A smooth lower bound that differs only within about `width` of a kink."""
+        return self
+
     def check(self, X: Array, y: Array) -> None:
         """Raise ValueError for rows that this link has no meaning for."""
         return
@@ -41,52 +51,6 @@ class Link(ABC):
     def __call__(self, X: ArrayLike, y: ArrayLike | None = None) -> "LinkLoss":
         """The losses of the rows of `X`."""
         return LinkLoss(self, X, y)
-
-
-@dataclass(frozen=True)
-class LogWealth(Link):
-    """``-log(x·s)``, for price relatives x: today's prices over yesterday's.
-
-    Learners also know it as ``loss="log_wealth"``.
-
-    Examples
-    --------
-    >>> from skhedge.losses import LogWealth
-    >>> LogWealth()([1.5, 0.5])([[1.0, 0.0], [0.0, 1.0]]).round(3)
-    array([-0.405,  0.693])
-    """
-
-    needs_y = False
-
-    def value(self, z: Array, y: Array) -> Array:
-        """The loss at portfolio relatives `z`."""
-        _minus_log(z.reshape(-1))
-        return z
-
-    def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
-        """The first and second derivative in `z`."""
-        return -1 / z, 1 / z**2
-
-    def check(self, X: Array, y: Array) -> None:
-        """Refuse negative relatives, and rounds in which every asset is lost."""
-        if (X < 0).any():
-            first = int((X < 0).argmax())
-            raise ValueError(
-                f"X has a negative price relative, {X.flat[first]:g}"
-                f"{locate(first, X.shape)}. A relative is a price divided by the "
-                "one before; add 1 to a return."
-            )
-        if not (alive := X.any(axis=1)).all():
-            raise ValueError(
-                f"All price relatives in row {alive.argmin()} are zero, so every "
-                "portfolio loses everything."
-            )
-
-
-@kernel
-def _minus_log(z: Array) -> None:
-    for i in range(len(z)):
-        z[i] = -log(z[i])
 
 
 class LinkLoss(Loss):
@@ -114,6 +78,7 @@ class LinkLoss(Loss):
         self._set_rows(X=(X, 1), y=(y if link.needs_y else 0, 0))
         link.check(*self._rows)
         self._link, self.n_dims = link, self._rows[0].shape[1]
+        self._closed_form, self._kinked = link.is_quadratic, link.is_kinked
 
     @property
     def _kind(self) -> Hashable:
@@ -123,9 +88,25 @@ class LinkLoss(Loss):
         X, y = self._rows
         return self._link.value(X @ points.T, y[:, None])
 
+    def _sum(self, points: Array, weights: Array, baselines: Array) -> Array:
+        X, y = self._rows
+        total = np.full(len(points), -weights @ baselines)
+        for t, i in product(range(0, len(X), 256), range(0, len(points), 120)):
+            rounds, some = slice(t, t + 256), slice(i, i + 120)  # a tile of the cache
+            z = X[rounds] @ points[some].T
+            total[some] += self._link.total(z, y[rounds, None], weights[rounds])
+        return total
+
     def _at(self, points: Array) -> Array:
         X, y = self._rows
         return self._link.value(np.vecdot(X, points), y)
+
+    def _taylor(self, point: Array) -> Array:
+        X, y = self._rows
+        slope, curvature = self._link.derivatives(X @ point, y)
+        hessians = curvature[:, None, None] * X[:, :, None] * X[:, None]
+        parts = self._link.value(X @ point, y), slope[:, None] * X, hessians.reshape(len(X), -1)
+        return np.column_stack(parts)
 
     def _taylor_sum(self, point: Array, weights: Array) -> Array:
         X, y = self._rows
@@ -134,3 +115,17 @@ class LinkLoss(Loss):
         gradient, hessian = (weights * slope) @ X, (X.T * (weights * curvature)) @ X
         value = weights @ self._link.value(z, y)
         return np.concatenate([[value], gradient, hessian.ravel()])
+
+    def _smoothed(self, radius: float) -> Self:
+        if not self._kinked:
+            return self
+        width = radius * np.linalg.norm(self._rows[0], axis=1).mean()
+        return self._with(_link=self._link.smoothed(width or 1.0), _kinked=False)
+
+    def _lipschitz(self, bounds: Array) -> Array:
+        X, y = self._rows
+        ends = X * bounds[:, None]
+        with np.errstate(divide="ignore", over="ignore"):
+            z = np.array([ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1)])
+            slopes = np.abs(self._link.derivatives(z, y)[0]).max(axis=0)
+        return slopes * np.linalg.norm(X, axis=1)

@@ -1,7 +1,11 @@
 """Sets of actions, and their geometry."""
 
+from skhedge.spaces._ball import Ball
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
+from skhedge.spaces._implicit import ImplicitSpace
+from skhedge.spaces._mapped import MappedSpace
+from skhedge.spaces._polytope import Polytope
 from skhedge.spaces._simplex import Simplex
 
-__all__ = ["Box", "ContinuumSpace", "Simplex"]
+__all__ = ["Ball", "Box", "ContinuumSpace", "ImplicitSpace", "MappedSpace", "Polytope", "Simplex"]

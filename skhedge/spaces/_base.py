@@ -1,30 +1,26 @@
 """The interface of every set of actions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, Seed, check_count, check_points
-
-if TYPE_CHECKING:
-    from skhedge.spaces._convex import ConvexSpace
-
-
-class Piece(NamedTuple):
-    """A convex body, or the part of it where `keep` is true."""
-
-    body: "ConvexSpace"
-    keep: Callable[[Array], Array] | None = None
+from skhedge.spaces import _pieces as generic
+from skhedge.spaces._pieces import Piece
 
 
 class ContinuumSpace(ABC):
     """A compact set of actions, convex or not.
 
-    Spaces are immutable and equal by content. ``a | b`` is their union.
+    Spaces are immutable and equal by content. ``a | b`` is their union and
+    ``a - b`` their difference.
+
+    To add a space, subclass this and give `bounds` and `contains`. The rest is
+    then estimated; override whatever has a formula.
 
     Attributes
     ----------
@@ -43,6 +39,8 @@ class ContinuumSpace(ABC):
         holds the share v of the volume. 0 if none is known.
     is_convex : bool
         Whether the set is known to be convex.
+    estimated : frozenset of str
+        Which of ``"volume"`` and ``"diameter"`` are estimates, not exact.
 
     Examples
     --------
@@ -67,27 +65,32 @@ class ContinuumSpace(ABC):
         """Number of coordinates of an action."""
         return np.shape(self.bounds)[1]
 
-    @property
-    @abstractmethod
+    @cached_property
     def intrinsic_dims(self) -> int:
         """The set's own dimension."""
+        return self._pieces[0].body.intrinsic_dims
 
-    @property
-    @abstractmethod
+    @cached_property
     def volume(self) -> float:
         """The measure of the set in its own dimension."""
+        return float(np.exp(generic.log_volume(self._pieces)))
 
     @property
     def log_volume(self) -> float:
         """The logarithm of `volume`."""
-        return float(np.log(self.volume))
+        return float(np.log(self.volume) if self.volume else generic.log_volume(self._pieces))
 
-    @property
-    @abstractmethod
+    @cached_property
     def diameter(self) -> float:
         """The largest distance between two points of the set."""
+        return generic.diameter(self._pieces)
 
     @property
+    def estimated(self) -> frozenset[str]:
+        """Which of "volume" and "diameter" are estimates."""
+        return generic.estimated(self._pieces)
+
+    @cached_property
     def fatness(self) -> float:
         """A proven lower bound on the uniform fatness v, or 0."""
         return float(self.is_convex)
@@ -133,31 +136,58 @@ class ContinuumSpace(ABC):
         n_samples = check_count(n_samples, "n_samples")
         return self._sample(n_samples, np.random.default_rng(random_state))
 
-    @abstractmethod
-    def _contains(self, points: Array) -> Array: ...
+    def _contains(self, points: Array) -> Array:
+        raise NotImplementedError(f"{type(self).__name__} must define contains.")
 
-    @abstractmethod
-    def _project(self, points: Array) -> Array: ...
+    def _project(self, points: Array) -> Array:
+        return generic.project(self._pieces, points)
 
-    @abstractmethod
-    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array: ...
+    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
+        return generic.sample(self._pieces, n_samples, rng)
 
-    @property
-    @abstractmethod
+    @cached_property
     def _pieces(self) -> tuple[Piece, ...]:
         """Disjoint parts that make up the set: what integration and search work on."""
+        from skhedge.spaces._box import Box
+
+        return generic.not_empty([Piece(Box(*self.bounds), tests=(self.contains,))])
+
+    @cached_property
+    def _probes(self) -> Array:
+        """A few fixed points of the set."""
+        return self.sample(9, random_state=0)
 
     @property
-    @abstractmethod
+    def _loose_pieces(self) -> tuple[Piece, ...]:
+        """Parts that make up the set but may overlap, and so need fewer holes."""
+        return self._pieces
+
+    @property
+    def _domain(self) -> "ContinuumSpace":
+        """The set in which to integrate and search; `_embed` maps it onto this one."""
+        return self
+
+    def _embed(self, points: Array) -> Array:
+        return points
+
+    def _log_stretch(self, points: Array) -> Array:
+        """The log of the factor by which `_embed` multiplies volume."""
+        return np.zeros(len(points))
+
+    @property
     def _content(self) -> Hashable:
         """What two spaces of one class must share to be equal."""
+        return id(self)
 
     def __or__(self, other: "ContinuumSpace") -> "ContinuumSpace":
-        from skhedge.spaces._union import union
+        from skhedge.spaces._combined import union
 
-        if not isinstance(other, ContinuumSpace):
-            return NotImplemented
-        return union(self, other)
+        return union(self, other) if isinstance(other, ContinuumSpace) else NotImplemented
+
+    def __sub__(self, other: "ContinuumSpace") -> "ContinuumSpace":
+        from skhedge.spaces._combined import difference
+
+        return difference(self, other) if isinstance(other, ContinuumSpace) else NotImplemented
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self._content == other._content

@@ -108,6 +108,9 @@ class Box(ConvexSpace):
     def _charts(self) -> list[Chart]:
         return [lambda cube: (self._stretch(cube), np.full(len(cube), self.volume))]
 
+    def _encloses(self, other: ConvexSpace) -> bool:
+        return bool(self._contains(other.bounds).all())
+
     def _argmin_linear(self, gradients: Array) -> Array:
         return np.where(gradients < 0, self.high, self.low)
 

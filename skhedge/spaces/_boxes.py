@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from skhedge._numerics.arrays import Array, read_only
-from skhedge.spaces._base import ContinuumSpace, Piece
+from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
+from skhedge.spaces._pieces import Piece
 
 
 def _overlap(boxes: Array, box: Array) -> Array:
@@ -32,7 +33,7 @@ def subtract(boxes: Array, holes: Array) -> Array:
 
 
 class BoxUnion(ContinuumSpace):
-    """A union of boxes, overlapping or not: what ``|`` makes of `Box`."""
+    """A union of boxes, overlapping or not: what ``|`` and ``-`` make of `Box`."""
 
     _boxes: Array
 
@@ -56,9 +57,9 @@ class BoxUnion(ContinuumSpace):
         return subtract(self.bounds[None], self._given)
 
     @property
-    def intrinsic_dims(self) -> int:
-        """The set's own dimension."""
-        return self._parts[0].intrinsic_dims
+    def estimated(self) -> frozenset[str]:
+        """Nothing is an estimate."""
+        return frozenset()
 
     @cached_property
     def volume(self) -> float:
@@ -97,16 +98,6 @@ class BoxUnion(ContinuumSpace):
 
     def _contains(self, points: Array) -> Array:
         return np.any([box._contains(points) for box in self._members], axis=0)
-
-    def _project(self, points: Array) -> Array:
-        nearest = np.array([box._project(points) for box in self._members])
-        choice = np.linalg.norm(nearest - points, axis=2).argmin(axis=0)
-        return nearest[choice, np.arange(len(points))]
-
-    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
-        shares = [part.volume / self.volume for part in self._parts]
-        boxes = self._boxes[rng.choice(len(shares), n_samples, p=shares)]
-        return rng.uniform(boxes[:, 0], boxes[:, 1])
 
     @cached_property
     def _pieces(self) -> tuple[Piece, ...]:

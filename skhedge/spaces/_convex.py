@@ -1,5 +1,6 @@
 """What integration and search need to know of a convex body."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -9,8 +10,9 @@ import numpy as np
 from scipy.spatial import Delaunay
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.polyhedra import Slabs
-from skhedge.spaces._base import ContinuumSpace, Piece
+from skhedge._numerics.polyhedra import Slabs, solve_qp
+from skhedge.spaces._base import ContinuumSpace
+from skhedge.spaces._pieces import Piece
 
 # Maps the unit cube onto part of a body, and gives the volume element there.
 Chart = Callable[[Array], tuple[Array, Array]]
@@ -53,6 +55,7 @@ class ConvexSpace(ContinuumSpace):
     """A convex body: the stuff that every space is pieced together from."""
 
     is_convex = True
+    _is_polyhedron = True  # whether the slabs of its frame are all there is to it
 
     @cached_property
     def intrinsic_dims(self) -> int:
@@ -60,10 +63,20 @@ class ConvexSpace(ContinuumSpace):
         return len(self._frame.basis)
 
     @property
+    @abstractmethod
+    def log_volume(self) -> float:
+        """The logarithm of `volume`."""
+
+    @property
     def volume(self) -> float:
         """The measure of the set in its own dimension."""
         with np.errstate(over="ignore"):
             return float(np.exp(self.log_volume))
+
+    @property
+    def estimated(self) -> frozenset[str]:
+        """Which of "volume" and "diameter" are estimates."""
+        return frozenset()
 
     @property
     def _pieces(self) -> tuple[Piece, ...]:
@@ -83,6 +96,32 @@ class ConvexSpace(ContinuumSpace):
     def _argmin_linear(self, gradients: Array) -> Array:
         """For each row g, a point of the body that minimises g·s."""
 
+    def _newton_step(self, point: Array, hessian: Array, gradient: Array) -> Array:
+        """The step z from `point` that minimises z H z / 2 + g z within the body."""
+        return solve_qp(hessian, gradient, self._frame.moved_to(point).slabs)
+
+    def _encloses(self, other: "ConvexSpace") -> bool:
+        """Whether `other` is proven to lie within this body."""
+        normals = self._frame.slabs.normals @ self._frame.inverse.T
+        return bool(self._contains(other._argmin_linear(np.vstack([normals, -normals]))).all())
+
+    def _misses(self, other: "ConvexSpace") -> bool:
+        """Whether a plane is found that has the two bodies on different sides."""
+        near = self._frame.origin[None]
+        for _ in range(20):
+            far = other._project(near)
+            near = self._project(far)
+        normals = np.vstack([far - near, other._frame.origin - self._frame.origin, np.eye(self.n_dims), -np.eye(self.n_dims)])
+        normals = normals @ self._frame.inverse @ self._frame.basis
+        margins = np.vecdot(normals, other._argmin_linear(normals) - self._argmin_linear(-normals))
+        return bool(((margins >= 0) & (np.abs(normals).max(axis=1) > 1e-9 * self.diameter)).any())
+
+    @cached_property
+    def _inner_radius(self) -> float:
+        """How far z can go from 0 in any direction."""
+        normals, low, high = self._frame.slabs
+        return (np.minimum(-low, high) / np.linalg.norm(normals, axis=1)).min()
+
     def _nodes(self, n_nodes: int, rng: np.random.Generator) -> Array:
         """Points of equal weight that integrate the uniform distribution well."""
         return self._sample(n_nodes, rng)
@@ -90,12 +129,20 @@ class ConvexSpace(ContinuumSpace):
 
 def hull_charts(vertices: Array, frame: Frame) -> list[Chart]:
     """Charts for the convex hull of `vertices`, one for each simplex in it."""
+    return [partial(_collapse, simplex) for simplex in triangulate(vertices, frame)[0]]
+
+
+def triangulate(vertices: Array, frame: Frame) -> tuple[Array, Array]:
+    """Simplices that fill the convex hull of `vertices`, and their volumes."""
     z = frame.to_z(vertices)
-    if len(z) == z.shape[1] + 1:
-        return [partial(_collapse, vertices)]
-    simplices = Delaunay(z).simplices
+    n = z.shape[1]
+    if len(z) == n + 1:
+        simplices = np.arange(n + 1)[None]
+    else:  # joggled, since the faces of a box would otherwise be cut in ways that clash
+        simplices = Delaunay(z, qhull_options="QJ Qbb").simplices
     sizes = np.abs(np.linalg.det(np.diff(z[simplices], axis=1)))
-    return [partial(_collapse, vertices[s]) for s in simplices[sizes > 1e-12 * sizes.max()]]
+    solid = sizes > 1e-10 * sizes.max()
+    return vertices[simplices[solid]], sizes[solid] * np.exp(frame.log_jacobian) / math.factorial(n)
 
 
 def _collapse(vertices: Array, cube: Array) -> tuple[Array, Array]:

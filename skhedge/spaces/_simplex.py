@@ -35,7 +35,7 @@ class Simplex(ConvexSpace):
     -----
     The geometry is exact, with two exceptions where limits differ between
     weights. The volume is an estimate, to about 1%, if the limits combine in
-    over 20,000 ways. The diameter is an upper bound above 7 weights.
+    over 5,000 ways. The diameter is an upper bound above 7 weights.
 
     Examples
     --------
@@ -77,16 +77,28 @@ class Simplex(ConvexSpace):
         m = len(self._free)
         if m == 0:
             return 0.0
-        # Inclusion and exclusion over the caps that are exceeded, in exact arithmetic.
+        if self._terms is None:
+            chances = self._propose(2**16, np.random.default_rng(0))[1]
+            return 0.5 * math.log(m) + self._log_envelope + math.log(chances.mean())
+        total = sum(n * left ** (m - 1) for left, n in self._terms.items())
+        log_total = math.log(total.numerator) - math.log(total.denominator)
+        return 0.5 * math.log(m) + log_total - math.lgamma(m)
+
+    @cached_property
+    def _terms(self) -> Counter[Fraction] | None:
+        """Inclusion and exclusion over exceeded caps: what is left, and how often."""
         terms = Counter({Fraction(self._budget): 1})
         for cap in map(Fraction, self._caps[self._caps < self._budget - _SLACK]):
             terms.subtract({left - cap: n for left, n in terms.items() if left > cap})
-            if len(terms) > 20_000:
-                chances = self._propose(2**17, np.random.default_rng(0))[1]
-                return 0.5 * math.log(m) + self._log_envelope + math.log(chances.mean())
-        total = sum(n * left ** (m - 1) for left, n in terms.items())
-        log_total = math.log(total.numerator) - math.log(total.denominator)
-        return 0.5 * math.log(m) + log_total - math.lgamma(m)
+            if len(terms) > 5000:
+                return None
+        return terms
+
+    @property
+    def estimated(self) -> frozenset[str]:
+        """Which of "volume" and "diameter" are estimates."""
+        uneven = len(self._free) > 7 and np.ptp(self._caps) > _SLACK
+        return frozenset(["volume"] * (self._terms is None) + ["diameter"] * bool(uneven))
 
     @cached_property
     def diameter(self) -> float:

@@ -1,0 +1,153 @@
+"""Ways to fit a proposal to one basin of the density."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from skhedge._density.base import Setting
+from skhedge._density.proposals import Axes, Bump, Cloud, Profile, Proposal
+from skhedge._hindsight.local import Search, Spot, model, newton, values_in
+from skhedge._numerics.arrays import Array, Value
+from skhedge.losses._cumulative import CumulativeLoss, Expansion
+
+
+class Energy(Value):
+    """Minus the log of the density, up to a constant: η L - log prior."""
+
+    def __init__(self, setting: Setting, total: CumulativeLoss, eta: float) -> None:
+        self.setting, self.total, self.eta = setting, total, max(eta, 1e-300)
+        self.analytic, self.kinked = total.analytic and setting.is_even, total.kinked
+
+    def __call__(self, points: Array) -> Array:
+        """The values."""
+        return self.given(points, self.total(points))
+
+    def given(self, points: Array, totals: Array) -> Array:
+        """The values, where L is known."""
+        return self.eta * totals - self.setting.log_measure(points)
+
+    def expand(self, point: Array) -> Expansion:
+        """The value and derivatives."""
+        value, gradient, hessian = self.total.expand(point)
+        return Expansion(self.eta * value, self.eta * gradient, self.eta * hessian)
+
+    def smoothed(self, radius: float) -> Self:
+        """A lower bound without kinks."""
+        return self._with(total=self.total.smoothed(radius), kinked=False)
+
+
+class Basin(NamedTuple):
+    """The nodes that one proposal drew, and the best of them."""
+
+    best: Spot
+    proposal: Proposal
+    points: Array
+    energies: Array
+    log_weights: Array
+
+    def moments(self, least_size: float) -> tuple[Array, Array, Array, bool]:
+        """Weights, mean and covariance (of z), and whether they had to be flattened.
+
+        Weights are flattened until `least_size` nodes count.
+        """
+        for power in 0.7 ** np.arange(200):
+            weights = softmax(power * self.log_weights)
+            if weights @ weights * min(least_size, len(weights) / 2) <= 1:
+                break
+        mean = weights @ self.points
+        z = (self.points - mean) @ self.best.piece.body._frame.inverse
+        covariance = (z.T * weights) @ z
+        covariance += (1e-10 * covariance.trace() + 1e-28) * np.eye(len(covariance))
+        return weights, mean, covariance, power < 1
+
+
+def follow(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+    """The quadratic that fits where the basin's nodes are."""
+    piece, n = basin.best.piece, basin.best.piece.body.intrinsic_dims
+    n_terms = (n + 1) * (n + 2) // 2
+    weights, mean, covariance, flattened = basin.moments(10 if energy.analytic else 1.5 * n_terms)
+    if energy.analytic or len(weights) < 2 * n_terms:
+        if flattened and not (energy.analytic and energy.total.closed_form):
+            return None
+        radius = np.sqrt(covariance.trace() / n)
+        gradient, hessian = yield from model(energy, piece, mean, radius)
+    else:
+        whiten = np.linalg.inv(np.linalg.cholesky(covariance))
+        w, (i, j) = (basin.points - mean) @ piece.body._frame.inverse @ whiten.T, np.triu_indices(n)
+        terms = np.column_stack([np.ones(len(w)), w, w[:, i] * w[:, j]])
+        weighted = terms.T * weights
+        gram = weighted @ terms + 1e-10 * np.eye(n_terms)
+        fit = np.linalg.solve(gram, weighted @ (basin.energies - basin.best.value))
+        upper = np.zeros((n, n))
+        upper[i, j] = fit[1 + n :]
+        gradient, hessian = fit[1 : 1 + n] @ whiten, whiten.T @ (upper + upper.T) @ whiten
+    return Bump(piece.body, mean, hessian, gradient, basin.proposal)
+
+
+def widths(gradient: Array, hessian: Array) -> tuple[Array, Array]:
+    """How far a density reaches from its mode along each axis, and the axes."""
+    curvatures, axes = np.linalg.eigh(hessian)
+    return 1 / (np.sqrt(np.abs(curvatures)) + np.abs(gradient @ axes) + 3), axes
+
+
+def settle(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]:
+    """The bottom of the well at `spot`, with its gradient and Hessian at the density's scale."""
+    spot, radius = (yield from newton(energy, spot, 0.0, least_gain=0.3, radius=3e-3)), 3e-3
+    for _ in range(6):
+        gradient, hessian = yield from model(energy, spot.piece, spot.point, radius)
+        reach = widths(0 * gradient, hessian)[0].min() if hessian.any() or gradient.any() else radius / 10
+        if energy.analytic and not energy.kinked:
+            break
+        if reach / 4 < radius < 4 * reach or reach > 0.1:
+            break
+        radius = reach
+    return spot, gradient, hessian
+
+
+def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
+    """The Gaussian at the bottom of a well, unless a boundary that it cannot see cuts it off."""
+    body, rng = spot.piece.body, np.random.default_rng(0)
+    bump = Bump(body, spot.point, hessian, gradient)
+    sees = body._is_polyhedron and not spot.piece.masked
+    if (hessian.any() or gradient.any()) and (sees or spot.piece.contains(bump.draw(256, rng, True)[0]).mean() > 0.05):
+        return bump
+    # A slope against a curved boundary spreads the mass along it by about 1/sqrt(slope).
+    spread = 1 / np.sqrt(np.abs(hessian).sum(axis=1).max() + np.linalg.norm(gradient) or 1e4)
+    return Cloud(body, spot.point, min(spread, 0.3) ** 2 * np.eye(len(gradient)))
+
+
+def restart(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+    """The Gaussian at the bottom of the well that the best node lies in."""
+    return laplace(*(yield from settle(energy, basin.best)))
+
+
+def match(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+    """The Student t with the moments of the basin's nodes."""
+    body = basin.best.piece.body
+    _, mean, covariance, flattened = basin.moments(20 + 6 * body.intrinsic_dims)
+    yield basin.points[:0]
+    return Cloud(body, mean, covariance * (1.5 if flattened else 1))
+
+
+def separate(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+    """The product of the densities along the axes through the best node."""
+    piece, point, value = basin.best
+    frame, n = piece.body._frame, piece.body.intrinsic_dims
+    normals, low, high = frame.slabs
+    if (np.count_nonzero(normals, axis=1) > 1).any() or len(normals) > n:
+        return None
+    knots = here = frame.to_z(point)[:, None]
+    energies, shares = np.full((n, 1), value), np.linspace(0, 1, 24)
+    new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), 40).T
+    for power in (0.05, 0.3, None):  # then more knots where a flattened density has mass
+        lines = point + (new - here)[:, :, None] * frame.basis[:, None]
+        lines = np.clip(lines.reshape(-1, len(point)), *piece.body.bounds)
+        values, inside = np.full(len(lines), np.inf), piece.body._contains(lines)
+        values[inside] = yield from values_in(piece, lines[inside])
+        knots, energies = np.hstack([knots, new]), np.hstack([energies, values.reshape(n, -1)])
+        order = np.argsort(knots, axis=1)
+        knots, energies = np.take_along_axis(knots, order, 1), np.take_along_axis(energies, order, 1)
+        profiles = [Profile(k, (power or 1) * e) for k, e in zip(knots, energies)]
+        new = np.array([profile.quantile(0.002 + 0.996 * shares) for profile in profiles])
+    return Axes(piece.body, profiles)

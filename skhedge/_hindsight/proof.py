@@ -1,0 +1,90 @@
+"""Lower bounds on a cumulative loss: proofs that no action does much better."""
+
+from itertools import product
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from skhedge._hindsight.local import Spot, newton, stencil, together
+from skhedge._numerics.arrays import Array
+from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.spaces._pieces import Piece
+
+_MOST_EVALUATIONS = 20_000
+
+
+def convex_minimum(total: CumulativeLoss, start: Spot) -> tuple[Spot, float]:
+    """The minimum of an analytic convex `total` on a whole body, and a lower bound.
+
+    The bound is the least value of a tangent plane. Kinks are smoothed from
+    below, less and less, so that the planes stay valid.
+    """
+    best = spot = start
+    body, floor = start.piece.body, -np.inf
+    for radius in body.diameter * 0.1 ** np.arange(1, 12 if total.kinked else 2):
+        smooth = total.smoothed(radius)
+        spot = spot._replace(value=smooth(spot.point[None])[0])
+        [spot] = together(smooth, [newton(smooth, spot, precision=1e-14)])
+        value, gradient, _ = smooth.expand(spot.point)
+        floor = max(floor, value + gradient @ (body._argmin_linear(gradient[None])[0] - spot.point))
+        best = min(best, spot._replace(value=total(spot.point[None])[0]), key=lambda s: s.value)
+        if best.value - floor <= 1e-9 * abs(best.value):
+            break
+    return best, floor
+
+
+def secant_floor(total: CumulativeLoss, spot: Spot) -> float:
+    """A lower bound on the body of `spot` for a convex `total`, from its values alone.
+
+    Each slope of a subgradient lies between a backward and a forward difference.
+    """
+    body, frame = spot.piece.body, spot.piece.body._frame
+    floors = []
+    for centre, step, (value, slopes, hessian) in together(total, [stencil(spot.piece, spot.point, r) for r in (1e-5, 1e-7)]):
+        gradient = frame.inverse @ slopes
+        doubt = step * np.abs(hessian.diagonal()).sum() + 1e-15 * abs(value) * len(slopes) / step
+        floors.append(value + gradient @ (body._argmin_linear(gradient[None])[0] - centre) - doubt)
+    return max(floors)
+
+
+def branch_and_bound(total: CumulativeLoss, piece: Piece, lipschitz: float, best: Spot) -> tuple[Spot, float]:
+    """Halve the cells that could hold a better point than `best`; give a lower bound."""
+    body, frame, n = piece.body, piece.body._frame, piece.body.intrinsic_dims
+    signs = np.array(list(product((-1.0, 1.0), repeat=n)))
+    tips = frame.to_z(body._argmin_linear(np.vstack([frame.basis, -frame.basis])))
+    centres, halves = (tips.max(axis=0) + tips.min(axis=0))[None] / 2, np.ptp(tips, axis=0)[None] / 2
+    floors, seen, seen_values = np.array([-np.inf]), best.point[None], np.array([best.value])
+    budget = _MOST_EVALUATIONS
+    while budget > 0 and floors.min(initial=np.inf) < best.value - 1e-9 * abs(best.value):
+        worst = np.argsort(floors)[: max(1, min(budget, 2000) // len(signs))]
+        worst = worst[floors[worst] < best.value]
+        half = halves[worst].repeat(len(signs), axis=0) / 2
+        new = centres[worst].repeat(len(signs), axis=0) + half * np.tile(signs, (len(worst), 1))
+        budget -= len(new)
+        middles, radii = frame.to_points(new), np.linalg.norm(half @ frame.basis, axis=1)
+        # Projection brings the middle no farther from any point of the body.
+        points = body._project(middles)
+        live = np.linalg.norm(points - middles, axis=1) <= radii
+        live &= ~_in_a_hole(piece, frame.to_points(new[:, None] + half[:, None] * signs))
+        new, half, points, radii = new[live], half[live], points[live], radii[live]
+        kept, values = piece.keeps(points), np.empty(len(points))
+        values[kept] = total(points[kept])
+        seen, seen_values = np.vstack([seen, points[kept]]), np.append(seen_values, values[kept])
+        if not kept.all():
+            distances, nearest = KDTree(seen).query(points[~kept])
+            values[~kept] = seen_values[nearest] - lipschitz * distances
+        if np.isinf(values).any():  # then the constant does not hold
+            return best, -np.inf
+        if seen_values.min() < best.value:
+            best = Spot(piece, seen[seen_values.argmin()], seen_values.min())
+        centres, halves = (np.vstack([np.delete(a, worst, 0), b]) for a, b in ((centres, new), (halves, half)))
+        floors = np.append(np.delete(floors, worst), values - lipschitz * radii)
+    return best, floors.min(initial=best.value)
+
+
+def _in_a_hole(piece: Piece, corners: Array) -> Array:
+    """Which cells, given by their corners, lie within one convex part of a hole."""
+    inside, points = np.zeros(len(corners), bool), corners.reshape(-1, corners.shape[2])
+    for part in (p for hole in piece.holes for p in hole._loose_pieces if not p.masked):
+        inside |= part.body._contains(points).reshape(corners.shape[:2]).all(axis=1)
+    return inside

@@ -1,0 +1,208 @@
+"""Copy a function together with everything that it refers to.
+
+A lambda in a loop reads its variables when it is called, not when it is made.
+The copy has its own closure cells, defaults and globals, so it goes on giving
+today's values. Modules and classes are shared, not copied. An array or object
+that has not changed since an earlier snapshot is shared with that snapshot.
+"""
+
+import dis
+import io
+import pickle
+import sys
+import sysconfig
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import lru_cache
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import cloudpickle
+import numpy as np
+
+_ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_)
+_SHARED = (ModuleType, type, np.ufunc, CodeType)
+_INSTALLED = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<frozen")
+
+
+def is_plain_array(value: Any) -> bool:
+    """Whether `value` is an array that refers to nothing else."""
+    return type(value) is np.ndarray and not value.dtype.hasobject
+
+
+def _is_set_aside(part: Any) -> bool:
+    return part.nbytes > 1024 if is_plain_array(part) else isinstance(part, (FunctionType, *_SHARED))
+
+
+class _Writer(cloudpickle.Pickler):
+    set_aside: Callable[[Any], bool]
+    parts: list[Any]
+
+    def persistent_id(self, part: Any) -> int | None:
+        if not self.set_aside(part):
+            return None
+        self.parts.append(part)
+        return len(self.parts) - 1
+
+
+class _Reader(pickle.Unpickler):
+    parts: list[Any]
+
+    def persistent_load(self, index: int) -> Any:
+        return self.parts[index]
+
+
+def dump(value: Any, set_aside: Callable[[Any], bool]) -> tuple[bytes, list[Any]]:
+    """Pickle `value` without the parts that are `set_aside`, and list those."""
+    writer = _Writer(file := io.BytesIO(), protocol=4)
+    writer.set_aside, writer.parts = set_aside, []
+    writer.dump(value)
+    return file.getvalue(), writer.parts
+
+
+def load(code: bytes, parts: list[Any]) -> Any:
+    """Undo `dump`."""
+    reader = _Reader(io.BytesIO(code))
+    reader.parts = parts
+    return reader.load()
+
+
+class _Copy:
+    """A copy, and what its original was made of at the time."""
+
+    def __init__(self, value: Any, code: Any = None, parts: list[Any] | None = None) -> None:
+        self.value, self.code, self.parts = value, code, parts or []
+
+
+_COPIES: WeakValueDictionary[Hashable, _Copy] = WeakValueDictionary()
+
+
+class _Usage(NamedTuple):
+    global_names: frozenset[str]
+    indices: dict[str, str]  # for variables that are only ever read as name[index]
+
+
+@lru_cache(maxsize=1024)
+def _usage(code: CodeType) -> _Usage:
+    ops = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
+    names = {op.argval for op in ops if op.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    uses: dict[str, list[str | None]] = {}
+    for op, index, then in zip(ops, [*ops[1:], ops[-1]], [*ops[2:], *ops[-1:] * 2]):
+        plain = {op.opname, index.opname} <= {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST"}
+        indexed = then.opname == "BINARY_SUBSCR" or then.argrepr == "[]"
+        if op.opcode in dis.hasname + dis.hasfree + dis.haslocal:
+            for name in op.argval if isinstance(op.argval, tuple) else [op.argval]:
+                uses.setdefault(name, []).append(index.argval if plain and indexed else None)
+    nested = [_usage(c).global_names for c in code.co_consts if isinstance(c, CodeType)]
+    writes = any(op.opname.startswith("STORE") and op.opname != "STORE_FAST" for op in ops)
+    assigned = {op.argval for op in ops if op.opname == "STORE_FAST"}
+    indices = {
+        name: found[0]
+        for name, found in uses.items()
+        if found[0] and len(set(found)) == 1 and not (nested or writes or assigned & {name, found[0]})
+    }
+    return _Usage(frozenset(names.union(*nested)), indices)
+
+
+class Snapshots:
+    """Takes snapshots at one instant, so that each object is inspected once."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[Any, Any]] = {}  # holds originals, so ids stay theirs
+        self.copies: list[_Copy] = []  # keep these, and later snapshots can share them
+
+    def take(self, value: Any, n_arguments: int | None = None) -> Any:
+        """A copy of `value`; `n_arguments` is what a function will be called with."""
+        if isinstance(value, _ATOMS + _SHARED):
+            return value
+        if id(value) not in self._seen:
+            if isinstance(value, FunctionType):
+                copy = self._function(value, n_arguments)
+            elif is_plain_array(value):
+                copy = self._array(value)
+            else:
+                self._seen[id(value)] = value, value  # in case it refers to itself
+                copy = self._object(value)
+            self._seen[id(value)] = value, copy
+        return self._seen[id(value)][1]
+
+    def _keep(self, key: Hashable, copy: _Copy) -> Any:
+        _COPIES[key] = copy
+        self.copies.append(copy)
+        return copy.value
+
+    def _unchanged(self, key: Hashable, code: Any, parts: list[Any]) -> _Copy | None:
+        old = _COPIES.get(key)
+        same = old and old.code == code and list(map(id, old.parts)) == list(map(id, parts))
+        return old if same else None
+
+    def _array(self, array: np.ndarray) -> np.ndarray:
+        key = array.ctypes.data, array.shape, array.strides, array.dtype
+        old = _COPIES.get(key)
+        bits = f"u{array.itemsize}" if array.itemsize in (1, 2, 4, 8) else array.dtype
+        if old is None or not np.array_equal(old.value.view(bits), array.view(bits)):
+            old = _Copy(array.copy(order="K"))
+        return self._keep(key, old)
+
+    def _function(self, function: FunctionType, n_arguments: int | None) -> FunctionType:
+        code, usage = function.__code__, _usage(function.__code__)
+        installed = code.co_filename.startswith(_INSTALLED) and function.__module__ != "__main__"
+        home = sys.modules.get(function.__module__)
+        if installed and getattr(home, function.__qualname__, None) is function:
+            return function
+        scope = function.__globals__
+        own = {} if installed else {k: scope[k] for k in sorted(usage.global_names) if k in scope}
+        cells = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            with suppress(ValueError):  # not yet assigned
+                cells[name] = cell.cell_contents
+        positional = code.co_varnames[: code.co_argcount]
+        defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1]))
+        keywords = function.__kwdefaults__ or {}
+        values = own | cells | defaults | keywords
+        given = positional[:n_arguments] if n_arguments else code.co_varnames
+        for name, index in usage.indices.items():  # of data[t], keep that row alone
+            whole, at = values.get(name), values.get(index)
+            simple = type(whole) in (np.ndarray, list, tuple) and isinstance(at, int | np.integer)
+            if simple and name not in given and index not in given:
+                with suppress(IndexError):
+                    values[name] = _Row(self.take(whole[at]))
+
+        closure = tuple(CellType() for _ in code.co_freevars)
+        if not installed:
+            scope = {k: scope[k] for k in ("__builtins__", "__name__", "__package__") if k in scope}
+        copy = FunctionType(code, scope, function.__name__, None, closure)
+        self._seen[id(function)] = function, copy  # it may call itself
+        values = {k: v if isinstance(v, _Row) else self.take(v) for k, v in values.items()}
+        scope.update({k: values[k] for k in own})
+        for name, cell in zip(code.co_freevars, closure):
+            if name in cells:
+                cell.cell_contents = values[name]
+        copy.__defaults__ = tuple(values[k] for k in reversed(defaults)) or None
+        copy.__kwdefaults__ = {k: values[k] for k in keywords} or None
+        copy.__dict__.update(function.__dict__)
+        parts = list(values.values())
+        return self._keep(id(function), self._unchanged(id(function), code, parts) or _Copy(copy, code, parts))
+
+    def _object(self, value: Any) -> Any:
+        """Copy by pickling, with functions and arrays set aside for `take`."""
+        try:
+            code, parts = dump(value, _is_set_aside)
+            parts = [self.take(part) for part in parts]
+            copy = self._unchanged(id(value), code, parts) or _Copy(load(code, parts), code, parts)
+        except (pickle.PickleError, TypeError, AttributeError, RuntimeError):
+            return value  # a file, a lock: shared, and any change in its effect is caught later
+        return self._keep(id(value), copy)
+
+
+class _Row:
+    """Stands in for a sequence of which only one item is ever read."""
+
+    __slots__ = ("item",)
+
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def __getitem__(self, index: int) -> Any:
+        return self.item

@@ -1,0 +1,183 @@
+"""Losses that are given as Python functions."""
+
+from collections.abc import Callable, Hashable, Iterable
+from inspect import Parameter, signature
+from itertools import groupby
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.functions import UserFunction
+from skhedge._numerics.snapshot import Snapshots
+from skhedge.losses._base import Loss
+
+
+class _BlackBox(Loss):
+    """Rows are (function, Lipschitz constant, fingerprint, *table)."""
+
+    _analytic = False
+    _probes: Array | None = None  # where the fingerprints were taken
+
+    def _set_functions(self, functions: list[UserFunction], lipschitz: ArrayLike | None, convex: bool, *table: Array) -> None:
+        n, constants = len(functions), np.asarray(np.inf if lipschitz is None else lipschitz, float)
+        if constants.shape not in ((), (n,)) or not (constants >= 0).all():
+            raise ValueError(f"lipschitz must be at least 0, and a number or of shape ({n},).")
+        self._rows = np.array(functions, object), np.full(n, constants), np.empty((n, 0)), *table
+        self._convex = bool(convex)
+
+    @property
+    def _kind(self) -> Hashable:
+        return type(self), self._convex, *(row.shape[1:] for row in self._rows[3:])
+
+    def _call(self, points: Array) -> Array:
+        raise NotImplementedError
+
+    def _values(self, points: Array) -> Array:
+        n = len(points)
+        if self._probes is not None:
+            points = np.concatenate([points, self._probes])
+        values = self._call(points)
+        if not values.min(initial=0) > -np.inf:
+            t, i = np.argwhere(~(values > -np.inf))[0]
+            what = "NaN" if np.isnan(values[t, i]) else "-inf"
+            raise ValueError(
+                f"The loss function {self._rows[0][t]!r} returned {what} at {points[i]}. "
+                "To rule a point out, return +inf."
+            )
+        if self._probes is not None and not np.array_equal(values[:, n:], self._rows[2][:, 1:]):
+            self._compare(values[:, n:], self._rows[2][:, 1:], self._rows[2][:, 0])
+        return values[:, :n]
+
+    def _compare(self, now: Array, then: Array, times: Array) -> None:
+        size = np.abs(then).max(axis=1, keepdims=True, where=then < np.inf, initial=0)
+        level = then.min(axis=1, keepdims=True)
+        spread = then.max(axis=1, keepdims=True, where=then < np.inf, initial=-np.inf) - level
+        same = np.isclose(now, then, rtol=0, atol=1e-6 * np.minimum(size, 10 * np.maximum(spread, 0)) + 1e-12 * size)
+        if not same.all():
+            raise RuntimeError(
+                f"The loss of round {times[same.all(axis=1).argmin()]:.0f} now gives "
+                "other values than it did at first. A loss function must treat each "
+                "point by itself, and must not be random or read anything that "
+                "changes and cannot be copied, such as a file or an attribute of a "
+                "module or class. Bind such values: lambda s, c=config.value: ..."
+            )
+
+    def _lipschitz(self, bounds: Array) -> Array:
+        return self._rows[1]
+
+    def _stamped(self, probes: Array, times: Array) -> Self:
+        prints = np.column_stack([times, self._values(probes)])
+        return self._with(_rows=(*self._rows[:2], prints, *self._rows[3:]), _probes=probes)
+
+
+class FunctionLoss(_BlackBox):
+    """Any loss, as a Python function for each round.
+
+    Learners take plain functions too; use this class to say more about them.
+    The function is copied with the variables that it refers to, so later
+    changes to those have no effect.
+
+    Parameters
+    ----------
+    function : callable or list of callables
+        From points of shape (n_points, n_dims) to losses of shape (n_points,).
+        A loss of +inf rules a point out for good.
+    lipschitz : float or array-like of shape (n_rounds,), optional
+        A Lipschitz constant. In up to 3 dimensions it yields a proven
+        ``optimality_gap_``.
+    convex : bool, default=False
+        A promise that the function is convex. It yields a proven gap too, and
+        spares the search for other wells.
+
+    Examples
+    --------
+    >>> from skhedge.losses import FunctionLoss
+    >>> price = 1.0
+    >>> loss = FunctionLoss(lambda s: abs(s[:, 0] - price), lipschitz=1)
+    >>> price = 5.0
+    >>> loss([[0.0], [3.0]])
+    array([1., 2.])
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Array], Any] | Iterable[Callable[[Array], Any]],
+        *,
+        lipschitz: ArrayLike | None = None,
+        convex: bool = False,
+    ) -> None:
+        self._single, snapshots = callable(function), Snapshots()
+        functions = [function] if callable(function) else function
+        copies = [UserFunction(f, "loss", snapshots=snapshots) for f in functions]
+        self._set_functions(copies, lipschitz, convex)
+
+    def _call(self, points: Array) -> Array:
+        values, points = np.empty((self.n_rounds, len(points))), np.asfortranarray(points)
+        for t, function in enumerate(self._rows[0]):
+            values[t] = function(points)
+        return values
+
+
+class TableLoss(_BlackBox):
+    """Any loss, as one function of the points and the rows of a table.
+
+    This is what a learner makes of ``loss=function``. It is the fast way to
+    bring a loss, since one call evaluates many rounds.
+
+    Parameters
+    ----------
+    function : callable
+        ``function(points, X)`` or ``function(points, X, y)``, which returns shape
+        (n_rounds, n_points) for any selection of the rows of `X` and `y`.
+    X : array-like of shape (n_rounds, n_features)
+    y : array-like of shape (n_rounds,), optional
+        Ignored if the function does not take it.
+    lipschitz, convex
+        As for `FunctionLoss`.
+
+    Examples
+    --------
+    >>> from skhedge.losses import TableLoss
+    >>> revenue = TableLoss(lambda s, X: -s.T * (s.T <= X), [[3.0], [1.0]])
+    >>> revenue([[1.0], [2.0]])
+    array([[-1., -2.],
+           [-1., -0.]])
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        lipschitz: ArrayLike | None = None,
+        convex: bool = False,
+    ) -> None:
+        takes_y = _takes_y(function, y is not None)
+        if takes_y and y is None:
+            raise ValueError("The loss function requires y to be passed, but the target y is None.")
+        self._set_rows(X=(X, 1), y=(y if takes_y else 0, 0))
+        copy = UserFunction(function, "loss", n_arguments=2 + takes_y)
+        self._set_functions([copy] * self.n_rounds, lipschitz, convex, *self._rows[: 1 + takes_y])
+
+    def _call(self, points: Array) -> Array:
+        values, start = np.empty((self.n_rounds, len(points))), 0
+        for function, run in groupby(self._rows[0]):
+            rounds = slice(start, start := start + len(list(run)))
+            values[rounds] = function(points, *(row[rounds] for row in self._rows[3:]))
+        return values
+
+
+def _takes_y(function: Callable[..., Any], given: bool) -> bool:
+    """Whether a third argument is required, or else is offered and given."""
+    parameters = [p for p in signature(function).parameters.values() if p.kind < Parameter.KEYWORD_ONLY]
+    if parameters and parameters[-1].kind == Parameter.VAR_POSITIONAL:
+        return given
+    if len(parameters) < 2:
+        raise ValueError(
+            "The parameter loss takes a function f(points, X) or f(points, X, y). "
+            "Pass a function of the points alone to partial_fit."
+        )
+    return any(p.default is p.empty or (given and p.name == "y") for p in parameters[2:3])

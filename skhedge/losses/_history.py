@@ -1,0 +1,45 @@
+"""Rounds that have to be stored, because they do not sum in closed form."""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array
+from skhedge.losses._base import Loss
+
+
+class Chunk(NamedTuple):
+    """Rounds of one kind. Each has a number, a baseline, and the range of its loss."""
+
+    loss: Loss
+    times: Array
+    baselines: Array
+    ranges: Array
+
+    def select(self, key: Array | slice) -> "Chunk":
+        """Some of the rounds."""
+        return Chunk(self.loss._take(key), *(array[key] for array in self[1:]))
+
+
+class History:
+    """An immutable list of rounds, in few chunks of each kind."""
+
+    def __init__(self, kinds: dict[Hashable, tuple[Chunk, ...]] | None = None) -> None:
+        self.kinds = kinds or {}
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return (chunk for chunks in self.kinds.values() for chunk in chunks)
+
+    def appended(self, new: Chunk) -> "History":
+        """Chunks merge as a binary counter carries, so a round is copied log t times."""
+        chunks = list(self.kinds.get(new.loss._kind, ()))
+        while chunks and len(chunks[-1].times) <= 2 * len(new.times):
+            old = chunks.pop()
+            arrays = map(np.concatenate, zip(old[1:], new[1:]))
+            new = Chunk(old.loss._followed_by([new.loss]), *arrays)
+        return self.replaced(new.loss._kind, *chunks, new)
+
+    def replaced(self, kind: Hashable, *chunks: Chunk) -> "History":
+        """The history with other chunks for one kind."""
+        return History(self.kinds | {kind: chunks})

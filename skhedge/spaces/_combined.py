@@ -1,0 +1,106 @@
+"""Unions and differences of spaces."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property, reduce
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array, read_only
+from skhedge.spaces._base import ContinuumSpace
+from skhedge.spaces._box import Box
+from skhedge.spaces._boxes import BoxUnion, subtract
+from skhedge.spaces._pieces import Piece, nearest_of, not_empty
+
+
+def _check(a: ContinuumSpace, b: ContinuumSpace, dims_agree: bool) -> None:
+    if a.n_dims != b.n_dims or not dims_agree:
+        raise ValueError(
+            f"Cannot combine a set of dimension {a.intrinsic_dims} in {a.n_dims} "
+            f"coordinates with one of dimension {b.intrinsic_dims} in {b.n_dims}."
+        )
+    if a._domain is not a or b._domain is not b:
+        raise ValueError("Cannot combine a MappedSpace: combine its parameter spaces.")
+
+
+def union(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
+    """The points that are in `a` or in `b`."""
+    _check(a, b, a.intrinsic_dims == b.intrinsic_dims)
+    members = [member for s in (a, b) for member in getattr(s, "_members", [s])]
+    return Union(members) if a._boxes is None or b._boxes is None else BoxUnion(members)
+
+
+def difference(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
+    """The points of `a` that are not in `b`."""
+    _check(a, b, a.intrinsic_dims <= b.intrinsic_dims)
+    if a._boxes is None or b._boxes is None:
+        return Difference(a, b)
+    if not len(boxes := subtract(a._boxes, b._boxes)):
+        raise ValueError(f"The set is empty: {b!r} covers all of {a!r}.")
+    return BoxUnion([Box(*box) for box in boxes])
+
+
+class Union(ContinuumSpace):
+    """What ``|`` makes of spaces that are not all boxes."""
+
+    def __init__(self, members: Sequence[ContinuumSpace]) -> None:
+        self._members = tuple(members)
+        self._pieces = not_empty(
+            reduce(Piece.without, members[:i], piece)
+            for i, member in enumerate(members)
+            for piece in member._pieces
+        )
+
+    @property
+    def bounds(self) -> Array:
+        """Lower and upper corner of a box around the set."""
+        corners = np.vstack([member.bounds for member in self._members])
+        return read_only(np.array([corners.min(axis=0), corners.max(axis=0)]))
+
+    @cached_property
+    def fatness(self) -> float:
+        """The least share of the whole that a member's own convex subsets hold."""
+        if any(not m.fatness or "volume" in m.estimated for m in self._members):
+            return 0.0
+        sizes = np.exp([m.log_volume - self.log_volume for m in self._members])
+        most = sizes.sum() if "volume" in self.estimated else 1.0
+        return float(min(1, *(sizes * [m.fatness for m in self._members] / most)))
+
+    @property
+    def _loose_pieces(self) -> tuple[Piece, ...]:
+        return tuple(piece for member in self._members for piece in member._loose_pieces)
+
+    def _contains(self, points: Array) -> Array:
+        return np.any([member.contains(points) for member in self._members], axis=0)
+
+    def _project(self, points: Array) -> Array:
+        return nearest_of([member.project(points) for member in self._members], points)
+
+    @property
+    def _content(self) -> Hashable:
+        return frozenset(self._members)
+
+    def __repr__(self) -> str:
+        return " | ".join(map(repr, self._members))
+
+
+class Difference(ContinuumSpace):
+    """What ``-`` makes of spaces that are not both boxes."""
+
+    def __init__(self, whole: ContinuumSpace, hole: ContinuumSpace) -> None:
+        self._whole, self._hole = whole, hole
+        self._pieces = not_empty(piece.without(hole) for piece in whole._pieces)
+
+    @property
+    def bounds(self) -> Array:
+        """Lower and upper corner of a box around the set."""
+        return self._whole.bounds
+
+    def _contains(self, points: Array) -> Array:
+        return self._whole.contains(points) & ~self._hole.contains(points)
+
+    @property
+    def _content(self) -> Hashable:
+        return self._whole, self._hole
+
+    def __repr__(self) -> str:
+        return f"({self._whole!r}) - ({self._hole!r})"

@@ -1,0 +1,64 @@
+"""Sets given by a membership function."""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.functions import UserFunction
+from skhedge.spaces._base import ContinuumSpace
+from skhedge.spaces._pieces import Piece, not_empty
+
+
+class ImplicitSpace(ContinuumSpace):
+    """The points of a bounding space for which a function is true.
+
+    Parameters
+    ----------
+    membership : callable
+        From points of shape (n_points, n_dims) to booleans of shape (n_points,).
+        It is called only on points of `within`.
+    within : ContinuumSpace
+        A space around the set. The tighter it is, the faster and more exact.
+
+    Notes
+    -----
+    The volume and diameter are estimates, and `project` is a local search.
+
+    Examples
+    --------
+    >>> from skhedge.spaces import Box, ImplicitSpace
+    >>> below = ImplicitSpace(lambda s: s[:, 1] <= s[:, 0] ** 2, Box([0, 0], [1, 1]))
+    >>> round(below.volume, 3), sorted(below.estimated)
+    (0.333, ['diameter', 'volume'])
+    """
+
+    def __init__(self, membership: Callable[[Array], Array], within: ContinuumSpace) -> None:
+        if not isinstance(within, ContinuumSpace) or within._domain is not within:
+            raise TypeError(f"within must be a space that is not mapped, got {within!r}.")
+        self._membership, self._within = UserFunction(membership, "membership"), within
+        self._pieces = not_empty(Piece(p.body, p.holes, (*p.tests, self._test)) for p in within._pieces)
+
+    @property
+    def bounds(self) -> Array:
+        """Lower and upper corner of a box around the set."""
+        return self._within.bounds
+
+    def _test(self, points: Array) -> Array:
+        answers = self._membership(points)
+        if not ((answers == 0) | (answers == 1)).all():
+            raise ValueError("The membership function must return booleans, such as g(s) <= 0.")
+        return answers.astype(np.bool_)
+
+    def _contains(self, points: Array) -> Array:
+        inside = self._within.contains(points)
+        if inside.any():
+            inside[inside] = self._test(points[inside])
+        return inside
+
+    @property
+    def _content(self) -> Hashable:
+        return self._membership, self._within
+
+    def __repr__(self) -> str:
+        return f"ImplicitSpace({self._membership!r}, {self._within!r})"

@@ -1,0 +1,136 @@
+"""Sets given by a map from a space of parameters."""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import pdist
+
+from skhedge._numerics.arrays import Array, finite_array, read_only
+from skhedge._numerics.functions import UserFunction
+from skhedge.spaces._base import ContinuumSpace
+
+
+class MappedSpace(ContinuumSpace):
+    """The image of a parameter space under a map: a curve, a surface.
+
+    Learners work on the parameters (Krichene et al., 2015, Remark 1), and take
+    and give points of the image. Volume is length or area on the image, so
+    "uniform" does not depend on the choice of parameters.
+
+    Parameters
+    ----------
+    function : callable
+        From parameters of shape (n_points, n_parameters) to points of shape
+        (n_points, n_dims). Smooth, and one-to-one but for a set of no volume.
+    parameters : ContinuumSpace
+
+    Notes
+    -----
+    The volume, diameter and bounds are estimates. `project` and `contains`
+    invert the map numerically.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skhedge.spaces import Box, MappedSpace
+    >>> circle = MappedSpace(lambda a: np.c_[np.cos(a), np.sin(a)], Box(0, 2 * np.pi))
+    >>> circle.n_dims, circle.intrinsic_dims, round(circle.volume, 3)
+    (2, 1, 6.283)
+    >>> circle.project([[3, 4]]).round(6)
+    array([[0.6, 0.8]])
+    """
+
+    def __init__(self, function: Callable[[Array], Array], parameters: ContinuumSpace) -> None:
+        if not isinstance(parameters, ContinuumSpace) or parameters._domain is not parameters:
+            raise TypeError(f"parameters must be a space that is not mapped, got {parameters!r}.")
+        self._function, self._parameters = UserFunction(function, "map", vectors=True), parameters
+        rng, self._pieces = np.random.default_rng(0), parameters._pieces
+        nodes = [p.body._nodes(2**14, rng) for p in self._pieces]
+        nodes = [u[p.keeps(u)] for p, u in zip(self._pieces, nodes)]
+        stretches = [np.exp(self._log_stretch(u)) for u in nodes]
+        self.volume = float(sum(np.exp(p.log_volume) * s.mean() for p, s in zip(self._pieces, stretches)))
+        self._most_stretch = 1.1 * max(s.max() for s in stretches)
+        self._marks = np.vstack([u[:2048] for u in nodes])
+        self._images = self._embed(self._marks)
+        if self.n_dims < self.intrinsic_dims or not self.volume > 0:
+            raise ValueError("The map must be one-to-one, but it flattens the parameter space.")
+
+    @property
+    def bounds(self) -> Array:
+        """About the smallest box around the set."""
+        return read_only(np.array([self._images.min(axis=0), self._images.max(axis=0)]))
+
+    @cached_property
+    def diameter(self) -> float:
+        """About the largest distance between two points of the set."""
+        return float(pdist(self._images[:: len(self._pieces)]).max())
+
+    @property
+    def estimated(self) -> frozenset[str]:
+        """Both the volume and the diameter are estimates."""
+        return frozenset(["volume", "diameter"])
+
+    @property
+    def _domain(self) -> ContinuumSpace:
+        return self._parameters
+
+    def _embed(self, points: Array) -> Array:
+        return finite_array(self._function(points), "The map's result")
+
+    def _jacobians(self, u: Array) -> tuple[Array, Array]:
+        """Small steps, (n_points, n, n_parameters), and how far each moves the image."""
+        steps = np.empty((len(u), self.intrinsic_dims, u.shape[1]))
+        centres = u.copy()
+        for piece in self._pieces:
+            own, frame = piece.body._contains(u), piece.body._frame
+            centres[own] = u[own] + 1e-6 * (frame.origin - u[own])  # so steps stay inside
+            steps[own] = 1e-6 * piece.body._inner_radius * frame.basis
+        ends = centres[:, None] + np.array([steps, -steps])
+        moves = self._embed(ends.reshape(-1, u.shape[1])).reshape(*ends.shape[:3], -1)
+        return steps, (moves[0] - moves[1]) / 2
+
+    def _log_stretch(self, points: Array) -> Array:
+        before, after = (np.linalg.slogdet(x @ x.mT)[1] for x in self._jacobians(points))
+        return (after - before) / 2
+
+    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
+        found = np.empty((0, self._marks.shape[1]))
+        while len(found) < n_samples:
+            u = self._parameters.sample(2 * n_samples, rng)
+            kept = rng.random(len(u)) * self._most_stretch < np.exp(self._log_stretch(u))
+            found = np.vstack([found, u[kept]])
+        return self._embed(found[:n_samples])
+
+    def _project(self, points: Array) -> Array:
+        """Damped Gauss-Newton from several landmarks, since a seam may lie between."""
+        u = self._marks[KDTree(self._images).query(points, k=6)[1].ravel()]
+        aims, damping = points.repeat(6, axis=0), np.ones((len(u), 1))
+        misses = aims - self._embed(u)
+        for _ in range(40):
+            steps, moves = self._jacobians(u)
+            step = (misses[:, None] @ np.linalg.pinv(moves) @ steps)[:, 0]
+            trials = self._parameters.project(u + damping * step)
+            new = aims - self._embed(trials)
+            better = np.vecdot(new, new) < np.vecdot(misses, misses)
+            u[better], misses[better] = trials[better], new[better]
+            damping = np.where(better[:, None], damping, 0.4 * damping)
+            if np.abs(misses).reshape(len(points), 6, -1).max(axis=2).min(axis=1).max() < self._slack:
+                break
+        choice = np.vecdot(misses, misses).reshape(-1, 6).argmin(axis=1)
+        return self._embed(u[6 * np.arange(len(points)) + choice])
+
+    @property
+    def _slack(self) -> float:
+        return 1e-9 * np.ptp(self.bounds, axis=0).max() + 1e-14 * np.abs(self.bounds).max()
+
+    def _contains(self, points: Array) -> Array:
+        return np.linalg.norm(self._project(points) - points, axis=1) <= 100 * self._slack
+
+    @property
+    def _content(self) -> Hashable:
+        return self._function, self._parameters
+
+    def __repr__(self) -> str:
+        return f"MappedSpace({self._function!r}, {self._parameters!r})"

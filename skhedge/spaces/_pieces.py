@@ -1,0 +1,191 @@
+"""Geometry of any set that is made of pieces; estimated where pieces are masked."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import logsumexp, softmax
+
+from skhedge._numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from skhedge.spaces._base import ContinuumSpace
+    from skhedge.spaces._convex import ConvexSpace
+
+_N_SURVEYED = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """The part of a convex body that is in none of `holes` and passes all `tests`."""
+
+    body: "ConvexSpace"
+    holes: tuple["ContinuumSpace", ...] = ()
+    tests: tuple[Callable[[Array], Array], ...] = ()
+
+    @property
+    def masked(self) -> bool:
+        """Whether some of the body may be missing."""
+        return bool(self.holes or self.tests)
+
+    def keeps(self, points: Array) -> Array:
+        """Which points of the body are in the piece."""
+        kept = np.ones(len(points), bool)
+        for hole in self.holes:
+            kept &= ~hole.contains(points)
+        for test in self.tests:
+            if kept.any():
+                kept[kept] = test(points[kept])
+        return kept
+
+    def contains(self, points: Array) -> Array:
+        """Which points are in the piece."""
+        inside = self.body._contains(points)
+        if self.masked and inside.any():
+            inside[inside] = self.keeps(points[inside])
+        return inside
+
+    def without(self, hole: "ContinuumSpace") -> "Piece":
+        """The piece with `hole` cut out."""
+        if all(self.body._misses(part.body) for part in hole._pieces):
+            return self
+        return Piece(self.body, (*self.holes, hole), self.tests)
+
+    @cached_property
+    def _survey(self) -> tuple[float, Array]:
+        points = self.body._nodes(_N_SURVEYED, np.random.default_rng(0))
+        kept = self.keeps(points)
+        return kept.mean(), points[kept][:2048]
+
+    @property
+    def landmarks(self) -> Array:
+        """Some points that are spread over the piece."""
+        return self._survey[1]
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether `share` is: all holes are convex, within the body and apart."""
+        parts = [part for hole in self.holes for part in hole._pieces]
+        return not self.tests and all(
+            not part.masked
+            and self.body._encloses(part.body)
+            and all(part.body._misses(other.body) for other in parts[:i])
+            for i, part in enumerate(parts)
+        )
+
+    @cached_property
+    def share(self) -> float:
+        """How much of the body's volume the piece holds."""
+        if not self.is_exact:
+            return self._survey[0]
+        lost = sum(np.exp(hole.log_volume - self.body.log_volume) for hole in self.holes)
+        return 1 - lost if lost < 1 - 1e-12 else 0.0
+
+    @property
+    def log_volume(self) -> float:
+        """The log of the piece's volume."""
+        return self.body.log_volume + np.log(self.share)
+
+
+Pieces = tuple[Piece, ...]
+
+
+def not_empty(pieces: Iterable[Piece]) -> Pieces:
+    """The pieces that have volume; there must be one."""
+    found = tuple(p for p in pieces if not p.masked or len(p.landmarks))
+    if not found:
+        raise ValueError(
+            f"The set is empty, or fills less than 1/{_N_SURVEYED} of the space "
+            "that it is cut from."
+        )
+    return found
+
+
+def estimated(pieces: Pieces) -> frozenset[str]:
+    """Which of the quantities below are estimates."""
+    exact = all(p.is_exact and "volume" not in p.body.estimated for p in pieces)
+    return frozenset(["diameter"] if exact else ["diameter", "volume"])
+
+
+def log_volume(pieces: Pieces) -> float:
+    """The log of the total volume."""
+    return logsumexp([piece.log_volume for piece in pieces])
+
+
+def sample(pieces: Pieces, n_samples: int, rng: np.random.Generator) -> Array:
+    """Uniform draws, by rejection where a piece is masked."""
+    owners = rng.choice(len(pieces), n_samples, p=softmax([p.log_volume for p in pieces]))
+    points = np.empty((n_samples, pieces[0].body.n_dims))
+    for i, piece in enumerate(pieces):
+        missing = np.flatnonzero(owners == i)
+        while len(missing):
+            found = piece.body._sample(min(int(len(missing) / piece.share), 2**18), rng)
+            found = found[piece.keeps(found)][: len(missing)]
+            points[missing[: len(found)]], missing = found, missing[len(found) :]
+    return points
+
+
+def project(pieces: Pieces, points: Array) -> Array:
+    """The nearest point of the nearest piece."""
+    return nearest_of([_project(piece, points) for piece in pieces], points)
+
+
+def nearest_of(options: list[Array], points: Array) -> Array:
+    """For each point, the nearest of its options."""
+    choice = np.linalg.norm(np.array(options) - points, axis=2).argmin(axis=0)
+    return np.array(options)[choice, np.arange(len(points))]
+
+
+def _project(piece: Piece, points: Array) -> Array:
+    nearest = piece.body._project(points)
+    if piece.masked and (lost := ~piece.keeps(nearest)).any():
+        nearest[lost] = _search(piece, points[lost], nearest[lost])
+    return nearest
+
+
+def _search(piece: Piece, points: Array, aims: Array) -> Array:
+    """Walk along the boundary of a masked piece, from the nearest landmarks."""
+    rng, (n, n_dims), each = np.random.default_rng(0), points.shape, np.arange(len(points))
+    best = piece.landmarks[KDTree(piece.landmarks).query(points)[1]]
+    reach = np.linalg.norm(best - aims, axis=1)[:, None, None]
+
+    def kept(trials: Array) -> Array:
+        return piece.keeps(trials.reshape(-1, n_dims)).reshape(n, -1, 1)
+
+    for _ in range(40 + 10 * n_dims):
+        trials = best[:, None] + reach * rng.standard_normal((16, n_dims))
+        trials = piece.body._project(trials.reshape(-1, n_dims)).reshape(trials.shape)
+        trials = np.where(kept(trials), trials, best[:, None])
+        trials[:, 0] = best
+        outside = np.broadcast_to(aims[:, None], trials.shape)
+        for _ in range(30):
+            middle = (trials + outside) / 2
+            good = kept(middle)
+            trials, outside = np.where(good, middle, trials), np.where(good, outside, middle)
+        choice = np.linalg.norm(trials - points[:, None], axis=2).argmin(axis=1)
+        best = trials[each, choice]
+        reach = reach * np.where(choice, 0.95, 0.6)[:, None, None]
+    return best
+
+
+def diameter(pieces: Pieces) -> float:
+    """The longest chord found by moving, in turn, each end as far as it goes."""
+    marks = [piece.landmarks for piece in pieces if piece.masked]
+    directions = np.random.default_rng(0).standard_normal((64, pieces[0].body.n_dims))
+
+    def farthest(directions: Array) -> Array:
+        tips = [piece.body._argmin_linear(-directions) for piece in pieces]
+        points = np.vstack([tip[p.keeps(tip)] for p, tip in zip(pieces, tips)] + marks)
+        return points[(directions @ (points - points[0]).T).argmax(axis=1)]
+
+    for _ in range(30):
+        near, far = farthest(-directions), farthest(directions)
+        directions = far - near
+    i = np.linalg.norm(directions, axis=1).argmax()
+    ends = np.array([near[i], far[i]])
+    for _ in range(5 * bool(marks)):  # landmarks stop short of the boundary
+        ends = project(pieces, 3 * ends - 2 * ends[::-1])
+    return float(max(np.linalg.norm(ends[1] - ends[0]), np.linalg.norm(directions[i])))

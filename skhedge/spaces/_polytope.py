@@ -1,0 +1,180 @@
+"""Sets given by linear inequalities."""
+
+from collections.abc import Hashable
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import null_space
+from scipy.optimize import linprog
+from scipy.spatial import HalfspaceIntersection
+from scipy.spatial.distance import pdist
+from scipy.special import logsumexp, softmax
+
+from skhedge._numerics.arrays import Array, finite_array, read_only
+from skhedge._numerics.polyhedra import Slabs
+from skhedge._numerics.sobol import sobol
+from skhedge._numerics.truncated import TruncatedGaussian
+from skhedge.spaces._convex import Chart, ConvexSpace, Frame, hull_charts, triangulate
+
+_MOST_EXACT = 5  # dimensions in which the vertices are listed
+
+
+def _lowest(direction: Array, A: Array, b: Array) -> Array:
+    """The point with A s <= b that minimises direction · s."""
+    direction = direction / (np.abs(direction).max() or 1)
+    result = linprog(direction, A, b, bounds=(None, None))
+    if result.status == 0:
+        return result.x
+    if linprog(0 * direction, A, b, bounds=(None, None)).status == 2:
+        raise ValueError("The polytope is empty: no point satisfies A s <= b.")
+    raise ValueError("The polytope is unbounded: A s <= b must limit every direction.")
+
+
+class Polytope(ConvexSpace):
+    """The points with ``A @ s <= b``.
+
+    Parameters
+    ----------
+    A : array-like of shape (n_constraints, n_dims)
+    b : array-like of shape (n_constraints,)
+        The set must be bounded. Two opposite rows state an equality.
+
+    Notes
+    -----
+    Up to dimension 5 the geometry is exact. Above, the volume is an estimate,
+    the diameter is an upper bound, and `sample` runs a hit-and-run chain for
+    each draw, started from an importance sample.
+
+    Examples
+    --------
+    >>> from skhedge.spaces import Polytope
+    >>> triangle = Polytope([[-1, 0], [0, -1], [3, 4]], [0, 0, 12])
+    >>> round(triangle.volume, 9), round(triangle.diameter, 9)
+    (6.0, 5.0)
+    """
+
+    def __init__(self, A: ArrayLike, b: ArrayLike) -> None:
+        self._given = A, b = finite_array(A, "A"), finite_array(b, "b")
+        if A.ndim != 2 or b.shape != A.shape[:1] or not A.size:
+            raise ValueError(
+                "A must have shape (n_constraints, n_dims) and b (n_constraints,), "
+                f"got {A.shape} and {b.shape}."
+            )
+        lengths = np.linalg.norm(A, axis=1)
+        rows = (lengths > 0) | (b < 0)
+        lengths[lengths == 0] = 1
+        self._A, self._b = A, b = (A / lengths[:, None])[rows], (b / lengths)[rows]
+        # The solver's tolerances are absolute, so solve at the origin and at scale 1.
+        n, shift = A.shape[1], np.linalg.lstsq(A, b)[0]
+        room = np.abs(b - A @ shift)
+        scale = np.median(room[room > 0]) if room.any() else 1.0
+        directions = np.vstack([np.eye(n), -np.eye(n), A])
+        tips = shift + scale * np.array([_lowest(d, A, (b - A @ shift) / scale) for d in directions])
+        self._bounds = np.array([tips.min(axis=0), tips.max(axis=0)])
+        self._slack = 1e-10 * np.ptp(self._bounds, axis=0).max() + 1e-15 * n * np.abs(tips).max()
+        low = np.vecdot(A, tips[2 * n :])
+        flat = b - low <= self._slack
+        axes = null_space(A[flat]).T if flat.any() else np.eye(n)
+        slabs = Slabs(A[~flat], low[~flat], b[~flat])
+        bears = np.linalg.norm(slabs.normals @ axes.T, axis=1) > 1e-10
+        slabs = Slabs(*(part[bears] for part in slabs))
+        self._own_frame = Frame.build(tips.mean(axis=0), axes, np.ptp(tips @ axes.T, axis=0), slabs)
+
+    @property
+    def bounds(self) -> Array:
+        """Lower and upper corner of the smallest box around the set."""
+        return read_only(self._bounds)
+
+    @property
+    def _frame(self) -> Frame:
+        return self._own_frame
+
+    @cached_property
+    def _vertices(self) -> Array:
+        normals, _, high = self._frame.slabs
+        if self.intrinsic_dims <= 1:
+            return np.unique(self._solve(np.vstack([self._frame.basis, -self._frame.basis])), axis=0) if self.intrinsic_dims else self._frame.origin[None]
+        z = HalfspaceIntersection(np.column_stack([normals, -high]), np.zeros(self.intrinsic_dims)).intersections
+        return self._frame.to_points(z[np.unique(z.round(10), axis=0, return_index=True)[1]])
+
+    @cached_property
+    def _simplices(self) -> tuple[Array, Array]:
+        return triangulate(self._vertices, self._frame)
+
+    @cached_property
+    def _weighted_draws(self) -> tuple[Array, Array]:
+        """Importance draws z for the uniform distribution, and their log weights."""
+        n, rng = self.intrinsic_dims, np.random.default_rng(0)
+        proposal = TruncatedGaussian(np.zeros((n, n)), np.zeros(n), self._frame.slabs)
+        z, log_density = proposal.transform(sobol(2**14, n, rng))
+        return z, -log_density - np.log(len(z))
+
+    @property
+    def estimated(self) -> frozenset[str]:
+        """Which of "volume" and "diameter" are estimates."""
+        return frozenset(["volume", "diameter"] * (self.intrinsic_dims > _MOST_EXACT))
+
+    @cached_property
+    def log_volume(self) -> float:
+        """The logarithm of `volume`."""
+        if self.estimated:
+            return float(logsumexp(self._weighted_draws[1]) + self._frame.log_jacobian)
+        return float(np.log(self._simplices[1].sum()))
+
+    @cached_property
+    def diameter(self) -> float:
+        """The largest distance between two points of the set."""
+        return float(pdist(self._bounds if self.estimated else self._vertices).max(initial=0))
+
+    def _contains(self, points: Array) -> Array:
+        return (points @ self._A.T <= self._b + self._slack).all(axis=1)
+
+    def _project(self, points: Array) -> Array:
+        frame, nearest = self._frame, points.copy()
+        metric = frame.basis @ frame.basis.T
+        for i in np.flatnonzero(~self._contains(points)):
+            pull = frame.basis @ (frame.origin - points[i])
+            z = self._newton_step(frame.origin, metric, pull) if len(pull) else pull
+            excess = np.max(frame.slabs.normals @ z / frame.slabs.high, initial=1)
+            nearest[i] = frame.to_points(z / excess)
+        return nearest
+
+    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
+        if not self.estimated:
+            simplices, volumes = self._simplices
+            chosen = simplices[rng.choice(len(volumes), n_samples, p=volumes / volumes.sum())]
+            mix = rng.dirichlet(np.ones(chosen.shape[1]), n_samples)
+            return np.einsum("ij,ijk->ik", mix, chosen)
+        draws, log_weights = self._weighted_draws
+        pool = draws[rng.choice(len(draws), n_samples + 1024, p=softmax(log_weights))]
+        z, (normals, low, high) = pool[:n_samples], self._frame.slabs
+        for _ in range(4 * self.intrinsic_dims):
+            # Chords along differences of draws suit the polytope's shape.
+            step = np.subtract(*pool[rng.integers(n_samples, len(pool), (2, n_samples))])
+            step += 1e-6 * rng.standard_normal(z.shape)
+            ends = (np.array([low, high])[:, None] - z @ normals.T) / (step @ normals.T)
+            first, last = ends.min(axis=0).max(axis=1), ends.max(axis=0).min(axis=1)
+            z = z + step * (first + (last - first) * rng.random(n_samples))[:, None]
+        return self._frame.to_points(z)
+
+    @cached_property
+    def _charts(self) -> list[Chart]:
+        return hull_charts(self._vertices, self._frame)
+
+    def _solve(self, gradients: Array) -> Array:
+        frame = self._frame
+        A, b = frame.slabs.normals / frame.slabs.high[:, None], np.ones(len(frame.slabs.high))
+        return frame.to_points(np.array([_lowest(frame.basis @ g, A, b) for g in gradients]))
+
+    def _argmin_linear(self, gradients: Array) -> Array:
+        if self.estimated:
+            return self._solve(gradients)
+        return self._vertices[(gradients @ (self._vertices - self._frame.origin).T).argmin(axis=1)]
+
+    @property
+    def _content(self) -> Hashable:
+        return frozenset(map(tuple, np.column_stack(self._given)))
+
+    def __repr__(self) -> str:
+        return "Polytope({}, {})".format(*(part.tolist() for part in self._given))

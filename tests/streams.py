@@ -1,0 +1,193 @@
+"""Hard streams for Hedge, each with an exact reference for its regret.
+
+References use no code of skhedge. Losses that are sums over coordinates need
+only one-dimensional integrals, and so do round wells on a flat floor.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, logsumexp
+
+from skhedge.spaces import Box
+
+
+class Stream(NamedTuple):
+    space: object
+    loss: object  # f(points, X)
+    X: np.ndarray
+    parts: list  # the set as disjoint products: lists of (log_weights, rows -> losses)
+
+
+def exact_regret(stream, rates):
+    """The regret of Hedge at the given rates, by quadrature of each factor."""
+    eta = np.where(np.isfinite(rates), rates, 0.0)[:, None]
+    log_masses, expected, best = [], [], []
+    for factors in stream.parts:
+        log_mass, mean, least = np.zeros(len(eta)), np.zeros(len(eta)), 0.0
+        for log_weights, losses in factors:
+            total = np.zeros(len(log_weights))
+            for start in range(0, len(eta), 200):
+                block = slice(start, start + 200)
+                values = losses(stream.X[block])
+                before = total + np.cumsum(values, axis=0) - values
+                exponents = log_weights - eta[block] * before
+                top = exponents.max(axis=1, keepdims=True)
+                weights = np.exp(np.maximum(exponents - top, -100))
+                log_mass[block] += top[:, 0] + np.log(weights.sum(axis=1))
+                mean[block] += np.vecdot(weights, values) / weights.sum(axis=1)
+                total = before[-1] + values[-1]
+            least += total.min()
+        log_masses.append(log_mass)
+        expected.append(mean)
+        best.append(least)
+    shares = np.exp(log_masses - logsumexp(log_masses, axis=0))
+    return np.sum(shares * expected) - min(best)
+
+
+def _trapezoid(low, high, n=2001):
+    weights = np.full(n, (high - low) / (n - 1))
+    weights[[0, -1]] /= 2
+    return np.linspace(low, high, n), np.log(weights)
+
+
+def separable(term, X, boxes, scale=1.0, shift=0.0):
+    """The loss Σ_i term(u_i, X[t, i]), in the units u = (s - shift) / scale."""
+
+    def loss(points, X):
+        u = (points - shift) / scale
+        return sum(term(u[:, i], X[:, i, None]) for i in range(u.shape[1]))
+
+    def factor(i, low, high):
+        grid, log_weights = _trapezoid(low, high)
+        return log_weights, lambda X: term(grid, X[:, i, None])
+
+    members = [Box(shift + scale * np.array(a), shift + scale * np.array(b)) for a, b in boxes]
+    space = members[0]
+    for member in members[1:]:
+        space = space | member
+    parts = [[factor(i, *ends) for i, ends in enumerate(zip(*box))] for box in boxes]
+    return Stream(space, loss, X, parts)
+
+
+def phases(n_rounds, n_switches):
+    """0 or 1 for each round; each phase is long enough to take the lead."""
+    ends = n_rounds * (2 ** np.arange(1, n_switches + 1) - 1) / (2 ** (n_switches + 1) - 1)
+    return np.searchsorted(ends, np.arange(n_rounds), "right") % 2
+
+
+def square(u, x):
+    return (u - x) ** 2
+
+
+def cube(n):
+    return [([0.0] * n, [1.0] * n)]
+
+
+def steady(n, n_rounds, rng, **units):
+    X = rng.uniform(0.3, 0.7, n) + 0.2 * rng.standard_normal((n_rounds, n))
+    return separable(square, X, cube(n), **units)
+
+
+def tiny(n, n_rounds, rng):
+    return steady(n, n_rounds, rng, scale=1e-6)
+
+
+def huge(n, n_rounds, rng):
+    return steady(n, n_rounds, rng, scale=1e6)
+
+
+def remote(n, n_rounds, rng):
+    return steady(n, n_rounds, rng, shift=1e6)
+
+
+def corner(n, n_rounds, rng):
+    X = rng.choice([-0.3, 1.4], n) + 0.2 * rng.standard_normal((n_rounds, n))
+    return separable(square, X, cube(n))
+
+
+def kinks(n, n_rounds, rng):
+    X = rng.uniform(0.2, 0.8, n) + 0.01 * rng.standard_normal((n_rounds, n))
+    return separable(lambda u, x: np.abs(u - x), X, cube(n))
+
+
+def drift(n, n_rounds, rng):
+    X = np.linspace(*rng.uniform([[0.1], [0.7]], [[0.3], [0.9]], (2, n)), n_rounds)
+    return separable(square, X + 0.1 * rng.standard_normal(X.shape), cube(n))
+
+
+def many_wells(n, n_rounds, rng):
+    X = rng.uniform(0.2, 0.8, n) + 0.1 * rng.standard_normal((n_rounds, n))
+    return separable(lambda u, x: (u - x) ** 2 + 0.1 * np.cos(30 * u), X, cube(n))
+
+
+def other_piece(n, n_rounds, rng, n_switches=1):
+    boxes = [*cube(n), ([2.0] + [0.0] * (n - 1), [3.0] + [1.0] * (n - 1))]
+    targets = rng.uniform(0.2, 0.8, (2, n))
+    targets[1, 0] += 2
+    X = targets[phases(n_rounds, n_switches)] + 0.05 * rng.standard_normal((n_rounds, n))
+    return separable(lambda u, x: -np.exp(-((u - x) ** 2) / 0.1), X, boxes)
+
+
+def three_pieces(n, n_rounds, rng):
+    return other_piece(n, n_rounds, rng, 3)
+
+
+def far_corner(n, n_rounds, rng):
+    """Every coordinate has two wells, and changes its mind at about the same time."""
+    targets = rng.uniform([[0.1], [0.7]], [[0.3], [0.9]], (2, n))
+    X = targets[phases(n_rounds, 1)] + 0.02 * rng.standard_normal((n_rounds, n))
+    return separable(lambda u, x: -np.exp(-((u - x) ** 2) / 0.01) / n, X, cube(n))
+
+
+def prices(n, n_rounds, rng):
+    X = np.round(rng.beta(4, 4, (n_rounds, n)), 2) + 0.00025
+    return separable(lambda u, x: -u * (u <= x), X, cube(n))
+
+
+def valley(n, n_rounds, rng):
+    """A thin valley, turned away from the axes, in a box that its mass soon leaves alone."""
+    stiffness = np.append(3.0, np.full(n - 1, 1000.0))
+    turn = np.linalg.qr(rng.standard_normal((n, n))).Q
+    X = 0.1 * rng.standard_normal((n_rounds, n)) / np.sqrt(stiffness)
+
+    def loss(points, X):
+        u = points @ turn
+        return sum(k * (u[:, i] - X[:, i, None]) ** 2 for i, k in enumerate(stiffness))
+
+    def factor(i):
+        grid, log_weights = _trapezoid(-1, 1, 20_001)
+        return log_weights, lambda X: stiffness[i] * (grid - X[:, i, None]) ** 2
+
+    from skhedge.spaces import Polytope
+
+    space = Polytope(np.vstack([turn.T, -turn.T]), np.ones(2 * n))
+    return Stream(space, loss, X, [[factor(i) for i in range(n)]])
+
+
+def narrow_wells(n, n_rounds, rng, n_switches=1):
+    """Two round wells in a flat floor, each a small part of the volume."""
+    radius = {1: 0.01, 2: 0.04, 3: 0.1}.get(n, 0.45)
+    centres = rng.uniform(radius, 1 - radius, (2, n))
+    centres[1, 0] += 1
+    X = np.eye(2)[phases(n_rounds, n_switches)] * rng.uniform(0.5, 1.5, (n_rounds, 1))
+
+    def depth(r):  # exp(-36) at the rim
+        return -np.exp(-((6 * r / radius) ** 2))
+
+    def loss(points, X):
+        return X @ depth(np.linalg.norm(points - centres[:, None], axis=2))
+
+    r, log_weights = _trapezoid(1e-9, radius, 4001)
+    log_weights += np.log(n) + n / 2 * np.log(np.pi) - gammaln(n / 2 + 1) + (n - 1) * np.log(r)
+    floor = np.log([2 - 2 * np.exp(logsumexp(log_weights))])
+    parts = [[(log_weights, lambda X, k=k: X[:, k, None] * depth(r))] for k in (0, 1)]
+    parts.append([(floor, lambda X: np.zeros((len(X), 1)))])
+    return Stream(Box([0] * n, [2] + [1] * (n - 1)), loss, X, parts)
+
+
+def three_wells(n, n_rounds, rng):
+    return narrow_wells(n, n_rounds, rng, 3)
+
+
+HARD = [steady, tiny, huge, remote, corner, kinks, drift, many_wells, other_piece, three_pieces, far_corner, valley, narrow_wells, three_wells]
