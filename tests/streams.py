@@ -45,10 +45,15 @@ def exact_regret(stream, rates):
     return np.sum(shares * expected) - min(best)
 
 
-def _trapezoid(low, high, n=2001):
-    weights = np.full(n, (high - low) / (n - 1))
-    weights[[0, -1]] /= 2
-    return np.linspace(low, high, n), np.log(weights)
+def _panels(low, high, n=200):
+    """Gauss-Legendre on n equal panels; those at the ends are halved again and again."""
+    edges = np.linspace(low, high, n + 1)
+    graded = (high - low) / n * 0.5 ** np.arange(1, 10)
+    edges = np.sort(np.concatenate([edges, low + graded, high - graded]))
+    nodes, weights = np.polynomial.legendre.leggauss(10)
+    halves = np.diff(edges)[:, None] / 2
+    grid = np.append(edges[:-1, None] + halves * (1 + nodes), edges)  # edges: for minima
+    return grid, np.append(np.log(halves * weights), np.full(len(edges), -1e300))
 
 
 def separable(term, X, boxes, scale=1.0, shift=0.0):
@@ -59,7 +64,7 @@ def separable(term, X, boxes, scale=1.0, shift=0.0):
         return sum(term(u[:, i], X[:, i, None]) for i in range(u.shape[1]))
 
     def factor(i, low, high):
-        grid, log_weights = _trapezoid(low, high)
+        grid, log_weights = _panels(low, high)
         return log_weights, lambda X: term(grid, X[:, i, None])
 
     members = [Box(shift + scale * np.array(a), shift + scale * np.array(b)) for a, b in boxes]
@@ -141,7 +146,7 @@ def far_corner(n, n_rounds, rng):
 
 
 def prices(n, n_rounds, rng):
-    X = np.round(rng.beta(4, 4, (n_rounds, n)), 2) + 0.00025
+    X = np.round(rng.beta(4, 4, (n_rounds, n)), 2) + 1e-12
     return separable(lambda u, x: -u * (u <= x), X, cube(n))
 
 
@@ -156,7 +161,7 @@ def valley(n, n_rounds, rng):
         return sum(k * (u[:, i] - X[:, i, None]) ** 2 for i, k in enumerate(stiffness))
 
     def factor(i):
-        grid, log_weights = _trapezoid(-1, 1, 20_001)
+        grid, log_weights = _panels(-1, 1, 1000)
         return log_weights, lambda X: stiffness[i] * (grid - X[:, i, None]) ** 2
 
     from skhedge.spaces import Polytope
@@ -178,7 +183,7 @@ def narrow_wells(n, n_rounds, rng, n_switches=1):
     def loss(points, X):
         return X @ depth(np.linalg.norm(points - centres[:, None], axis=2))
 
-    r, log_weights = _trapezoid(1e-9, radius, 4001)
+    r, log_weights = _panels(1e-9, radius)
     log_weights += np.log(n) + n / 2 * np.log(np.pi) - gammaln(n / 2 + 1) + (n - 1) * np.log(r)
     floor = np.log([2 - 2 * np.exp(logsumexp(log_weights))])
     parts = [[(log_weights, lambda X, k=k: X[:, k, None] * depth(r))] for k in (0, 1)]

@@ -19,9 +19,9 @@ from skhedge._numerics.arrays import Array
 from skhedge.losses._cumulative import CumulativeLoss
 
 # By dimension. Cells per side are odd, so that round periods do not alias.
-_SIDE = {1: 63, 2: 9, 3: 5}
-_TOLERANCE = {1: 2e-6, 2: 3e-3, 3: 5e-3}
-_MOST_NODES = {1: 2500, 2: 4500, 3: 40_000}
+_SIDE = {1: 63, 2: 7, 3: 3}
+_TOLERANCE = {1: 2e-6, 2: 1.2e-2, 3: 1e-2}
+_MOST_NODES = {1: 2500, 2: 3000, 3: 24_000}
 _FINEST = 2.0**-42
 _MOST_WELLS = 100
 _TOKEN = 1e-12  # the weight of a well's node, relative to the cell that it watches
@@ -131,8 +131,8 @@ class Cells(Nodes):
 
     def _scouted(self, total: CumulativeLoss) -> Self:
         """Put the wells that scouts find on the lattice, in place of the worst ones."""
-        scouts, found = self.scouts.sent(self.setting, total)
-        cells = self._with(scouts=scouts)
+        cells = self._with(scouts=self.scouts.sent(self.setting, total))
+        found = list(cells.scouts.found)
         if not found or total.convex:
             return cells
         levels = np.full(len(self._keys), np.inf)
@@ -198,12 +198,12 @@ class Cells(Nodes):
             cells, axes = np.vstack([cells, upper]), np.vstack([axes, axes[axes[:, axis]]])
         return self._regrown(np.flatnonzero(~chosen), cells, total)
 
-    def _refined(self, total: CumulativeLoss, eta: float, most: float) -> tuple[Self, float]:
-        """Halve the worst cells until the error is well within tolerance.
+    def _refined(self, total: CumulativeLoss, eta: float, goal: float, most: float) -> tuple[Self, float]:
+        """Halve the worst cells until the error is at most `goal`, or there are `most` nodes.
 
         Errors of different cells have no common sign, so they add in squares.
         """
-        cells, goal = self, self._tolerance / 3
+        cells = self
         while True:
             errors = cells._errors(eta)
             squares = np.sum(errors**2, axis=1)
@@ -223,12 +223,16 @@ class Cells(Nodes):
         tolerance = self._tolerance
         if np.linalg.norm(cells._errors(eta)) > max(tolerance, self._allowed):
             most = _MOST_NODES[self._n] * self.setting.accuracy + len(self._charts) * 5**self._n
-            cells, error = cells._refined(total, eta, max(most, 1.3 * self._settled))
-            if error > tolerance / 3:  # out of room: free the nodes that the density has left
-                cells, error = cells._coarsest(total)._refined(total, eta, most)
+            cells, error = cells._refined(total, eta, tolerance / 3, most)
+            if error > 0.7 * tolerance and len(cells.points) > 1.5 * self._settled:
+                # Out of room: free the nodes that the density has left behind.
+                cells, error = cells._coarsest(total)._refined(total, eta, tolerance / 2, most)
                 cells = cells._without_spare_nodes()
                 cells._settled = len(cells.points)
-            cells._allowed = 3 * error
+            cells.shortfall = error / tolerance
+            if error > tolerance:  # accuracy comes before cost
+                cells, error = cells._refined(total, eta, tolerance, 4 * most)
+            cells._allowed = 2 * error
         tokens = np.where(cells._keys[cells._elements > 0, 0] < 0, _TOKEN, 1.0)
         ceiling = 2 * cells.weighed(eta)[0] + 0.01 * min(tolerance, 1e-3) * tokens
         return cells._with(ceiling=ceiling, due=cells.scouts.due)

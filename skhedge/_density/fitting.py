@@ -93,13 +93,13 @@ def widths(gradient: Array, hessian: Array) -> tuple[Array, Array]:
 
 def settle(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]:
     """The bottom of the well at `spot`, with its gradient and Hessian at the density's scale."""
-    spot, radius = (yield from newton(energy, spot, 0.0, least_gain=0.3, radius=3e-3)), 3e-3
+    spot, radius = (yield from newton(energy, spot, 0.0, least_gain=1.0, radius=3e-3, tries=1)), 3e-3
     for _ in range(6):
         gradient, hessian = yield from model(energy, spot.piece, spot.point, radius)
         reach = widths(0 * gradient, hessian)[0].min() if hessian.any() or gradient.any() else radius / 10
         if energy.analytic and not energy.kinked:
             break
-        if reach / 4 < radius < 4 * reach or reach > 0.1:
+        if reach / 30 < radius < 4 * reach or reach > 0.1:
             break
         radius = reach
     return spot, gradient, hessian
@@ -138,8 +138,8 @@ def separate(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     if (np.count_nonzero(normals, axis=1) > 1).any() or len(normals) > n:
         return None
     knots = here = frame.to_z(point)[:, None]
-    energies, shares = np.full((n, 1), value), np.linspace(0, 1, 24)
-    new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), 40).T
+    energies, shares = np.full((n, 1), value), np.linspace(0, 1, 16)
+    new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), 32).T
     for power in (0.05, 0.3, None):  # then more knots where a flattened density has mass
         lines = point + (new - here)[:, :, None] * frame.basis[:, None]
         lines = np.clip(lines.reshape(-1, len(point)), *piece.body.bounds)

@@ -12,12 +12,14 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from skhedge._density.base import Setting
-from skhedge._density.fitting import Basin, Energy, follow, laplace, match, restart, separate, settle, widths
+from skhedge._density.fitting import Basin, Energy, follow, laplace, match, restart, separate
 from skhedge._density.nodes import Nodes
 from skhedge._density.proposals import Proposal, Uniform
 from skhedge._density.rejection import Candidates, reject
 from skhedge._density.scouts import Scouts
-from skhedge._hindsight.local import Search, Spot, distinct, scan, together
+from skhedge._density.sweep import weigh
+from skhedge._density.wells import Well, armed, hopped, inspected, refreshed
+from skhedge._hindsight.local import Search, Spot, distinct, together
 from skhedge._numerics.arrays import Array
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces._pieces import Piece
@@ -26,10 +28,8 @@ Method = Callable[[Energy, Basin], Search[Proposal | None]]
 
 _N_NODES = 1024
 _MOST_BASINS = 8
-_MOST_WELLS = 12
-_AWAKE = -10.0  # the log of the share of the mass at which a well gets nodes
 _TOKEN = -30.0  # the log of the weight of a well's node, relative to the well
-_EXPLAINED = np.log(0.02)  # a node that would weigh more is in no proposal's reach
+_KEPT = {False: 0.85, True: 0.35}  # the share of the effective size to keep, if young
 
 
 class Component(NamedTuple):
@@ -38,14 +38,6 @@ class Component(NamedTuple):
     piece: Piece
     proposal: Proposal
     n_draws: float
-
-
-class Well(NamedTuple):
-    """A local minimum that is being watched."""
-
-    spot: Spot
-    log_volume: float  # about its mass over its peak density
-    alarm: float  # the log of the share of the mass at which to look at it again
 
 
 class Mixture(Nodes):
@@ -63,8 +55,8 @@ class Mixture(Nodes):
         self._standard = np.inf  # the effective size when all methods were last tried
 
     @classmethod
-    def start(cls, setting: Setting, total: CumulativeLoss, eta: float) -> Self:
-        """The first nodes."""
+    def start(cls, setting: Setting, total: CumulativeLoss, eta: float, hints: Array | None = None) -> Self:
+        """The first nodes; `hints` are places where there may be wells."""
         new, rng = cls(setting), np.random.default_rng([setting.seed])
         shares = softmax([p.log_volume for p in new._pieces]) if len(new._pieces) > 1 else [1]
         drawn = [
@@ -75,7 +67,16 @@ class Mixture(Nodes):
         new.points, new.totals, new._owners = np.empty((0, drawn[0][1].shape[1])), np.empty(0), np.empty(0, int)
         new = new._joined(drawn, total)
         new._size = len(new.points)
+        if hints is not None:
+            energy = Energy(setting, total, eta)
+            spots = [Spot(p, s, v) for s, v in zip(hints, energy(hints)) for p in new._pieces if p.contains(s[None])[0] and v < np.inf]
+            new = new._watching([Well.around(spot) for spot in distinct(spots, setting.space, 0.05)], energy, 0.0)
         return new.renewed(total, eta)
+
+    @property
+    def fits_closely(self) -> bool:
+        """Whether the proposals are so near the density that most of their nodes count."""
+        return self._size > 0.8 * np.sum(self._owners >= len(self._pieces)) > 0
 
     def log_proposal(self, piece: Piece, points: Array, own: tuple[Proposal, Array] | None = None) -> Array:
         """The log of the expected number of nodes per volume; `own` is one known term."""
@@ -117,78 +118,47 @@ class Mixture(Nodes):
 
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
         """Look at the wells, and draw new nodes if too few count or a well wakes."""
-        energy, t = Energy(self.setting, total, eta), total.n_rounds
-        nodes = self._only(np.ones(len(self._owners), bool))
-        alive = bool(np.isfinite(nodes.totals - nodes.log_base).any())
-        _, log_mass, size = nodes.weighed(eta) if alive else (None, -np.inf, 0.0)
-        nodes.scouts, wells, models = self._inspected(energy, log_mass)
-        woken = [model for well, model in models if nodes._log_share(well, log_mass, True) > _EXPLAINED and nodes._log_share(well, log_mass) > _AWAKE]
+        energy, t, n = Energy(self.setting, total, eta), total.n_rounds, len(self._owners)
+        nodes, values = self._only(np.ones(n, bool)), energy.given(self.points, self.totals)
+        log_mass, size = weigh(nodes.log_base, nodes.totals, eta, np.empty(n))
+        wells = [w.at(value) for w, value in zip(self._wells, values[n:]) if value < np.inf]
+
         # Renewing costs a pass over the history, so young nodes are given more slack.
-        n = self.setting.space.intrinsic_dims
-        patience = int(total.memory / (40 if total.analytic and total.discount == 1 else 4) + n * n / 100) + 1
-        young = t < nodes.born + patience and nodes.born > 0
-        if n and (woken or size < (0.35 if young else 0.85) * self._size):
+        n_dims, cheap = self.setting.space.intrinsic_dims, total.analytic and total.discount == 1
+        patience = 1 + int(total.memory / (40 if cheap else 3) + n_dims**2 / 200)
+        young = nodes.born > 0 and t < nodes.born + patience
+        moved, scouting = size < _KEPT[young] * self._size, t >= self.scouts.due
+        if scouting:
+            nodes.scouts = self.scouts.sent(self.setting, total)
+        if (found := nodes.scouts.found) and (scouting or moved):
+            leaders = [basin.best for basin in nodes._basins(energy)]
+            if scouting:
+                wells = refreshed(energy, wells, found, leaders)
+            if leaders and not total.convex:
+                wells = hopped(energy, wells, leaders[0], found, log_mass)
+        wells, woken = inspected(energy, wells, log_mass, nodes.log_proposal, moved)
+        if n_dims and (woken or moved):
+            wells += [Well.around(b.best) for b in nodes._basins(energy)[1:]]  # they may be dropped
             nodes, young = nodes._rebuilt(energy, woken[:_MOST_BASINS]), True
-            nodes._size = nodes.weighed(eta)[2]
-        nodes.least_size = max((0.35 if young else 0.85) * nodes._size, 0.5)
-        nodes.due = min(nodes.scouts.due, nodes.born + patience if young else nodes.scouts.due)
-        return nodes._watching(wells, energy)
+            _, log_mass, nodes._size = nodes.weighed(eta)
+        nodes.weighed(eta)
+        nodes.least_size = max(_KEPT[young] * nodes._size, 0.5)
+        nodes.due = min(nodes.scouts.due, nodes.born + patience) if young else nodes.scouts.due
+        return nodes._watching(armed(wells, log_mass, nodes.log_proposal), energy, log_mass)
 
-    def _log_share(self, well: Well, log_mass: float, as_node: bool = False) -> float:
-        """The log of the share of the mass that a well holds, or a node at its bottom would."""
-        piece, point, value = well.spot
-        log_volume = -self.log_proposal(piece, point[None])[0] if as_node else well.log_volume
-        return log_volume - value - log_mass
-
-    def _inspected(self, energy: Energy, log_mass: float) -> tuple[Scouts, list[Well], list[tuple[Well, tuple[Spot, Array, Array]]]]:
-        """Send scouts if they are due, and descend the wells that are new or closing in."""
-        n, scouts, total = len(self._owners), self.scouts, energy.total
-        values = energy.given(self.points, self.totals)
-        wells = [w._replace(spot=w.spot._replace(value=v)) for w, v in zip(self._wells, values[n:]) if v < np.inf]
-        starts: list[Spot] = []
-        sent = total.n_rounds >= scouts.due
-        if sent:
-            scouts, starts = scouts.sent(self.setting, total)
-        if starts:
-            if values[best := values[:n].argmin()] < np.inf and not total.convex:
-                spot = Spot(self._components[self._owners[best]].piece, self.points[best], values[best])
-                starts += together(energy, [scan(spot, 24)])[0][:4]
-            found = energy(np.array([spot.point for spot in starts]))
-            starts = [spot._replace(value=v) for spot, v in zip(starts, found) if v < np.inf]
-        calm = [w for w in wells if self._log_share(w, log_mass) < min(w.alarm, _AWAKE)]
-        starts += [w.spot for w in wells if self._log_share(w, log_mass) >= min(w.alarm, _AWAKE)]
-        starts = distinct(sorted(starts, key=lambda spot: spot.value), self.setting.space)
-        models = {}
-        for found_model in together(energy, [settle(energy, spot) for spot in starts]):
-            spot, gradient, hessian = found_model
-            log_volume = np.log(2.5 * widths(gradient, hessian)[0]).sum() + spot.piece.body._frame.log_jacobian
-            models[id(spot)] = Well(spot, log_volume, 0.0), found_model
-        by_spot = {id(w.spot): w for w in calm} | {key: well for key, (well, _) in models.items()}
-        spots = distinct(sorted((w.spot for w in by_spot.values()), key=lambda s: s.value), self.setting.space, 1e-2)
-        # The newest finds stay, however bad so far: they are the ones that may be rising.
-        most = _MOST_WELLS * self.setting.accuracy + len(self._pieces)
-        spots = [s for i, s in enumerate(spots) if i < most or id(s) in models or not sent]
-        return scouts, [by_spot[id(s)] for s in spots], [models[id(s)] for s in spots if id(s) in models]
-
-    def _watching(self, wells: list[Well], energy: Energy) -> Self:
-        """Add a node for each well, whose ceiling is where its deficit has halved."""
-        self.ceiling = np.full(len(self.points), np.inf)
-        if not wells:
-            return self
-        log_mass = self.weighed(energy.eta)[1]
-        shares = np.array([self._log_share(well, log_mass) for well in wells])
-        as_nodes = np.array([self._log_share(well, log_mass, True) for well in wells])
-        # A well that a proposal holds shows in the effective size instead.
-        alarms = np.where(shares < _AWAKE, np.minimum(shares / 2, _AWAKE + 1), shares + np.maximum(3, _EXPLAINED + 1 - as_nodes))
-        points = np.array([well.spot.point for well in wells])
+    def _watching(self, wells: list[Well], energy: Energy, log_mass: float) -> Self:
+        """Add a node for each well, which passes its ceiling when the alarm is due."""
+        points = np.reshape([well.spot.point for well in wells], (-1, self.points.shape[1]))
         log_measure = self.setting.log_measure(points)
-        totals = (np.array([well.spot.value for well in wells]) + log_measure) / energy.eta
+        totals = (log_measure + [well.spot.value for well in wells]) / energy.eta
+        tokens = _TOKEN - np.maximum([well.log_share(log_mass) for well in wells], 0)
+        alarms = np.exp(np.minimum(tokens + [well.alarm for well in wells], 0))
         return self._with(
-            _wells=[w._replace(alarm=min(w.alarm, a) if w.alarm and s < w.alarm else a) for w, a, s in zip(wells, alarms, shares)],
+            _wells=wells,
             points=np.vstack([self.points, points]),
             totals=np.append(self.totals, totals),
-            log_base=np.append(self.log_base, log_measure + [w.log_volume + _TOKEN for w in wells]),
-            ceiling=np.append(self.ceiling, np.exp(np.minimum(alarms + _TOKEN, 0))),
+            log_base=np.append(self.log_base, log_measure + tokens + [w.log_volume for w in wells]),
+            ceiling=np.append(np.full(len(self.points), np.inf), alarms),
         )
 
     def _basins(self, energy: Energy) -> list[Basin]:
@@ -210,17 +180,20 @@ class Mixture(Nodes):
         """Try the method that worked last, then the others, until enough nodes count."""
         total, best, best_size = energy.total, self, 0.0
         rng = np.random.default_rng([self.setting.seed, total.n_rounds])
-        base = self._uniform(128 if total.convex and self.setting.space.is_convex else np.inf)
+        # Values of a black box are dear, and its regret rarely hangs on the last digits.
+        n_nodes = self._n_nodes // (1 if total.analytic else 2)
+        base = self._uniform(self._n_nodes / (32 if total.convex and self.setting.space.is_convex else 2))
         extra = [(spot, laplace(spot, *model)) for spot, *model in woken]
-        enough = min(0.3 * self._n_nodes, 0.6 * self._standard)
+        enough = min(0.3 * n_nodes, 0.6 * self._standard)
         methods = [*dict.fromkeys([self._method, follow, restart, separate, match]), *[match] * 12]
         basins, stalls = self._basins(energy), 0
         for i, method in enumerate(methods):
-            chosen = basins[:1] if method is separate else basins
+            # A product over the axes stands for all the basins of its piece.
+            chosen = [*{b.best.piece: b for b in basins[::-1]}.values()] if method is separate else basins
             fits = together(energy, [method(energy, basin) for basin in chosen])
             if None in fits or not (fits or extra):
                 continue
-            new = base._drawn([(b.best, fit) for b, fit in zip(chosen, fits) if fit] + extra, total, rng)
+            new = base._drawn([(b.best, fit) for b, fit in zip(chosen, fits) if fit] + extra, n_nodes, total, rng)
             size = new.weighed(energy.eta)[2]
             stalls = 0 if size > 1.3 * best_size or size < 20 else stalls + 1
             if size > best_size:
@@ -233,7 +206,7 @@ class Mixture(Nodes):
                 basins = new._basins(energy)
         return best._with(_standard=best_size, born=total.n_rounds)
 
-    def _drawn(self, fits: list[tuple[Spot, Proposal]], total: CumulativeLoss, rng: np.random.Generator) -> Self:
+    def _drawn(self, fits: list[tuple[Spot, Proposal]], n_nodes: int, total: CumulativeLoss, rng: np.random.Generator) -> Self:
         """Add nodes for each fit that no earlier one reaches; more where there is more mass."""
         points = np.array([spot.point for spot, _ in fits])
         kept: list[int] = []
@@ -245,7 +218,7 @@ class Mixture(Nodes):
                 kept.append(i)
                 log_masses.append(-spot.value - np.clip(own, -1e9, 1e9))
         powers = np.clip(np.round((log_masses - logsumexp(log_masses)) / np.log(4)), -3, 0)
-        sizes = (self._n_nodes * 2**powers).astype(int)
+        sizes = np.maximum(n_nodes * 2**powers, 64).astype(int)
         return self._joined([_draw(fits[i][0].piece, fits[i][1], n, rng) for i, n in zip(kept, sizes)], total)
 
     def leaders(self) -> Array:

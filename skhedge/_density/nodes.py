@@ -21,8 +21,9 @@ class Nodes(Value, ABC):
     totals: Array  # L at each node
     ceiling: Array  # renew when a weight passes this
     least_size: float  # or when the effective number of nodes falls below this
-    born = 0  # the round in which the nodes were placed
     due: int  # or in this round at the latest
+    born = 0  # the round in which the nodes were placed
+    shortfall = 0.0  # the estimated error over the one accepted, at the usual cost
     scouts: Scouts
 
     def weighed(self, eta: float) -> tuple[Array, float, float]:

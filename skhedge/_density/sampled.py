@@ -26,6 +26,8 @@ def _finite(eta: float) -> float:
 class NodeDensity(Density):
     """Cells in up to three dimensions, importance sampling above."""
 
+    _tried = 0  # the round in which importance sampling was last tried in place of cells
+
     def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
         super().__init__(setting, total, scale)
         method = Cells if 1 <= setting.space.intrinsic_dims <= 3 else Mixture
@@ -73,9 +75,19 @@ class NodeDensity(Density):
         if state == SHAKEN:
             gap = self._gap(loss, values[0], trace.losses)
             scale = rescale(GAP, self.scale, total.discount, gap)
+        density = self._with(total=total, scale=scale, nodes=nodes)
         if state != FRESH or total.n_rounds == nodes.due:
-            nodes = nodes.renewed(total, _finite(rate(numerators[n], scale)))
-        return self._with(total=total, scale=scale, nodes=nodes), trace
+            density = density._renewed(_finite(rate(numerators[n], scale)))
+        return density, trace
+
+    def _renewed(self, eta: float) -> Self:
+        nodes, t = self.nodes.renewed(self.total, eta), self.total.n_rounds
+        if nodes.shortfall < 1.5 or t < 2 * self._tried or self.setting.space.intrinsic_dims == 1:
+            return self._with(nodes=nodes)
+        # Cells need many nodes for a thin, slanted valley, which a Gaussian fits at once.
+        mixture = Mixture.start(self.setting._replace(accuracy=2 * self.setting.accuracy), self.total, eta, nodes.leaders())
+        agree = abs(mixture.weighed(eta)[1] - nodes.weighed(eta)[1]) < 0.1 * nodes.shortfall
+        return self._with(nodes=mixture if agree and mixture.fits_closely else nodes, _tried=t)
 
     def _gap(self, loss: Loss, values: Array, expected: Array) -> float:
         """The mixability gap of the coming round, where the nodes cannot resolve it.

@@ -106,8 +106,11 @@ def model(objective: Objective, piece: Piece, point: Array, radius: float) -> Se
     return gradient + hessian @ ((point - centre) @ frame.inverse), hessian
 
 
-def newton(objective: Objective, start: Spot, precision: float, least_gain: float = 0.0, radius: float = 1e-2) -> Search[Spot]:
-    """Descend until a step gains under `least_gain`, or `precision` of the gain so far."""
+def newton(objective: Objective, start: Spot, precision: float, least_gain: float = 0.0, radius: float = 1e-2, tries: int = 2) -> Search[Spot]:
+    """Descend until a step gains under `least_gain`, or `precision` of the gain so far.
+
+    Where the model is by differences, that must happen `tries` times in a row.
+    """
     (piece, point, value), calm = start, 0
     body, frame, smooth = piece.body, piece.body._frame, objective.analytic and not objective.kinked
     for _ in range(60 * bool(body.intrinsic_dims)):
@@ -127,7 +130,7 @@ def newton(objective: Objective, start: Spot, precision: float, least_gain: floa
                 gain, moved = value - values[best], np.abs((trials[best] - point) @ frame.inverse).max()
                 point, value = trials[best], values[best]
         calm = calm + 1 if gain <= max(least_gain, precision * (start.value - value)) else 0
-        if calm > (0 if smooth else 1):
+        if calm >= (1 if smooth else tries):
             break
         radius = max(min(radius, moved / 2), radius / 16, 1e-6)
     return Spot(piece, point, value)

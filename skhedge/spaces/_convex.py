@@ -78,7 +78,7 @@ class ConvexSpace(ContinuumSpace):
         """Which of "volume" and "diameter" are estimates."""
         return frozenset()
 
-    @property
+    @cached_property
     def _pieces(self) -> tuple[Piece, ...]:
         return (Piece(self),)
 
