@@ -6,4 +6,12 @@ from skhedge.spaces import ContinuumSpace
 
 __version__ = "0.1.0.dev0"
 
-__all__ = ["ContinuumHedge", "ContinuumSpace", "bounds", "datasets", "losses", "metrics", "spaces"]
+__all__ = [
+    "ContinuumHedge",
+    "ContinuumSpace",
+    "bounds",
+    "datasets",
+    "losses",
+    "metrics",
+    "spaces",
+]

@@ -42,7 +42,9 @@ class State(Value):
         """The best fixed action; its value is minus the density's regret."""
         if self.optimum is None:
             density = self.density
-            self.optimum = minimize(density.setting.space, density.total.undiscounted(), density.hints())
+            self.optimum = minimize(
+                density.setting.space, density.total.undiscounted(), density.hints()
+            )
         return self.optimum
 
     def regret(self) -> float:
@@ -61,7 +63,9 @@ class OnlineLearner(BaseEstimator, ABC):
     _state: State | None = None
 
     @abstractmethod
-    def _first_density(self, space: ContinuumSpace, total: CumulativeLoss, seed: int) -> Density:
+    def _first_density(
+        self, space: ContinuumSpace, total: CumulativeLoss, seed: int
+    ) -> Density:
         """The density before any loss."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -95,7 +99,9 @@ class OnlineLearner(BaseEstimator, ABC):
         -------
         self
         """
-        self._state = self._after(self._going(), read_rounds(X, y, self.loss, one_row=True))
+        self._state = self._after(
+            self._going(), read_rounds(X, y, self.loss, one_row=True)
+        )
         return self
 
     def play(self, X: Any, y: Any = None) -> Array | pd.DataFrame:
@@ -116,7 +122,11 @@ class OnlineLearner(BaseEstimator, ABC):
         state, blocks = self._ready(self._going(), rounds), []
         for state, _, trace in self._run(state, rounds, Wanted(actions=True)):  # noqa: B020, B007
             blocks.append(trace.actions)
-        actions = np.concatenate(blocks) if blocks else np.empty((0, rounds.losses[0].n_dims or 0))
+        actions = (
+            np.concatenate(blocks)
+            if blocks
+            else np.empty((0, rounds.losses[0].n_dims or 0))
+        )
         if rounds.index is not None:
             columns = X.columns if rounds.losses[0].n_dims else None
             actions = pd.DataFrame(actions, rounds.index, columns)
@@ -230,7 +240,9 @@ class OnlineLearner(BaseEstimator, ABC):
         if state is None or state.parameters == self._parameters():
             return state
         if state.fitted:
-            pairs = zip(_parameter_names(type(self)), state.parameters, self._parameters())
+            pairs = zip(
+                _parameter_names(type(self)), state.parameters, self._parameters()
+            )
             changed = ", ".join(name for name, old, new in pairs if old != new)
             raise ChangedParametersError(
                 f"{changed} changed after learning began. Call fit to start afresh, "
@@ -242,7 +254,9 @@ class OnlineLearner(BaseEstimator, ABC):
         """The state of the coming round, which exists once the space is known."""
         if (state := self._going()) is None:
             if self.space is None:
-                raise NotFittedError("Without a space, there is no action before the first loss.")
+                raise NotFittedError(
+                    "Without a space, there is no action before the first loss."
+                )
             state = self._state = self._start(self.space)
         return state
 
@@ -253,11 +267,15 @@ class OnlineLearner(BaseEstimator, ABC):
 
     def _start(self, space: ContinuumSpace) -> State:
         if not isinstance(space, ContinuumSpace):
-            raise TypeError(f"space must be a ContinuumSpace, such as a Box, got {space!r}.")
+            raise TypeError(
+                f"space must be a ContinuumSpace, such as a Box, got {space!r}."
+            )
         if not (isinstance(self.discount, Real) and 0 < self.discount <= 1):
             raise ValueError(f"discount must be in (0, 1], got {self.discount!r}.")
         if self.decision not in ("sample", "mean"):
-            raise ValueError(f'decision must be "sample" or "mean", got {self.decision!r}.')
+            raise ValueError(
+                f'decision must be "sample" or "mean", got {self.decision!r}.'
+            )
         if self.decision == "mean" and not space.is_convex:
             raise ValueError(
                 'decision="mean" needs a convex space, or the mean may lie outside it. '
@@ -274,8 +292,12 @@ class OnlineLearner(BaseEstimator, ABC):
         if state is None:
             n_dims = rounds.losses[0].n_dims
             if self.space is None and n_dims is None:
-                raise ValueError("A loss function needs a space: pass one to the learner.")
-            state = self._start(Simplex(n_dims or 0) if self.space is None else self.space)
+                raise ValueError(
+                    "A loss function needs a space: pass one to the learner."
+                )
+            state = self._start(
+                Simplex(n_dims or 0) if self.space is None else self.space
+            )
         n_dims = state.density.setting.space.n_dims
         expected = n_dims if rounds.losses[0].n_dims else state.width
         if rounds.width and expected and rounds.width != expected:
@@ -307,7 +329,9 @@ class OnlineLearner(BaseEstimator, ABC):
             pass
         return state
 
-    def _run(self, state: State, rounds: Rounds, wanted: Wanted) -> Iterator[tuple[State, Loss, Trace]]:
+    def _run(
+        self, state: State, rounds: Rounds, wanted: Wanted
+    ) -> Iterator[tuple[State, Loss, Trace]]:
         """Yield, block by block, the new state, the rounds played and their trace."""
         plays_mean = self.decision == "mean"
         asked = Wanted(means=True) if plays_mean else wanted
@@ -323,7 +347,9 @@ class OnlineLearner(BaseEstimator, ABC):
                     runs = own[:, None].repeat(wanted.n_runs, axis=1)
                     trace = trace._replace(losses=own, actions=actions, runs=runs)
                 total = state.loss + (trace.losses + loss._offsets).sum()
-                state = state._with(density=density, loss=total, saved=saved, n_calls=0, optimum=None)
+                state = state._with(
+                    density=density, loss=total, saved=saved, n_calls=0, optimum=None
+                )
                 yield state, loss, trace
 
 

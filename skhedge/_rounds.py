@@ -8,9 +8,23 @@ import numpy as np
 from sklearn.utils import check_array
 
 from skhedge._numerics.arrays import Array, finite_array
-from skhedge.losses import Absolute, FunctionLoss, LinearLoss, Link, LogWealth, Loss, Squared, TableLoss
+from skhedge.losses import (
+    Absolute,
+    FunctionLoss,
+    LinearLoss,
+    Link,
+    LogWealth,
+    Loss,
+    Squared,
+    TableLoss,
+)
 
-_NAMED = {"linear": lambda X, y: LinearLoss(finite_array(X, "X")), "log_wealth": LogWealth(), "squared": Squared(), "absolute": Absolute()}
+_NAMED = {
+    "linear": lambda X, y: LinearLoss(finite_array(X, "X")),
+    "log_wealth": LogWealth(),
+    "squared": Squared(),
+    "absolute": Absolute(),
+}
 
 
 class Rounds(NamedTuple):
@@ -53,11 +67,17 @@ def read_rounds(X: Any, y: Any, loss: Any, *, one_row: bool) -> Rounds:
 def _runs(items: Any) -> list[Loss]:
     for i, item in enumerate(items):
         if not callable(item):
-            raise TypeError(f"X[{i}] is a {type(item).__name__}, but others are losses.")
+            raise TypeError(
+                f"X[{i}] is a {type(item).__name__}, but others are losses."
+            )
     runs = []
-    for kind, group in groupby(items, lambda item: isinstance(item, Loss) and item._kind):
+    for kind, group in groupby(
+        items, lambda item: isinstance(item, Loss) and item._kind
+    ):
         first, *others = group
-        runs.append(first._followed_by(others) if kind else FunctionLoss([first, *others]))
+        runs.append(
+            first._followed_by(others) if kind else FunctionLoss([first, *others])
+        )
     return runs
 
 

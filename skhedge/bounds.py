@@ -51,14 +51,22 @@ def hedge_bound(
     """
     rates = finite_array(rates, "rates")
     if rates.ndim != 1 or (rates <= 0).any() or (np.diff(rates) > 0).any():
-        raise ValueError("The bound needs a sequence of positive rates that never rise.")
+        raise ValueError(
+            "The bound needs a sequence of positive rates that never rise."
+        )
     if not (loss_range >= 0 and lipschitz >= 0):
         raise ValueError("loss_range and lipschitz must be at least 0.")
     complexity = _complexity(space, np.arange(1, len(rates) + 1))
-    return loss_range**2 / 8 * np.cumsum(rates) + lipschitz * space.diameter + complexity / rates
+    return (
+        loss_range**2 / 8 * np.cumsum(rates)
+        + lipschitz * space.diameter
+        + complexity / rates
+    )
 
 
-def best_constant_rate(space: ContinuumSpace, horizon: int, *, loss_range: float) -> float:
+def best_constant_rate(
+    space: ContinuumSpace, horizon: int, *, loss_range: float
+) -> float:
     """The constant rate with the smallest bound at a known horizon T.
 
     It is ``sqrt(8 (n log T + log(1/v)) / T) / M`` (Krichene et al., 2015,

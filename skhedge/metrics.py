@@ -74,7 +74,10 @@ def regret_curve(
     learner = clone(learner)
     stream = read_rounds(X, y, learner.loss, one_row=False)
     before = learner._ready(None, stream)
-    sums = all(loss._closed_form for loss in stream.losses) and before.density.total.closed_form
+    sums = (
+        all(loss._closed_form for loss in stream.losses)
+        and before.density.total.closed_form
+    )
     reported = _choose(rounds, sum(loss.n_rounds for loss in stream.losses), sums)
     if not sums:  # stop at each reported round, to minimise there
         stream = stream._replace(losses=_cut(stream.losses, reported))
@@ -113,8 +116,15 @@ def _choose(rounds: int | ArrayLike | None, n_rounds: int, every: bool) -> Array
         count = min(check_count(rounds, "rounds"), n_rounds)
         rounds = np.arange(1, count + 1) * n_rounds // max(count, 1)
     chosen = np.asarray(rounds)
-    if chosen.dtype.kind not in "iu" or not chosen.size or chosen.min() < 1 or chosen.max() > n_rounds:
-        raise ValueError(f"rounds must be integers from 1 to {n_rounds}, the length of the stream.")
+    if (
+        chosen.dtype.kind not in "iu"
+        or not chosen.size
+        or chosen.min() < 1
+        or chosen.max() > n_rounds
+    ):
+        raise ValueError(
+            f"rounds must be integers from 1 to {n_rounds}, the length of the stream."
+        )
     chosen = np.sort(chosen.astype(int), axis=None)
     return chosen[np.diff(chosen, prepend=0) > 0]
 

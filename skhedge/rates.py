@@ -33,16 +33,22 @@ Auto = float | Literal["auto"]
 def _is_auto(value: Auto, name: str, zero_allowed: bool) -> bool:
     if isinstance(value, str) and value == "auto":
         return True
-    if not (isinstance(value, Real) and 0 <= value < math.inf and (value or zero_allowed)):
+    if not (
+        isinstance(value, Real) and 0 <= value < math.inf and (value or zero_allowed)
+    ):
         least = "at least" if zero_allowed else "above"
-        raise ValueError(f'{name} must be "auto" or a finite number {least} 0, got {value!r}.')
+        raise ValueError(
+            f'{name} must be "auto" or a finite number {least} 0, got {value!r}.'
+        )
     return False
 
 
 class HedgeRate:
     """The rate that `theta` and `alpha` ask for, as numerators over a measured scale."""
 
-    def __init__(self, theta: Auto, alpha: Auto, discount: float, space: ContinuumSpace) -> None:
+    def __init__(
+        self, theta: Auto, alpha: Auto, discount: float, space: ContinuumSpace
+    ) -> None:
         auto_theta = _is_auto(theta, "theta", zero_allowed=False)
         auto_alpha = _is_auto(alpha, "alpha", zero_allowed=True)
         if not auto_theta:
@@ -62,7 +68,9 @@ class HedgeRate:
 
 
 @kernel
-def _power_law(theta: float, alpha: float, discount: float, n_seen: int, count: int) -> Array:
+def _power_law(
+    theta: float, alpha: float, discount: float, n_seen: int, count: int
+) -> Array:
     out = np.empty(count)
     for i in range(count):
         t = n_seen + i + 1.0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from skhedge.spaces import Box
+from skhedge.spaces import Box, Polytope
 
 
 class Stream(NamedTuple):
@@ -52,7 +52,9 @@ def _panels(low, high, n=200):
     edges = np.sort(np.concatenate([edges, low + graded, high - graded]))
     nodes, weights = np.polynomial.legendre.leggauss(10)
     halves = np.diff(edges)[:, None] / 2
-    grid = np.append(edges[:-1, None] + halves * (1 + nodes), edges)  # edges: for minima
+    grid = np.append(
+        edges[:-1, None] + halves * (1 + nodes), edges
+    )  # edges: for minima
     return grid, np.append(np.log(halves * weights), np.full(len(edges), -1e300))
 
 
@@ -67,7 +69,9 @@ def separable(term, X, boxes, scale=1.0, shift=0.0):
         grid, log_weights = _panels(low, high)
         return log_weights, lambda X: term(grid, X[:, i, None])
 
-    members = [Box(shift + scale * np.array(a), shift + scale * np.array(b)) for a, b in boxes]
+    members = [
+        Box(shift + scale * np.array(a), shift + scale * np.array(b)) for a, b in boxes
+    ]
     space = members[0]
     for member in members[1:]:
         space = space | member
@@ -77,7 +81,9 @@ def separable(term, X, boxes, scale=1.0, shift=0.0):
 
 def phases(n_rounds, n_switches):
     """0 or 1 for each round; each phase is long enough to take the lead."""
-    ends = n_rounds * (2 ** np.arange(1, n_switches + 1) - 1) / (2 ** (n_switches + 1) - 1)
+    ends = (
+        n_rounds * (2 ** np.arange(1, n_switches + 1) - 1) / (2 ** (n_switches + 1) - 1)
+    )
     return np.searchsorted(ends, np.arange(n_rounds), "right") % 2
 
 
@@ -130,7 +136,9 @@ def other_piece(n, n_rounds, rng, n_switches=1):
     boxes = [*cube(n), ([2.0] + [0.0] * (n - 1), [3.0] + [1.0] * (n - 1))]
     targets = rng.uniform(0.2, 0.8, (2, n))
     targets[1, 0] += 2
-    X = targets[phases(n_rounds, n_switches)] + 0.05 * rng.standard_normal((n_rounds, n))
+    X = targets[phases(n_rounds, n_switches)] + 0.05 * rng.standard_normal(
+        (n_rounds, n)
+    )
     return separable(lambda u, x: -np.exp(-((u - x) ** 2) / 0.1), X, boxes)
 
 
@@ -164,8 +172,6 @@ def valley(n, n_rounds, rng):
         grid, log_weights = _panels(-1, 1, 1000)
         return log_weights, lambda X: stiffness[i] * (grid - X[:, i, None]) ** 2
 
-    from skhedge.spaces import Polytope
-
     space = Polytope(np.vstack([turn.T, -turn.T]), np.ones(2 * n))
     return Stream(space, loss, X, [[factor(i) for i in range(n)]])
 
@@ -184,7 +190,9 @@ def narrow_wells(n, n_rounds, rng, n_switches=1):
         return X @ depth(np.linalg.norm(points - centres[:, None], axis=2))
 
     r, log_weights = _panels(1e-9, radius)
-    log_weights += np.log(n) + n / 2 * np.log(np.pi) - gammaln(n / 2 + 1) + (n - 1) * np.log(r)
+    log_weights += (
+        np.log(n) + n / 2 * np.log(np.pi) - gammaln(n / 2 + 1) + (n - 1) * np.log(r)
+    )
     floor = np.log([2 - 2 * np.exp(logsumexp(log_weights))])
     parts = [[(log_weights, lambda X, k=k: X[:, k, None] * depth(r))] for k in (0, 1)]
     parts.append([(floor, lambda X: np.zeros((len(X), 1)))])
@@ -195,4 +203,28 @@ def three_wells(n, n_rounds, rng):
     return narrow_wells(n, n_rounds, rng, 3)
 
 
-HARD = [steady, tiny, huge, remote, corner, kinks, drift, many_wells, other_piece, three_pieces, far_corner, valley, narrow_wells, three_wells]
+HARD = [
+    steady,
+    tiny,
+    huge,
+    remote,
+    corner,
+    kinks,
+    drift,
+    many_wells,
+    other_piece,
+    three_pieces,
+    far_corner,
+    valley,
+    narrow_wells,
+    three_wells,
+]
+
+
+def fit_and_record_rates(learner, X):
+    """Fit, and give the rate of every round."""
+    rates = []
+    for t in range(len(X)):
+        rates.append(learner.learning_rate_)
+        learner.partial_fit(X[t])
+    return np.array(rates)

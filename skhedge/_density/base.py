@@ -44,7 +44,9 @@ class Setting(NamedTuple):
         """The log of the prior, as a density on the space's domain."""
         if self.is_even or not len(points):
             return np.zeros(len(points))
-        return self.log_prior(self.space._embed(points)) + self.space._log_stretch(points)
+        return self.log_prior(self.space._embed(points)) + self.space._log_stretch(
+            points
+        )
 
 
 class Wanted(NamedTuple):

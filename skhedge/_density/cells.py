@@ -43,9 +43,16 @@ class Cells(Nodes):
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self._n = setting, setting.space.intrinsic_dims
-        self._charts = [(p, chart) for p in setting.space._pieces for chart in p.body._charts]
+        self._charts = [
+            (p, chart) for p in setting.space._pieces for chart in p.body._charts
+        ]
         self._offsets, self._weights = lattice.rule(self._n)
-        self._side = round(_SIDE[self._n] * (setting.accuracy / len(self._charts)) ** (1 / self._n)) | 1
+        self._side = (
+            round(
+                _SIDE[self._n] * (setting.accuracy / len(self._charts)) ** (1 / self._n)
+            )
+            | 1
+        )
         self._keys, self._elements = np.empty((0, 1 + self._n)), np.empty(0)
         self._places = self.points = np.empty((0, setting.space._domain.n_dims))
         self.totals = np.empty(0)
@@ -63,18 +70,27 @@ class Cells(Nodes):
         if n == 1:  # closer towards the ends, where a loss may be singular
             graded = 0.5 ** np.arange(1, 13)
             edges = np.unique(np.concatenate([edges, graded, self._side - graded]))
-        place = np.indices((len(self._charts), *[len(edges) - 1] * n)).reshape(1 + n, -1).T
-        cells = np.hstack([place[:, :1], edges[place[:, 1:]], np.diff(edges)[place[:, 1:]]])
+        place = (
+            np.indices((len(self._charts), *[len(edges) - 1] * n)).reshape(1 + n, -1).T
+        )
+        cells = np.hstack(
+            [place[:, :1], edges[place[:, 1:]], np.diff(edges)[place[:, 1:]]]
+        )
         return self._regrown(np.zeros(0, int), cells, total)
 
     def _embed(self, keys: Array) -> tuple[Array, Array]:
         """The points at `keys`, and the volume element there."""
-        points, elements = np.empty((len(keys), self.points.shape[1])), np.empty(len(keys))
+        points, elements = (
+            np.empty((len(keys), self.points.shape[1])),
+            np.empty(len(keys)),
+        )
         for c in np.unique(keys[:, 0]):
             piece, chart = self._charts[int(c)]
             own = keys[:, 0] == c
             # Just short of the faces, where a loss is often undefined.
-            found, element = chart(np.clip(keys[own, 1:] / self._side, 1e-14, 1 - 1e-14))
+            found, element = chart(
+                np.clip(keys[own, 1:] / self._side, 1e-14, 1 - 1e-14)
+            )
             points[own] = found = piece.body._project(found)
             elements[own] = element * piece.keeps(found)
         return points, elements / self._side**self._n
@@ -94,11 +110,16 @@ class Cells(Nodes):
         keys = keys[distinct]
         points, elements = self._embed(keys[n_known:])
         if len(kept):
-            new, index = np.vstack([self._cells[kept], new]), np.vstack([self._index[kept], index])
+            new, index = (
+                np.vstack([self._cells[kept], new]),
+                np.vstack([self._index[kept], index]),
+            )
         cells = self._with(_cells=new, _index=index, born=total.n_rounds)
         return cells._extended(keys[n_known:], points, elements, total)
 
-    def _extended(self, keys: Array, places: Array, elements: Array, total: CumulativeLoss) -> Self:
+    def _extended(
+        self, keys: Array, places: Array, elements: Array, total: CumulativeLoss
+    ) -> Self:
         """The lattice with more nodes."""
         inside = elements > 0
         elements[inside] *= np.exp(self.setting.log_measure(places[inside]))
@@ -122,7 +143,12 @@ class Cells(Nodes):
             low, high = places.min(axis=2), places.max(axis=2)
             middle, reach = (low + high) / 2, 0.55 * (high - low) + 1e-15 * np.abs(high)
             at = self._places[wells, :, None]
-            self._wells = list(zip(wells, map(np.flatnonzero, (np.abs(at - middle) <= reach).all(axis=1))))
+            self._wells = list(
+                zip(
+                    wells,
+                    map(np.flatnonzero, (np.abs(at - middle) <= reach).all(axis=1)),
+                )
+            )
         for well, around in self._wells:
             base[well] = _TOKEN * self._volumes[around].max(initial=0)
         with np.errstate(divide="ignore"):
@@ -140,12 +166,24 @@ class Cells(Nodes):
         wells = np.array([well for well, _ in self._wells], int)
         spare = wells[np.argsort(levels[wells])[_MOST_WELLS:]]
         cells = cells._only(~np.isin(np.arange(len(levels)), spare))
-        known = [Spot(found[0].piece, place, 0.0) for place in cells._places[cells._keys[:, 0] < 0]]
-        places = np.array([spot.point for spot in distinct(known + found, self.setting.space)[len(known) :]])
+        known = [
+            Spot(found[0].piece, place, 0.0)
+            for place in cells._places[cells._keys[:, 0] < 0]
+        ]
+        places = np.array(
+            [
+                spot.point
+                for spot in distinct(known + found, self.setting.space)[len(known) :]
+            ]
+        )
         if len(places):
             keys = np.full((len(places), 1 + self._n), -1.0)
             keys[:, 1] = total.n_rounds + np.arange(len(places)) / len(places)
-            element = np.exp(self.setting.space._domain.log_volume) / len(self._charts) / self._side**self._n
+            element = (
+                np.exp(self.setting.space._domain.log_volume)
+                / len(self._charts)
+                / self._side**self._n
+            )
             cells = cells._extended(keys, places, np.full(len(places), element), total)
         return cells
 
@@ -178,12 +216,16 @@ class Cells(Nodes):
 
     def _errors(self, eta: float) -> Array:
         exponents = self._exponents(eta)
-        errors = lattice.errors(exponents, self._index, self._volumes, self._weights, self._n)
+        errors = lattice.errors(
+            exponents, self._index, self._volumes, self._weights, self._n
+        )
         levels = np.full(len(exponents), np.inf)
         levels[self._elements > 0] = max(eta, 1e-300) * self.totals
         for well, around in self._wells:  # does it lie far below the cells around it?
             if levels[well] + 1 < levels[self._index[around]].min(initial=np.inf):
-                hidden = np.exp(min(-exponents[well], 100)) * self._volumes[around, None] / 4
+                hidden = (
+                    np.exp(min(-exponents[well], 100)) * self._volumes[around, None] / 4
+                )
                 errors[around] = np.maximum(errors[around], hidden)
         return errors * (self._cells[:, 1 + self._n :] > _FINEST)
 
@@ -195,10 +237,15 @@ class Cells(Nodes):
             cells[axes[:, axis], 1 + n + axis] /= 2
             upper = cells[axes[:, axis]]
             upper[:, 1 + axis] += upper[:, 1 + n + axis]
-            cells, axes = np.vstack([cells, upper]), np.vstack([axes, axes[axes[:, axis]]])
+            cells, axes = (
+                np.vstack([cells, upper]),
+                np.vstack([axes, axes[axes[:, axis]]]),
+            )
         return self._regrown(np.flatnonzero(~chosen), cells, total)
 
-    def _refined(self, total: CumulativeLoss, eta: float, goal: float, most: float) -> tuple[Self, float]:
+    def _refined(
+        self, total: CumulativeLoss, eta: float, goal: float, most: float
+    ) -> tuple[Self, float]:
         """Halve the worst cells until the error is at most `goal`, or there are `most` nodes.
 
         Errors of different cells have no common sign, so they add in squares.
@@ -214,7 +261,9 @@ class Cells(Nodes):
             order = order[np.cumsum(squares[order]) > goal**2 / 2][-max(1, room // 4) :]
             order = order[squares[order] > 1e-4 * squares.max()]
             axes = np.zeros(errors.shape, bool)
-            axes[order] = errors[order] >= 0.25 * errors[order].max(axis=1, keepdims=True)
+            axes[order] = errors[order] >= 0.25 * errors[order].max(
+                axis=1, keepdims=True
+            )
             cells = cells._halved(axes, total)
 
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
@@ -222,11 +271,16 @@ class Cells(Nodes):
         cells = self._scouted(total) if total.n_rounds >= self.scouts.due else self
         tolerance = self._tolerance
         if np.linalg.norm(cells._errors(eta)) > max(tolerance, self._allowed):
-            most = _MOST_NODES[self._n] * self.setting.accuracy + len(self._charts) * 5**self._n
+            most = (
+                _MOST_NODES[self._n] * self.setting.accuracy
+                + len(self._charts) * 5**self._n
+            )
             cells, error = cells._refined(total, eta, tolerance / 3, most)
             if error > 0.7 * tolerance and len(cells.points) > 1.5 * self._settled:
                 # Out of room: free the nodes that the density has left behind.
-                cells, error = cells._coarsest(total)._refined(total, eta, tolerance / 2, most)
+                cells, error = cells._coarsest(total)._refined(
+                    total, eta, tolerance / 2, most
+                )
                 cells = cells._without_spare_nodes()
                 cells._settled = len(cells.points)
             cells.shortfall = error / tolerance

@@ -29,7 +29,11 @@ class ExactDensity(Density):
     @staticmethod
     def applies(setting: Setting) -> bool:
         """Whether this method can start."""
-        return setting.is_even and setting.space._boxes is not None and setting.space.n_dims <= 2
+        return (
+            setting.is_even
+            and setting.space._boxes is not None
+            and setting.space.n_dims <= 2
+        )
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Density, Trace]:
         """Learn from a block of rounds, or hand over to nodes if they do not sum."""
@@ -59,7 +63,9 @@ class ExactDensity(Density):
         if wanted.actions:
             actions = self._place(self._draws(rows, rates, 1, 0)[:, 0])
         if wanted.n_runs:
-            runs = _evaluate(rows, self._draws(rows, rates, wanted.n_runs, -1), self._n_dims)
+            runs = _evaluate(
+                rows, self._draws(rows, rates, wanted.n_runs, -1), self._n_dims
+            )
         losses = loss._at(means) + spreads
         density = self._with(total=total.add(loss, losses), scale=scale)
         return density, Trace(losses, rates, means, actions, runs)
@@ -82,10 +88,17 @@ class ExactDensity(Density):
 
     def _summary(self) -> tuple[Array, Array, float]:
         """The mode, the mean and the log normaliser, all measured from the mode."""
-        q, room = plane.unpack(self.total.row, self._n_dims), tiles.workspace(self._rectangles)
+        q, room = (
+            plane.unpack(self.total.row, self._n_dims),
+            tiles.workspace(self._rectangles),
+        )
         count, *mode = tiles.cover(q, self.eta, self._rectangles, room)
         log_mass, *moments = tiles.integrate(room, count)
-        return np.array(mode[: self._n_dims]), np.array(moments[: self._n_dims]), log_mass
+        return (
+            np.array(mode[: self._n_dims]),
+            np.array(moments[: self._n_dims]),
+            log_mass,
+        )
 
     def mean(self) -> Array:
         """The mean action."""
@@ -133,7 +146,10 @@ def _integrate(
         if rule in (RANGE, GAP):
             least = plane.lowest_of_all(loss, rectangles)[0]
             if rule == RANGE:
-                measure = -plane.lowest_of_all(plane.scaled(loss, -1.0), rectangles)[0] - least
+                measure = (
+                    -plane.lowest_of_all(plane.scaled(loss, -1.0), rectangles)[0]
+                    - least
+                )
             else:
                 measure = plane.value(loss, x + dx, y + dy) + spreads[t] - least
         if rule == GAP and eta < np.inf:
@@ -188,7 +204,9 @@ def _pull_in(points: Array, boxes: Array) -> None:
         for b in range(len(boxes)):
             outside = 0.0
             for i in range(len(point)):
-                outside += max(boxes[b, 0, i] - point[i], point[i] - boxes[b, 1, i], 0.0)
+                outside += max(
+                    boxes[b, 0, i] - point[i], point[i] - boxes[b, 1, i], 0.0
+                )
             if outside < least:
                 least, nearest = outside, b
         for i in range(len(point)):

@@ -66,7 +66,9 @@ def follow(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     """The quadratic that fits where the basin's nodes are."""
     piece, n = basin.best.piece, basin.best.piece.body.intrinsic_dims
     n_terms = (n + 1) * (n + 2) // 2
-    weights, mean, covariance, flattened = basin.moments(10 if energy.analytic else 1.5 * n_terms)
+    weights, mean, covariance, flattened = basin.moments(
+        10 if energy.analytic else 1.5 * n_terms
+    )
     if energy.analytic or len(weights) < 2 * n_terms:
         if flattened and not (energy.analytic and energy.total.closed_form):
             return None
@@ -74,14 +76,20 @@ def follow(energy: Energy, basin: Basin) -> Search[Proposal | None]:
         gradient, hessian = yield from model(energy, piece, mean, radius)
     else:
         whiten = np.linalg.inv(np.linalg.cholesky(covariance))
-        w, (i, j) = (basin.points - mean) @ piece.body._frame.inverse @ whiten.T, np.triu_indices(n)
+        w, (i, j) = (
+            (basin.points - mean) @ piece.body._frame.inverse @ whiten.T,
+            np.triu_indices(n),
+        )
         terms = np.column_stack([np.ones(len(w)), w, w[:, i] * w[:, j]])
         weighted = terms.T * weights
         gram = weighted @ terms + 1e-10 * np.eye(n_terms)
         fit = np.linalg.solve(gram, weighted @ (basin.energies - basin.best.value))
         upper = np.zeros((n, n))
         upper[i, j] = fit[1 + n :]
-        gradient, hessian = fit[1 : 1 + n] @ whiten, whiten.T @ (upper + upper.T) @ whiten
+        gradient, hessian = (
+            fit[1 : 1 + n] @ whiten,
+            whiten.T @ (upper + upper.T) @ whiten,
+        )
     return Bump(piece.body, mean, hessian, gradient, basin.proposal)
 
 
@@ -93,10 +101,17 @@ def widths(gradient: Array, hessian: Array) -> tuple[Array, Array]:
 
 def settle(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]:
     """The bottom of the well at `spot`, with its gradient and Hessian at the density's scale."""
-    spot, radius = (yield from newton(energy, spot, 0.0, least_gain=1.0, radius=3e-3, tries=1)), 3e-3
+    spot, radius = (
+        (yield from newton(energy, spot, 0.0, least_gain=1.0, radius=3e-3, tries=1)),
+        3e-3,
+    )
     for _ in range(6):
         gradient, hessian = yield from model(energy, spot.piece, spot.point, radius)
-        reach = widths(0 * gradient, hessian)[0].min() if hessian.any() or gradient.any() else radius / 10
+        reach = (
+            widths(0 * gradient, hessian)[0].min()
+            if hessian.any() or gradient.any()
+            else radius / 10
+        )
         if energy.analytic and not energy.kinked:
             break
         if reach / 30 < radius < 4 * reach or reach > 0.1:
@@ -110,10 +125,14 @@ def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
     body, rng = spot.piece.body, np.random.default_rng(0)
     bump = Bump(body, spot.point, hessian, gradient)
     sees = body._is_polyhedron and not spot.piece.masked
-    if (hessian.any() or gradient.any()) and (sees or spot.piece.contains(bump.draw(256, rng, True)[0]).mean() > 0.05):
+    if (hessian.any() or gradient.any()) and (
+        sees or spot.piece.contains(bump.draw(256, rng, True)[0]).mean() > 0.05
+    ):
         return bump
     # A slope against a curved boundary spreads the mass along it by about 1/sqrt(slope).
-    spread = 1 / np.sqrt(np.abs(hessian).sum(axis=1).max() + np.linalg.norm(gradient) or 1e4)
+    spread = 1 / np.sqrt(
+        np.abs(hessian).sum(axis=1).max() + np.linalg.norm(gradient) or 1e4
+    )
     return Cloud(body, spot.point, min(spread, 0.3) ** 2 * np.eye(len(gradient)))
 
 
@@ -140,14 +159,26 @@ def separate(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     knots = here = frame.to_z(point)[:, None]
     energies, shares = np.full((n, 1), value), np.linspace(0, 1, 16)
     new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), 32).T
-    for power in (0.05, 0.3, None):  # then more knots where a flattened density has mass
+    for power in (
+        0.05,
+        0.3,
+        None,
+    ):  # then more knots where a flattened density has mass
         lines = point + (new - here)[:, :, None] * frame.basis[:, None]
         lines = np.clip(lines.reshape(-1, len(point)), *piece.body.bounds)
         values, inside = np.full(len(lines), np.inf), piece.body._contains(lines)
         values[inside] = yield from values_in(piece, lines[inside])
-        knots, energies = np.hstack([knots, new]), np.hstack([energies, values.reshape(n, -1)])
+        knots, energies = (
+            np.hstack([knots, new]),
+            np.hstack([energies, values.reshape(n, -1)]),
+        )
         order = np.argsort(knots, axis=1)
-        knots, energies = np.take_along_axis(knots, order, 1), np.take_along_axis(energies, order, 1)
+        knots, energies = (
+            np.take_along_axis(knots, order, 1),
+            np.take_along_axis(energies, order, 1),
+        )
         profiles = [Profile(k, (power or 1) * e) for k, e in zip(knots, energies)]
-        new = np.array([profile.quantile(0.002 + 0.996 * shares) for profile in profiles])
+        new = np.array(
+            [profile.quantile(0.002 + 0.996 * shares) for profile in profiles]
+        )
     return Axes(piece.body, profiles)

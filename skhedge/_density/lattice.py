@@ -21,7 +21,9 @@ def _hidden_floor(f: Array) -> float:
     for i in range(4):
         left = right = -np.inf
         if i >= 1:  # the gentler of two slopes, so that a jump is not taken for a wall
-            left = f[i] - min(f[i - 1] - f[i], f[i - 2] - f[i - 1] if i >= 2 else np.inf)
+            left = f[i] - min(
+                f[i - 1] - f[i], f[i - 2] - f[i - 1] if i >= 2 else np.inf
+            )
         if i <= 2:
             slope = min(f[i + 2] - f[i + 1], f[i + 3] - f[i + 2] if i <= 1 else np.inf)
             right = f[i + 1] - slope
@@ -30,7 +32,9 @@ def _hidden_floor(f: Array) -> float:
 
 
 @kernel
-def errors(exponents: Array, index: Array, volumes: Array, weights: Array, n_dims: int) -> Array:
+def errors(
+    exponents: Array, index: Array, volumes: Array, weights: Array, n_dims: int
+) -> Array:
     """For each cell and axis, the mass that halving the cell might add or remove.
 
     The density at node i is exp(-exponents[i]). The estimate is the fourth
@@ -88,8 +92,15 @@ def draw(
                 for k in range(size):
                     a, b, d = partial[5 * k], partial[5 * k + 1], partial[5 * k + 2]
                     e, f = partial[5 * k + 3], partial[5 * k + 4]
-                    high = e - 3 * (d - b) - a + (x - 3) / 4 * (f - 4 * (e + b) + 6 * d + a)
-                    partial[k] = a + x * (b - a + (x - 1) / 2 * (d - 2 * b + a + (x - 2) / 3 * high))
+                    high = (
+                        e
+                        - 3 * (d - b)
+                        - a
+                        + (x - 3) / 4 * (f - 4 * (e + b) + 6 * d + a)
+                    )
+                    partial[k] = a + x * (
+                        b - a + (x - 1) / 2 * (d - 2 * b + a + (x - 2) / 3 * high)
+                    )
             u, state = uniform(state)
             if 1.2 * top * u < partial[0]:
                 break

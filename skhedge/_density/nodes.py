@@ -37,6 +37,14 @@ class Nodes(Value, ABC):
             )
         return weights, log_mass, size
 
+    def is_slanted(self, eta: float) -> bool:
+        """Whether the density is far thinner in some direction than along any axis."""
+        weights, frame = self.weighed(eta)[0], self.setting.space._pieces[0].body._frame
+        z = (self.points - weights @ self.points) @ frame.inverse
+        covariance = (z.T * weights) @ z
+        scales = np.sqrt(covariance.diagonal()) + 1e-100
+        return np.linalg.eigvalsh(covariance / scales / scales[:, None])[0] < 0.03
+
     def leaders(self) -> Array:
         """The nodes with the least L."""
         return self.points[np.argsort(self.totals)[:32]]

@@ -68,12 +68,18 @@ class Bump:
 
     def draw(self, n: int, rng: np.random.Generator, even: bool) -> tuple[Array, Array]:
         """Points and their log density."""
-        z, log_density = self.gaussian.transform(_cube(n, self.body.intrinsic_dims, rng, even))
-        return np.clip(self.frame.to_points(z), *self.body.bounds), log_density - self.frame.log_jacobian
+        z, log_density = self.gaussian.transform(
+            _cube(n, self.body.intrinsic_dims, rng, even)
+        )
+        return np.clip(
+            self.frame.to_points(z), *self.body.bounds
+        ), log_density - self.frame.log_jacobian
 
     def log_density(self, points: Array) -> Array:
         """The log density at points of the body."""
-        return self.gaussian.log_density(self.frame.to_z(points)) - self.frame.log_jacobian
+        return (
+            self.gaussian.log_density(self.frame.to_z(points)) - self.frame.log_jacobian
+        )
 
 
 class Cloud:
@@ -86,7 +92,11 @@ class Cloud:
         self._frame, self._n = body._frame.moved_to(centre), body.intrinsic_dims
         self._freedom = nu = 6.0 + self._n
         self._root = np.linalg.cholesky(covariance)
-        self._log_peak = gammaln((nu + self._n) / 2) - gammaln(nu / 2) - self._n / 2 * np.log(nu * np.pi)
+        self._log_peak = (
+            gammaln((nu + self._n) / 2)
+            - gammaln(nu / 2)
+            - self._n / 2 * np.log(nu * np.pi)
+        )
         self._log_peak -= np.log(self._root.diagonal()).sum() + self._frame.log_jacobian
 
     def draw(self, n: int, rng: np.random.Generator, even: bool) -> tuple[Array, Array]:
@@ -99,7 +109,9 @@ class Cloud:
     def log_density(self, points: Array) -> Array:
         """The log density at points of the body."""
         z = self._frame.to_z(points) @ np.linalg.inv(self._root).T
-        return self._log_peak - (self._freedom + self._n) / 2 * np.log1p(np.vecdot(z, z) / self._freedom)
+        return self._log_peak - (self._freedom + self._n) / 2 * np.log1p(
+            np.vecdot(z, z) / self._freedom
+        )
 
 
 class Profile:
@@ -115,9 +127,13 @@ class Profile:
     def quantile(self, shares: Array) -> Array:
         """The inverse of the distribution function."""
         i = np.clip(np.searchsorted(self._below, shares) - 1, 0, len(self._rises) - 1)
-        part = np.clip((shares - self._below[i]) / np.diff(self._below)[i], 0, 1 - 1e-16)
+        part = np.clip(
+            (shares - self._below[i]) / np.diff(self._below)[i], 0, 1 - 1e-16
+        )
         rises = self._rises[i]
-        part = np.divide(np.log1p(part * np.expm1(rises)), rises, part, where=rises != 0)
+        part = np.divide(
+            np.log1p(part * np.expm1(rises)), rises, part, where=rises != 0
+        )
         return self._knots[i] + part * np.diff(self._knots)[i]
 
     def log_density(self, places: Array) -> Array:
@@ -141,4 +157,7 @@ class Axes:
     def log_density(self, points: Array) -> Array:
         """The log density at points of the body."""
         z = self._frame.to_z(points)
-        return np.sum([p.log_density(x) for p, x in zip(self._profiles, z.T)], axis=0) - self._frame.log_jacobian
+        return (
+            np.sum([p.log_density(x) for p, x in zip(self._profiles, z.T)], axis=0)
+            - self._frame.log_jacobian
+        )

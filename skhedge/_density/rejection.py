@@ -28,7 +28,13 @@ class Candidates(NamedTuple):
 
 
 def reject(
-    nodes: "Mixture", n_tried: float, total: CumulativeLoss, eta: float, n_draws: int, call: int, cache: Candidates | None
+    nodes: "Mixture",
+    n_tried: float,
+    total: CumulativeLoss,
+    eta: float,
+    n_draws: int,
+    call: int,
+    cache: Candidates | None,
 ) -> tuple[Array, Candidates | None]:
     """Draws, and candidates to keep. The nodes came from `n_tried` proposals."""
     weights, log_mass, _ = nodes.weighed(eta)
@@ -40,7 +46,10 @@ def reject(
     found = np.empty((0, nodes.points.shape[1]))
     if n_draws == 1 and call == 0:
         cache = _ahead(nodes, n_tried, total, cache)
-        points, log_base = cache.points[t - cache.first], cache.log_base[t - cache.first]
+        points, log_base = (
+            cache.points[t - cache.first],
+            cache.log_base[t - cache.first],
+        )
         inside = log_base > -np.inf
         points, past = points[inside], cache.past[t - cache.first, inside]
         values = total.resume(points, past, cache.seen)[1]
@@ -50,12 +59,17 @@ def reject(
         n = int(min((1.2 * (n_draws - len(found)) + 3) * envelope * n_tried + 1, 2**15))
         points, log_base = nodes.propose(n, rng)
         inside = log_base > -np.inf
-        points, log_base = points[inside], (log_base + rng.standard_exponential(n))[inside]
+        points, log_base = (
+            points[inside],
+            (log_base + rng.standard_exponential(n))[inside],
+        )
         found = np.vstack([found, points[log_base - eta * total(points) > level]])
     return found[:n_draws], cache
 
 
-def _ahead(nodes: "Mixture", n_tried: float, total: CumulativeLoss, cache: Candidates | None) -> Candidates:
+def _ahead(
+    nodes: "Mixture", n_tried: float, total: CumulativeLoss, cache: Candidates | None
+) -> Candidates:
     """The candidates that hold the coming round. Blocks double as the nodes age."""
     t = total.n_rounds
     age = t - nodes.born
@@ -66,7 +80,13 @@ def _ahead(nodes: "Mixture", n_tried: float, total: CumulativeLoss, cache: Candi
         rng = np.random.default_rng([nodes.setting.seed, first, 3])
         points, log_base = nodes.propose(size * n_each, rng)
         log_base += rng.standard_exponential(len(log_base))
-        cache = Candidates(first, points.reshape(size, n_each, -1), log_base.reshape(size, -1), np.zeros((size, n_each)), 0)
+        cache = Candidates(
+            first,
+            points.reshape(size, n_each, -1),
+            log_base.reshape(size, -1),
+            np.zeros((size, n_each)),
+            0,
+        )
     if cache.seen == 0 or t - cache.seen >= 8:
         live, past = cache.log_base > -np.inf, cache.past.copy()
         live[: t - first] = False

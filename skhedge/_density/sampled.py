@@ -26,7 +26,9 @@ def _finite(eta: float) -> float:
 class NodeDensity(Density):
     """Cells in up to three dimensions, importance sampling above."""
 
-    _tried = 0  # the round in which importance sampling was last tried in place of cells
+    _tried = (
+        0  # the round in which importance sampling was last tried in place of cells
+    )
 
     def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
         super().__init__(setting, total, scale)
@@ -67,7 +69,9 @@ class NodeDensity(Density):
         runs = np.empty((n, wanted.n_runs))
         for t in range(n if wanted.n_runs else 0):
             rng = np.random.default_rng([setting.seed, total.n_rounds + t])
-            runs[t] = rng.permuted(values[t].repeat(rng.multinomial(wanted.n_runs, weights[t])))
+            runs[t] = rng.permuted(
+                values[t].repeat(rng.multinomial(wanted.n_runs, weights[t]))
+            )
         losses, rates, ranges = record[:, :n]
         trace = Trace(losses, rates, means, actions, runs)
         loss = loss._take(slice(n))
@@ -82,12 +86,19 @@ class NodeDensity(Density):
 
     def _renewed(self, eta: float) -> Self:
         nodes, t = self.nodes.renewed(self.total, eta), self.total.n_rounds
-        if nodes.shortfall < 1.5 or t < 2 * self._tried or self.setting.space.intrinsic_dims == 1:
+        if nodes.shortfall < 1.5 or t < 2 * self._tried or not nodes.is_slanted(eta):
             return self._with(nodes=nodes)
         # Cells need many nodes for a thin, slanted valley, which a Gaussian fits at once.
-        mixture = Mixture.start(self.setting._replace(accuracy=2 * self.setting.accuracy), self.total, eta, nodes.leaders())
-        agree = abs(mixture.weighed(eta)[1] - nodes.weighed(eta)[1]) < 0.1 * nodes.shortfall
-        return self._with(nodes=mixture if agree and mixture.fits_closely else nodes, _tried=t)
+        setting = self.setting._replace(
+            accuracy=0.7 * self.setting.space.intrinsic_dims * self.setting.accuracy
+        )
+        mixture = Mixture.start(setting, self.total, eta, nodes.leaders())
+        agree = (
+            abs(mixture.weighed(eta)[1] - nodes.weighed(eta)[1]) < 0.1 * nodes.shortfall
+        )
+        return self._with(
+            nodes=mixture if agree and mixture.is_one_gaussian else nodes, _tried=t
+        )
 
     def _gap(self, loss: Loss, values: Array, expected: Array) -> float:
         """The mixability gap of the coming round, where the nodes cannot resolve it.
@@ -98,7 +109,12 @@ class NodeDensity(Density):
         after = self.total.unfaded().add(loss, expected)
         moved = nodes._with(totals=nodes.totals + values - expected)
         if eta == np.inf:
-            return max(-minimize(self.setting.space, after, moved.leaders(), prove=False).value, 0.0)
+            return max(
+                -minimize(
+                    self.setting.space, after, moved.leaders(), prove=False
+                ).value,
+                0.0,
+            )
         before = nodes._with(totals=np.where(values < np.inf, nodes.totals, np.inf))
         ratio = moved.renewed(after, eta).weighed(eta)[1] - before.weighed(eta)[1]
         return max(ratio / eta, 0.0)
@@ -110,7 +126,9 @@ class NodeDensity(Density):
 
     def mean(self) -> Array:
         """The mean action."""
-        return self.nodes.weighed(self.eta)[0] @ self.setting.space._embed(self.nodes.points)
+        return self.nodes.weighed(self.eta)[0] @ self.setting.space._embed(
+            self.nodes.points
+        )
 
     def hints(self) -> Array:
         """The most promising nodes."""

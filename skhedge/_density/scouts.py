@@ -34,8 +34,22 @@ class Scouts(NamedTuple):
         schedule = Scouts(t, t + max(int(_GROWTH * total.memory), min(t, 8), 1))
         if not space.intrinsic_dims or (total.convex and space.is_convex):
             return schedule
-        recent, rng = total.lately(self.last, _N_ROUNDS), np.random.default_rng([setting.seed, t, 1])
-        n_points, n_starts = (int(np.ceil(n * setting.accuracy)) for n in (_N_POINTS, _N_STARTS))
+        recent, rng = (
+            total.lately(self.last, _N_ROUNDS),
+            np.random.default_rng([setting.seed, t, 1]),
+        )
+        n_points, n_starts = (
+            int(np.ceil(n * setting.accuracy)) for n in (_N_POINTS, _N_STARTS)
+        )
         starts = together(recent, survey(space._pieces, n_points, None, n_starts, rng))
-        wells = together(recent, [newton(recent, s, precision=1e-2, tries=1) for found in starts for s in found])
-        return schedule._replace(found=distinct(sorted(wells, key=lambda spot: spot.value), space))
+        wells = together(
+            recent,
+            [
+                newton(recent, s, precision=1e-2, tries=1)
+                for found in starts
+                for s in found
+            ],
+        )
+        return schedule._replace(
+            found=distinct(sorted(wells, key=lambda spot: spot.value), space)
+        )

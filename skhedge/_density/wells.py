@@ -1,7 +1,7 @@
 """Watch the wells that have no nodes, and say when one needs them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,9 @@ class Well(NamedTuple):
         body = spot.piece.body
         if model is None:
             return cls(spot, body.log_volume)
-        return cls(spot, np.log(2.5 * widths(*model[1:])[0]).sum() + body._frame.log_jacobian)
+        return cls(
+            spot, np.log(2.5 * widths(*model[1:])[0]).sum() + body._frame.log_jacobian
+        )
 
     def at(self, value: float) -> "Well":
         """The same well, now this deep."""
@@ -52,22 +54,45 @@ class Well(NamedTuple):
 
 def _apart(spot: Spot, leaders: list[Spot]) -> Search[Spot | None]:
     """`spot` with its value, unless the way down from it to a leader crosses no hill."""
-    ends = [leader.point for leader in leaders if leader.piece is spot.piece and leader is not spot]
-    ways = [spot.point + share * (end - spot.point) for end in ends for share in (0.05, 0.2, 0.4, 0.6, 0.8)]
-    values = yield from values_in(spot.piece, spot.piece.body._project(np.array([spot.point, *ways])))
-    if values[0] == np.inf or (values[1:].reshape(-1, 5) <= values[0]).all(axis=1).any():
+    ends = [
+        leader.point
+        for leader in leaders
+        if leader.piece is spot.piece and leader is not spot
+    ]
+    ways = [
+        spot.point + share * (end - spot.point)
+        for end in ends
+        for share in (0.05, 0.2, 0.4, 0.6, 0.8)
+    ]
+    values = yield from values_in(
+        spot.piece, spot.piece.body._project(np.array([spot.point, *ways]))
+    )
+    if (
+        values[0] == np.inf
+        or (values[1:].reshape(-1, 5) <= values[0]).all(axis=1).any()
+    ):
         return None
     return spot._replace(value=values[0])
 
 
-def refreshed(energy: Energy, wells: list[Well], found: Sequence[Spot], leaders: list[Spot]) -> list[Well]:
+def refreshed(
+    energy: Energy, wells: list[Well], found: Sequence[Spot], leaders: list[Spot]
+) -> list[Well]:
     """The wells after scouts have `found` some; `leaders` are the best nodes of the basins."""
-    wells = sorted((well for well in wells if not well.hop), key=lambda well: well.spot.value)
+    wells = sorted(
+        (well for well in wells if not well.hop), key=lambda well: well.spot.value
+    )
     old = [well.spot for well in wells]
     lowest = list({spot.piece: spot for spot in (leaders[:1] + old)[::-1]}.values())
-    tests = [_apart(spot, leaders[:1]) for spot in found] + [_apart(spot, lowest) for spot in old]
+    tests = [_apart(spot, leaders[:1]) for spot in found] + [
+        _apart(spot, lowest) for spot in old
+    ]
     answers = together(energy, tests)
-    wells = [well._replace(rising=False) for well, spot in zip(wells, answers[len(found) :]) if spot]
+    wells = [
+        well._replace(rising=False)
+        for well, spot in zip(wells, answers[len(found) :])
+        if spot
+    ]
     # The best find of each piece comes first. An alarm of -inf has it descended at once.
     found = [spot for spot in answers[: len(found)] if spot]
     firsts = {spot.piece: spot for spot in found[::-1]}
@@ -78,50 +103,83 @@ def refreshed(energy: Energy, wells: list[Well], found: Sequence[Spot], leaders:
     return _distinct(new + wells[: int(_MOST_WELLS * energy.setting.accuracy)], energy)
 
 
-def hopped(energy: Energy, wells: list[Well], leader: Spot, found: Sequence[Spot], log_mass: float) -> list[Well]:
-    """The wells, with fresh ones that differ from the `leader` along one axis.
+def hopped(
+    energy: Energy,
+    wells: list[Well],
+    leaders: list[Spot],
+    found: Sequence[Spot],
+    log_mass: float,
+) -> list[Well]:
+    """The wells, with fresh ones that differ along one axis from the best of a piece.
 
     These are the other minima along each axis, and the places that recent rounds
     favour, where a minimum may be about to form.
     """
-    piece, frame = leader.piece, leader.piece.body._frame
-    aims = np.reshape([spot.point for spot in found[:1]], (-1, len(leader.point)))
-    steps = np.diag(((aims - leader.point) @ frame.inverse).sum(axis=0))
-    blends = leader.point + steps[np.abs(steps.diagonal()) > 0.05] @ frame.basis
-    points = piece.body._project(np.vstack([blends, aims]))
-    searches: list[Search[Any]] = [scan(leader, 16), values_in(piece, points)]
-    minima, values = together(energy, searches)
-    spots = minima[:8] + [Spot(piece, point, value) for point, value in zip(points, values) if value < np.inf]
-    log_volume = min(log_mass + leader.value + 3, piece.body.log_volume)
-    return [well for well in wells if not well.hop] + [Well(spot, log_volume, hop=True) for spot in spots]
+
+    def hops(spot: Spot) -> Search[list[Spot]]:
+        piece, frame = spot.piece, spot.piece.body._frame
+        steps = np.diag((found[0].point - spot.point) @ frame.inverse)
+        blends = spot.point + steps[np.abs(steps.diagonal()) > 0.05] @ frame.basis
+        return scan(spot, 16, piece.body._project(np.vstack([blends, found[0].point])))
+
+    wells = [well for well in wells if not well.hop]
+    near = [
+        well.spot
+        for well in wells
+        if well.rising and well.log_share(log_mass) > 4 * _AWAKE
+    ]
+    bests = list({spot.piece: spot for spot in (leaders + near)[::-1]}.values())[-3:]
+    log_volume = log_mass + leaders[0].value + 3
+    spots = [spot for some in together(energy, list(map(hops, bests))) for spot in some]
+    return wells + [Well(spot, log_volume, hop=True) for spot in spots]
 
 
 def _distinct(wells: list[Well], energy: Energy) -> list[Well]:
-    kept = set(map(id, distinct([well.spot for well in wells], energy.setting.space, 1e-2)))
+    kept = set(
+        map(id, distinct([well.spot for well in wells], energy.setting.space, 1e-2))
+    )
     return [well for well in wells if id(well.spot) in kept]
 
 
-def inspected(energy: Energy, wells: list[Well], log_mass: float, reach: Reach, moved: bool) -> tuple[list[Well], list[Model]]:
+def inspected(
+    energy: Energy, wells: list[Well], log_mass: float, reach: Reach, moved: bool
+) -> tuple[list[Well], list[Model]]:
     """Descend the wells whose alarm is due; give all wells, and those that need nodes.
 
     If the density has `moved`, so may have the bottoms of the rising wells.
     """
 
     def needs_nodes(well: Well) -> bool:
-        return well.log_share(log_mass) > _AWAKE and well.log_weight(log_mass, reach) > _HELD
+        return (
+            well.log_share(log_mass) > _AWAKE
+            and well.log_weight(log_mass, reach) > _HELD
+        )
 
     def is_due(well: Well) -> bool:
         share = well.log_share(log_mass)
-        return needs_nodes(well) if share > _AWAKE else share >= well.alarm or (moved and well.rising)
+        return (
+            needs_nodes(well)
+            if share > _AWAKE
+            else share >= well.alarm or (moved and well.rising and share > 20 * _AWAKE)
+        )
 
     due, calm = [], []
     for well in wells:
         (due if is_due(well) else calm).append(well)
     due.sort(key=lambda well: (well.alarm > -np.inf, well.spot.value))
     models = together(energy, [settle(energy, well.spot) for well in due[:8]])
-    settled = [Well.around(model[0], model)._replace(rising=well.rising) for well, model in zip(due, models)]
-    settled = _distinct(sorted(settled, key=lambda well: (not well.rising, well.spot.value)), energy)
-    woken = [model for model in models if any(w.spot is model[0] and needs_nodes(w) for w in settled)]
+    settled = [
+        Well.around(model[0], model)._replace(rising=well.rising)
+        for well, model in zip(due, models)
+    ]
+    settled = _distinct(
+        sorted(settled, key=lambda well: (not well.rising, well.spot.value)), energy
+    )
+    woken = [
+        model
+        for model in models
+        if any(w.spot is model[0] and needs_nodes(w) for w in settled)
+    ]
     return _distinct(settled + calm + due[8:], energy), woken
 
 

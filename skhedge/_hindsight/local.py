@@ -66,7 +66,9 @@ def together(objective: Objective, searches: Sequence[Search[T]]) -> list[T]:
         if not asked:
             return [results[i] for i in range(len(searches))]
         values = objective(np.concatenate(list(asked.values())))
-        answers = dict(zip(asked, np.split(values, np.cumsum([len(p) for p in asked.values()]))))
+        answers = dict(
+            zip(asked, np.split(values, np.cumsum([len(p) for p in asked.values()])))
+        )
 
 
 def values_in(piece: Piece, points: Array) -> Search[Array]:
@@ -76,13 +78,17 @@ def values_in(piece: Piece, points: Array) -> Search[Array]:
     return values
 
 
-def stencil(piece: Piece, point: Array, radius: float) -> Search[tuple[Array, float, Expansion]]:
+def stencil(
+    piece: Piece, point: Array, radius: float
+) -> Search[tuple[Array, float, Expansion]]:
     """Differences in the frame's coordinates: where they were taken, their step, the result."""
     body, frame = piece.body, piece.body._frame
     n = body.intrinsic_dims
     unit, (i, j) = np.eye(n), np.triu_indices(n, 1)
     step = min(radius, body._inner_radius / 1.5)
-    offsets = step * np.vstack([np.zeros(n), unit, -unit, unit[i] + unit[j]]) @ frame.basis
+    offsets = (
+        step * np.vstack([np.zeros(n), unit, -unit, unit[i] + unit[j]]) @ frame.basis
+    )
     if not body._contains(point + offsets).all():
         point = point + 1.5 * step / body._inner_radius * (frame.origin - point)
     values = yield from values_in(piece, point + offsets)
@@ -91,10 +97,16 @@ def stencil(piece: Piece, point: Array, radius: float) -> Search[tuple[Array, fl
     up, down, both = np.split(values[1:] - values[0], [n, 2 * n])
     hessian = np.diag(up + down)
     hessian[i, j] = hessian[j, i] = both - up[i] - up[j]
-    return point, step, Expansion(values[0], (up - down) / (2 * step), hessian / step**2)
+    return (
+        point,
+        step,
+        Expansion(values[0], (up - down) / (2 * step), hessian / step**2),
+    )
 
 
-def model(objective: Objective, piece: Piece, point: Array, radius: float) -> Search[tuple[Array, Array]]:
+def model(
+    objective: Objective, piece: Piece, point: Array, radius: float
+) -> Search[tuple[Array, Array]]:
     """The gradient and Hessian in the frame's coordinates, as seen at scale `radius`."""
     frame = piece.body._frame
     if objective.analytic:
@@ -106,13 +118,24 @@ def model(objective: Objective, piece: Piece, point: Array, radius: float) -> Se
     return gradient + hessian @ ((point - centre) @ frame.inverse), hessian
 
 
-def newton(objective: Objective, start: Spot, precision: float, least_gain: float = 0.0, radius: float = 1e-2, tries: int = 2) -> Search[Spot]:
+def newton(
+    objective: Objective,
+    start: Spot,
+    precision: float,
+    least_gain: float = 0.0,
+    radius: float = 1e-2,
+    tries: int = 2,
+) -> Search[Spot]:
     """Descend until a step gains under `least_gain`, or `precision` of the gain so far.
 
     Where the model is by differences, that must happen `tries` times in a row.
     """
     (piece, point, value), calm = start, 0
-    body, frame, smooth = piece.body, piece.body._frame, objective.analytic and not objective.kinked
+    body, frame, smooth = (
+        piece.body,
+        piece.body._frame,
+        objective.analytic and not objective.kinked,
+    )
     for _ in range(60 * bool(body.intrinsic_dims)):
         gradient, hessian = yield from model(objective, piece, point, radius)
         gain = moved = 0.0
@@ -121,15 +144,24 @@ def newton(objective: Objective, start: Spot, precision: float, least_gain: floa
             damped = np.abs(curvatures) + 1e-6 * np.abs(gradient).max() / size + 1e-12
             step = body._newton_step(point, (axes * damped) @ axes.T, gradient / size)
             steps = [_FRACTIONS[:, None] * step]
-            if not smooth or curvatures[0] < -1e-9:  # the model cannot tell how far to go
+            if (
+                not smooth or curvatures[0] < -1e-9
+            ):  # the model cannot tell how far to go
                 for way in (step, axes[:, 0] * np.copysign(1, -gradient @ axes[:, 0])):
                     steps.append(_LEAPS[:, None] * way / (np.abs(way).max() or 1))
             trials = body._project(point + np.vstack(steps) @ frame.basis)
             values = yield from values_in(piece, trials)
             if values[best := values.argmin()] < value:
-                gain, moved = value - values[best], np.abs((trials[best] - point) @ frame.inverse).max()
+                gain, moved = (
+                    value - values[best],
+                    np.abs((trials[best] - point) @ frame.inverse).max(),
+                )
                 point, value = trials[best], values[best]
-        calm = calm + 1 if gain <= max(least_gain, precision * (start.value - value)) else 0
+        calm = (
+            calm + 1
+            if gain <= max(least_gain, precision * (start.value - value))
+            else 0
+        )
         if calm >= (1 if smooth else tries):
             break
         radius = max(min(radius, moved / 2), radius / 16, 1e-6)
@@ -142,9 +174,23 @@ def polish(start: Spot, least_gain: float, rng: np.random.Generator) -> Search[S
     body, frame, n = piece.body, piece.body._frame, piece.body.intrinsic_dims
     size, elite = 32 + 8 * n, np.zeros((1, n))
     for _ in range(100 * bool(n)):
-        ways = np.vstack([rng.standard_normal((size, n)) / np.sqrt(n), np.eye(n)[rng.integers(n, size=size)]])
-        ways *= reach * 10 ** rng.uniform(-2, 0.5, (2 * size, 1)) * rng.choice([-1, 1], (2 * size, 1))
-        blends = rng.standard_normal((2 * size, len(elite))) @ elite * rng.random((2 * size, 1)) / 3
+        ways = np.vstack(
+            [
+                rng.standard_normal((size, n)) / np.sqrt(n),
+                np.eye(n)[rng.integers(n, size=size)],
+            ]
+        )
+        ways *= (
+            reach
+            * 10 ** rng.uniform(-2, 0.5, (2 * size, 1))
+            * rng.choice([-1, 1], (2 * size, 1))
+        )
+        blends = (
+            rng.standard_normal((2 * size, len(elite)))
+            @ elite
+            * rng.random((2 * size, 1))
+            / 3
+        )
         steps = np.vstack([ways, blends[blends.any(axis=1)]])
         trials = body._project(point + steps @ frame.basis)
         values = yield from values_in(piece, trials)
@@ -161,24 +207,42 @@ def polish(start: Spot, least_gain: float, rng: np.random.Generator) -> Search[S
     return Spot(piece, point, value)
 
 
-def scan(spot: Spot, n_points: int) -> Search[list[Spot]]:
-    """The other local minima along the lines through `spot`, one line for each axis."""
+def scan(spot: Spot, n_points: int, extra: Array | None = None) -> Search[list[Spot]]:
+    """The other local minima along the lines through `spot`, one line for each axis.
+
+    The best come first. `extra` points of the body follow, minima or not.
+    """
     piece, point, _ = spot
     frame, n = piece.body._frame, piece.body.intrinsic_dims
     normals, low, high = frame.moved_to(point).slabs
-    ends = np.array([low, high])[:, :, None] / np.where(np.abs(normals) < 1e-14, 1e-14, normals)
+    ends = np.array([low, high])[:, :, None] / np.where(
+        np.abs(normals) < 1e-14, 1e-14, normals
+    )
     ends = np.where(np.abs(normals) < 1e-14, [[[-2.0]], [[2.0]]], ends)
-    places = np.linspace(ends.min(axis=0).max(axis=0), ends.max(axis=0).min(axis=0), n_points).T
-    lines = (point + places[:, :, None] * frame.basis[:, None]).reshape(n * n_points, -1)
-    lines = piece.body._project(lines)
+    places = np.linspace(
+        ends.min(axis=0).max(axis=0), ends.max(axis=0).min(axis=0), n_points
+    ).T
+    lines = (point + places[:, :, None] * frame.basis[:, None]).reshape(
+        n * n_points, -1
+    )
+    lines = np.vstack([piece.body._project(lines), *([] if extra is None else [extra])])
     values = yield from values_in(piece, lines)
-    walls = np.pad(values.reshape(n, -1), ((0, 0), (1, 1)), constant_values=np.inf)
+    walls = np.pad(
+        values[: places.size].reshape(n, -1), ((0, 0), (1, 1)), constant_values=np.inf
+    )
     lowest = (walls[:, 1:-1] < walls[:, :-2]) & (walls[:, 1:-1] < walls[:, 2:])
     found = np.flatnonzero(lowest & (np.abs(places) > places[:, 1:2] - places[:, :1]))
-    return [Spot(piece, lines[i], values[i]) for i in found[np.argsort(values[found])]]
+    chosen = [*found[np.argsort(values[found])][:8], *range(places.size, len(lines))]
+    return [Spot(piece, lines[i], values[i]) for i in chosen if values[i] < np.inf]
 
 
-def survey(pieces: Sequence[Piece], n_points: int, hints: Array | None, n_starts: int, rng: np.random.Generator) -> list[Search[list[Spot]]]:
+def survey(
+    pieces: Sequence[Piece],
+    n_points: int,
+    hints: Array | None,
+    n_starts: int,
+    rng: np.random.Generator,
+) -> list[Search[list[Spot]]]:
     """For each piece, find starts: good points that are far from any better one."""
 
     def starts(piece: Piece) -> Search[list[Spot]]:
@@ -191,22 +255,36 @@ def survey(pieces: Sequence[Piece], n_points: int, hints: Array | None, n_starts
         best = np.argsort(values, kind="stable")[: min(max(32, len(values) // 8), 256)]
         best = best[values[best] < np.inf]
         z = piece.body._frame.to_z(points[best])
-        apart = np.where(np.tri(len(z), k=-1, dtype=bool), cdist(z, z), np.inf).min(axis=1, initial=np.inf)
+        apart = np.where(np.tri(len(z), k=-1, dtype=bool), cdist(z, z), np.inf).min(
+            axis=1, initial=np.inf
+        )
         count = max(1, n_starts // len(pieces))
         # Near a better point lies the same well. Of the others, take deep and lonely ones.
         lonely = np.argsort(-apart, kind="stable")[: 2 * count]
-        lonely = lonely[apart[lonely] > 1.5 * np.median(apart)] if len(z) > 2 else lonely
-        return [Spot(piece, points[i], values[i]) for i in best[np.sort(lonely)[:count]]]
+        lonely = (
+            lonely[apart[lonely] > 1.5 * np.median(apart)] if len(z) > 2 else lonely
+        )
+        return [
+            Spot(piece, points[i], values[i]) for i in best[np.sort(lonely)[:count]]
+        ]
 
     return [starts(piece) for piece in pieces]
 
 
-def distinct(spots: Sequence[Spot], space: ContinuumSpace, nearness: float = 1e-3) -> list[Spot]:
+def distinct(
+    spots: Sequence[Spot], space: ContinuumSpace, nearness: float = 1e-3
+) -> list[Spot]:
     """The spots that do not repeat an earlier one of their piece."""
     if not spots:
         return []
     low, high = space._domain.bounds
-    z = (np.array([spot.point for spot in spots]) - low) / np.where(high > low, high - low, 1)
+    z = (np.array([spot.point for spot in spots]) - low) / np.where(
+        high > low, high - low, 1
+    )
     owners = np.array([id(spot.piece) for spot in spots])
     same = (cdist(z, z, "chebyshev") <= nearness) & (owners == owners[:, None])
-    return [spot for spot, repeats in zip(spots, np.tril(same, -1).any(axis=1)) if not repeats]
+    return [
+        spot
+        for spot, repeats in zip(spots, np.tril(same, -1).any(axis=1))
+        if not repeats
+    ]

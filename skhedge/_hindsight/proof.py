@@ -26,8 +26,13 @@ def convex_minimum(total: CumulativeLoss, start: Spot) -> tuple[Spot, float]:
         spot = spot._replace(value=smooth(spot.point[None])[0])
         [spot] = together(smooth, [newton(smooth, spot, precision=1e-14)])
         value, gradient, _ = smooth.expand(spot.point)
-        floor = max(floor, value + gradient @ (body._argmin_linear(gradient[None])[0] - spot.point))
-        best = min(best, spot._replace(value=total(spot.point[None])[0]), key=lambda s: s.value)
+        floor = max(
+            floor,
+            value + gradient @ (body._argmin_linear(gradient[None])[0] - spot.point),
+        )
+        best = min(
+            best, spot._replace(value=total(spot.point[None])[0]), key=lambda s: s.value
+        )
         if best.value - floor <= 1e-9 * abs(best.value):
             break
     return best, floor
@@ -40,36 +45,64 @@ def secant_floor(total: CumulativeLoss, spot: Spot) -> float:
     """
     body, frame = spot.piece.body, spot.piece.body._frame
     floors = []
-    for centre, step, (value, slopes, hessian) in together(total, [stencil(spot.piece, spot.point, r) for r in (1e-5, 1e-7)]):
+    for centre, step, (value, slopes, hessian) in together(
+        total, [stencil(spot.piece, spot.point, r) for r in (1e-5, 1e-7)]
+    ):
         gradient = frame.inverse @ slopes
-        doubt = step * np.abs(hessian.diagonal()).sum() + 1e-15 * abs(value) * len(slopes) / step
-        floors.append(value + gradient @ (body._argmin_linear(gradient[None])[0] - centre) - doubt)
+        doubt = (
+            step * np.abs(hessian.diagonal()).sum()
+            + 1e-15 * abs(value) * len(slopes) / step
+        )
+        floors.append(
+            value + gradient @ (body._argmin_linear(gradient[None])[0] - centre) - doubt
+        )
     return max(floors)
 
 
-def branch_and_bound(total: CumulativeLoss, piece: Piece, lipschitz: float, best: Spot) -> tuple[Spot, float]:
+def branch_and_bound(
+    total: CumulativeLoss, piece: Piece, lipschitz: float, best: Spot
+) -> tuple[Spot, float]:
     """Halve the cells that could hold a better point than `best`; give a lower bound."""
     body, frame, n = piece.body, piece.body._frame, piece.body.intrinsic_dims
     signs = np.array(list(product((-1.0, 1.0), repeat=n)))
     tips = frame.to_z(body._argmin_linear(np.vstack([frame.basis, -frame.basis])))
-    centres, halves = (tips.max(axis=0) + tips.min(axis=0))[None] / 2, np.ptp(tips, axis=0)[None] / 2
-    floors, seen, seen_values = np.array([-np.inf]), best.point[None], np.array([best.value])
+    centres, halves = (
+        (tips.max(axis=0) + tips.min(axis=0))[None] / 2,
+        np.ptp(tips, axis=0)[None] / 2,
+    )
+    floors, seen, seen_values = (
+        np.array([-np.inf]),
+        best.point[None],
+        np.array([best.value]),
+    )
     budget = _MOST_EVALUATIONS
-    while budget > 0 and floors.min(initial=np.inf) < best.value - 1e-9 * abs(best.value):
+    while budget > 0 and floors.min(initial=np.inf) < best.value - 1e-9 * abs(
+        best.value
+    ):
         worst = np.argsort(floors)[: max(1, min(budget, 2000) // len(signs))]
         worst = worst[floors[worst] < best.value]
         half = halves[worst].repeat(len(signs), axis=0) / 2
-        new = centres[worst].repeat(len(signs), axis=0) + half * np.tile(signs, (len(worst), 1))
+        new = centres[worst].repeat(len(signs), axis=0) + half * np.tile(
+            signs, (len(worst), 1)
+        )
         budget -= len(new)
-        middles, radii = frame.to_points(new), np.linalg.norm(half @ frame.basis, axis=1)
+        middles, radii = (
+            frame.to_points(new),
+            np.linalg.norm(half @ frame.basis, axis=1),
+        )
         # Projection brings the middle no farther from any point of the body.
         points = body._project(middles)
         live = np.linalg.norm(points - middles, axis=1) <= radii
-        live &= ~_in_a_hole(piece, frame.to_points(new[:, None] + half[:, None] * signs))
+        live &= ~_in_a_hole(
+            piece, frame.to_points(new[:, None] + half[:, None] * signs)
+        )
         new, half, points, radii = new[live], half[live], points[live], radii[live]
         kept, values = piece.keeps(points), np.empty(len(points))
         values[kept] = total(points[kept])
-        seen, seen_values = np.vstack([seen, points[kept]]), np.append(seen_values, values[kept])
+        seen, seen_values = (
+            np.vstack([seen, points[kept]]),
+            np.append(seen_values, values[kept]),
+        )
         if not kept.all():
             distances, nearest = KDTree(seen).query(points[~kept])
             values[~kept] = seen_values[nearest] - lipschitz * distances
@@ -77,7 +110,10 @@ def branch_and_bound(total: CumulativeLoss, piece: Piece, lipschitz: float, best
             return best, -np.inf
         if seen_values.min() < best.value:
             best = Spot(piece, seen[seen_values.argmin()], seen_values.min())
-        centres, halves = (np.vstack([np.delete(a, worst, 0), b]) for a, b in ((centres, new), (halves, half)))
+        centres, halves = (
+            np.vstack([np.delete(a, worst, 0), b])
+            for a, b in ((centres, new), (halves, half))
+        )
         floors = np.append(np.delete(floors, worst), values - lipschitz * radii)
     return best, floors.min(initial=best.value)
 

@@ -45,10 +45,14 @@ class UserFunction:
             points = np.vstack([points, points[:1]])
         try:
             # Column by column, sums over coordinates are several times faster.
-            result = np.asarray(self._function(points.copy("F"), *(part.copy() for part in table)))
+            result = np.asarray(
+                self._function(points.copy("F"), *(part.copy() for part in table))
+            )
         except (TypeError, ValueError, IndexError) as error:
             if not table and self._works_on(points[0].copy()):
-                raise ValueError(f"The {self._role} function is written for one point. {_FIX}") from error
+                raise ValueError(
+                    f"The {self._role} function is written for one point. {_FIX}"
+                ) from error
             raise
         shape = (len(table[0]), len(points)) if table else (len(points),)
         if self._vectors and result.ndim == 2:
@@ -59,7 +63,9 @@ class UserFunction:
                 f"{len(points)} points, but must return {shape}. {_FIX}"
             )
         if result.dtype.kind not in "fiub":
-            raise ValueError(f"The {self._role} function must return real numbers, got {result.dtype}.")
+            raise ValueError(
+                f"The {self._role} function must return real numbers, got {result.dtype}."
+            )
         result = result.reshape(shape).astype(np.float64, copy=False)
         return result[:n].reshape(n, -1) if self._vectors else result[..., :n]
 

@@ -23,7 +23,10 @@ import numpy as np
 
 _ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_)
 _SHARED = (ModuleType, type, np.ufunc, CodeType)
-_INSTALLED = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<frozen")
+_INSTALLED = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    "<frozen",
+)
 
 
 def is_plain_array(value: Any) -> bool:
@@ -32,7 +35,11 @@ def is_plain_array(value: Any) -> bool:
 
 
 def _is_set_aside(part: Any) -> bool:
-    return part.nbytes > 1024 if is_plain_array(part) else isinstance(part, (FunctionType, *_SHARED))
+    return (
+        part.nbytes > 1024
+        if is_plain_array(part)
+        else isinstance(part, (FunctionType, *_SHARED))
+    )
 
 
 class _Writer(cloudpickle.Pickler):
@@ -71,7 +78,9 @@ def load(code: bytes, parts: list[Any]) -> Any:
 class _Copy:
     """A copy, and what its original was made of at the time."""
 
-    def __init__(self, value: Any, code: Any = None, parts: list[Any] | None = None) -> None:
+    def __init__(
+        self, value: Any, code: Any = None, parts: list[Any] | None = None
+    ) -> None:
         self.value, self.code, self.parts = value, code, parts or []
 
 
@@ -93,14 +102,20 @@ def _usage(code: CodeType) -> _Usage:
         indexed = then.opname == "BINARY_SUBSCR" or then.argrepr == "[]"
         if op.opcode in dis.hasname + dis.hasfree + dis.haslocal:
             for name in op.argval if isinstance(op.argval, tuple) else [op.argval]:
-                uses.setdefault(name, []).append(index.argval if plain and indexed else None)
+                uses.setdefault(name, []).append(
+                    index.argval if plain and indexed else None
+                )
     nested = [_usage(c).global_names for c in code.co_consts if isinstance(c, CodeType)]
-    writes = any(op.opname.startswith("STORE") and op.opname != "STORE_FAST" for op in ops)
+    writes = any(
+        op.opname.startswith("STORE") and op.opname != "STORE_FAST" for op in ops
+    )
     assigned = {op.argval for op in ops if op.opname == "STORE_FAST"}
     indices = {
         name: found[0]
         for name, found in uses.items()
-        if found[0] and len(set(found)) == 1 and not (nested or writes or assigned & {name, found[0]})
+        if found[0]
+        and len(set(found)) == 1
+        and not (nested or writes or assigned & {name, found[0]})
     }
     return _Usage(frozenset(names.union(*nested)), indices)
 
@@ -109,7 +124,9 @@ class Snapshots:
     """Takes snapshots at one instant, so that each object is inspected once."""
 
     def __init__(self) -> None:
-        self._seen: dict[int, tuple[Any, Any]] = {}  # holds originals, so ids stay theirs
+        self._seen: dict[
+            int, tuple[Any, Any]
+        ] = {}  # holds originals, so ids stay theirs
         self.copies: list[_Copy] = []  # keep these, and later snapshots can share them
 
     def take(self, value: Any, n_arguments: int | None = None) -> Any:
@@ -134,7 +151,11 @@ class Snapshots:
 
     def _unchanged(self, key: Hashable, code: Any, parts: list[Any]) -> _Copy | None:
         old = _COPIES.get(key)
-        same = old and old.code == code and list(map(id, old.parts)) == list(map(id, parts))
+        same = (
+            old
+            and old.code == code
+            and list(map(id, old.parts)) == list(map(id, parts))
+        )
         return old if same else None
 
     def _array(self, array: np.ndarray) -> np.ndarray:
@@ -145,14 +166,23 @@ class Snapshots:
             old = _Copy(array.copy(order="K"))
         return self._keep(key, old)
 
-    def _function(self, function: FunctionType, n_arguments: int | None) -> FunctionType:
+    def _function(
+        self, function: FunctionType, n_arguments: int | None
+    ) -> FunctionType:
         code, usage = function.__code__, _usage(function.__code__)
-        installed = code.co_filename.startswith(_INSTALLED) and function.__module__ != "__main__"
+        installed = (
+            code.co_filename.startswith(_INSTALLED)
+            and function.__module__ != "__main__"
+        )
         home = sys.modules.get(function.__module__)
         if installed and getattr(home, function.__qualname__, None) is function:
             return function
         scope = function.__globals__
-        own = {} if installed else {k: scope[k] for k in sorted(usage.global_names) if k in scope}
+        own = (
+            {}
+            if installed
+            else {k: scope[k] for k in sorted(usage.global_names) if k in scope}
+        )
         cells = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             with suppress(ValueError):  # not yet assigned
@@ -164,17 +194,25 @@ class Snapshots:
         given = positional[:n_arguments] if n_arguments else code.co_varnames
         for name, index in usage.indices.items():  # of data[t], keep that row alone
             whole, at = values.get(name), values.get(index)
-            simple = type(whole) in (np.ndarray, list, tuple) and isinstance(at, int | np.integer)
+            simple = type(whole) in (np.ndarray, list, tuple) and isinstance(
+                at, int | np.integer
+            )
             if simple and name not in given and index not in given:
                 with suppress(IndexError):
                     values[name] = _Row(self.take(whole[at]))
 
         closure = tuple(CellType() for _ in code.co_freevars)
         if not installed:
-            scope = {k: scope[k] for k in ("__builtins__", "__name__", "__package__") if k in scope}
+            scope = {
+                k: scope[k]
+                for k in ("__builtins__", "__name__", "__package__")
+                if k in scope
+            }
         copy = FunctionType(code, scope, function.__name__, None, closure)
         self._seen[id(function)] = function, copy  # it may call itself
-        values = {k: v if isinstance(v, _Row) else self.take(v) for k, v in values.items()}
+        values = {
+            k: v if isinstance(v, _Row) else self.take(v) for k, v in values.items()
+        }
         scope.update({k: values[k] for k in own})
         for name, cell in zip(code.co_freevars, closure):
             if name in cells:
@@ -183,14 +221,19 @@ class Snapshots:
         copy.__kwdefaults__ = {k: values[k] for k in keywords} or None
         copy.__dict__.update(function.__dict__)
         parts = list(values.values())
-        return self._keep(id(function), self._unchanged(id(function), code, parts) or _Copy(copy, code, parts))
+        return self._keep(
+            id(function),
+            self._unchanged(id(function), code, parts) or _Copy(copy, code, parts),
+        )
 
     def _object(self, value: Any) -> Any:
         """Copy by pickling, with functions and arrays set aside for `take`."""
         try:
             code, parts = dump(value, _is_set_aside)
             parts = [self.take(part) for part in parts]
-            copy = self._unchanged(id(value), code, parts) or _Copy(load(code, parts), code, parts)
+            copy = self._unchanged(id(value), code, parts) or _Copy(
+                load(code, parts), code, parts
+            )
         except (pickle.PickleError, TypeError, AttributeError, RuntimeError):
             return value  # a file, a lock: shared, and any change in its effect is caught later
         return self._keep(id(value), copy)

@@ -9,10 +9,11 @@ for importance sampling.
 
 import numpy as np
 from scipy.linalg import qr
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import kernel
+from skhedge._numerics.jit import kernel, log
+from skhedge._numerics.normal import cdf, quantile
 from skhedge._numerics.polyhedra import Slabs
 
 _LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
@@ -27,7 +28,7 @@ def _standardise(factors: Array) -> Array:
     function is precise. A little curvature is added where the interval would be
     over 25 deviations out or under 0.01 wide.
     """
-    out = np.empty_like(factors)
+    out = np.empty(factors.shape)
     for i in range(factors.shape[1]):
         low, high, shift = factors[0, i], factors[1, i], factors[3, i]
         precision = max(factors[2, i], 1e-4 / (high - low) ** 2)
@@ -37,7 +38,12 @@ def _standardise(factors: Array) -> Array:
         centre = mode + slope / precision
         root = np.copysign(np.sqrt(precision), 2 * centre - low - high)
         a, b = (low - centre) * root, (high - centre) * root
-        out[0, i], out[1, i], out[2, i], out[3, i] = centre, 1 / root, min(a, b), max(a, b)
+        out[0, i], out[1, i], out[2, i], out[3, i] = (
+            centre,
+            1 / root,
+            min(a, b),
+            max(a, b),
+        )
     return out
 
 
@@ -47,7 +53,10 @@ def _propagate(
     """One parallel update of the sites (precision, shift), and how far off they were."""
     normals, low, high = slabs
     spread = normals @ np.linalg.inv(hessian + (normals.T * sites[0]) @ normals)
-    variance, mean = np.vecdot(spread, normals), spread @ (sites[1] @ normals - gradient)
+    variance, mean = (
+        np.vecdot(spread, normals),
+        spread @ (sites[1] @ normals - gradient),
+    )
     cavity = np.maximum(1 / variance - sites[0], 0), mean / variance - sites[1]
     centre, scale, first, last = _standardise(np.array([low, high, *cavity]))
     edges = np.exp(-0.5 * np.array([first, last]) ** 2 - _LOG_SQRT_2PI)
@@ -57,7 +66,9 @@ def _propagate(
     new_mean = centre + scale * w
     precision = np.maximum(1 / new_variance - cavity[0], 0)
     new = np.array([precision, new_mean * (precision + cavity[0]) - cavity[1]])
-    off = np.abs(new_mean - mean) / np.sqrt(variance) + abs(np.log(new_variance / variance))
+    off = np.abs(new_mean - mean) / np.sqrt(variance) + abs(
+        np.log(new_variance / variance)
+    )
     return sites + 0.7 * (new - sites), off.max()
 
 
@@ -103,57 +114,97 @@ class TruncatedGaussian:
         grip = np.sqrt(sites[0] + 1e-6 / np.sum(spread**2, axis=1))
         triangle, order = qr(spread.T * grip, mode="r", pivoting=True)
         axes, rest = order[:n_dims], order[n_dims:]
-        self._root = (triangle[:, :n_dims] / grip[axes]).T  # y = mean + root @ noise
+        root = (triangle[:, :n_dims] / grip[axes]).T  # y = mean + root @ noise
         self._to_y, self._to_z = normals[axes], np.linalg.inv(normals[axes])
         self._log_jacobian = np.linalg.slogdet(self._to_y)[1]
-        self._own = np.vstack([slabs.low, slabs.high, sites])[:, axes]
-        self._others = np.vstack([slabs.low, slabs.high, sites])[:, rest, None]
-        self._other_normals = normals[rest] @ self._to_z
+        table = np.column_stack([slabs.low, slabs.high, sites.T])
+        others = np.hstack([table[rest], normals[rest] @ self._to_z])
+        self._steps = (
+            self._to_y @ self.mean,
+            root.copy(),
+            table[axes].copy(),
+            others.copy(),
+        )
 
     def transform(self, cube: Array) -> tuple[Array, Array]:
         """Map points of the unit cube to draws z, and give their log density.
 
         A draw that ran out of room has log density +inf, and so no weight.
         """
-        y = np.empty(cube.shape[::-1])
-        log_density = self._walk(y, np.ascontiguousarray(cube.T))
+        y = cube.T.copy()
+        log_density = _walk(y, True, *self._steps) + self._log_jacobian
         return (self._to_z @ y).T, log_density
 
     def log_density(self, z: Array) -> Array:
         """The log density at points z of the polyhedron."""
-        return self._walk(self._to_y @ z.T, None)
+        return _walk(self._to_y @ z.T, False, *self._steps) + self._log_jacobian
 
-    def _walk(self, y: Array, cube: Array | None) -> Array:
-        """Go through the coordinates, drawing each if `cube` is given."""
-        noise, log_density = np.empty_like(y), np.full(y.shape[1], self._log_jacobian)
-        factors = np.empty((4, y.shape[1]))
-        for k, mean in enumerate(self._to_y @ self.mean):
-            expected, deviation = mean + self._root[k, :k] @ noise[:k], self._root[k, k]
-            low, high, precision, shift = self._own[:, k]
-            factors[:3] = [[low], [high], [deviation**-2 - precision]]
-            factors[3] = expected * deviation**-2 - shift
-            if k == len(y) - 1 and len(self._other_normals):
-                log_density[self._close(factors, y[:k])] = np.inf
-            centre, scale, first, last = _standardise(factors)
-            below = ndtr(first) if (first > np.minimum(last, 0) - 8).any() else 0.0
-            mass = ndtr(last) - below
-            if cube is None:
-                w = (y[k] - centre) / scale
+
+@kernel
+def _walk(
+    y: Array, draws: bool, mean: Array, root: Array, own: Array, others: Array
+) -> Array:
+    """The log density of the columns of y; if it `draws`, they start as uniform numbers.
+
+    Rows of `own` and `others` are slabs (low, high, site), the latter with their normals.
+    """
+    n_dims, n = y.shape
+    noise, factors = np.empty((n_dims, n)), np.empty((4, n))
+    log_density, expected, mass = np.zeros(n), np.empty(n), np.empty(n)
+    for k in range(n_dims):
+        expected[:] = mean[k]
+        for j in range(k):
+            weight = root[k, j]
+            for i in range(n):
+                expected[i] += weight * noise[j, i]
+        inverse, shift, row = 1 / root[k, k], own[k, 3], y[k]
+        factors[0], factors[1], factors[2] = (
+            own[k, 0],
+            own[k, 1],
+            inverse**2 - own[k, 2],
+        )
+        for i in range(n):
+            factors[3, i] = expected[i] * inverse * inverse - shift
+        if k == n_dims - 1:
+            _close(factors, y, others, log_density)
+        cut = _standardise(factors)
+        centre, scale, first, last = cut[0], cut[1], cut[2], cut[3]
+        below = factors[0]
+        for i in range(n):
+            below[i] = cdf(first[i])
+        for i in range(n):
+            mass[i] = cdf(last[i]) - below[i]
+        for i in range(n * draws):
+            below[i] += mass[i] * (row[i] if scale[i] > 0 else 1 - row[i])
+        for i in range(n * draws):
+            row[i] = centre[i] + scale[i] * min(
+                max(quantile(below[i]), first[i]), last[i]
+            )
+        for i in range(n):
+            w = (row[i] - centre[i]) / scale[i]
+            log_density[i] -= 0.5 * w * w + log(mass[i] * abs(scale[i])) + _LOG_SQRT_2PI
+        for i in range(n):
+            noise[k, i] = (row[i] - expected[i]) * inverse
+    return log_density
+
+
+@kernel
+def _close(factors: Array, y: Array, others: Array, log_density: Array) -> None:
+    """Put the remaining slabs on the last coordinate, in place of their sites."""
+    at = np.empty(y.shape[1])
+    for slab in others:
+        at[:] = 0.0
+        for j in range(len(y) - 1):
+            weight = slab[4 + j]
+            for i in range(len(at)):
+                at[i] += weight * y[j, i]
+        slope = slab[-1] if abs(slab[-1]) > 1e-14 else 1e-14
+        for i in range(len(at)):
+            a, b = (slab[0] - at[i]) / slope, (slab[1] - at[i]) / slope
+            low, high = max(factors[0, i], min(a, b)), min(factors[1, i], max(a, b))
+            if low < high:
+                factors[0, i], factors[1, i] = low, high
             else:
-                w = ndtri(below + mass * np.where(scale > 0, cube[k], 1 - cube[k]))
-                y[k] = centre + scale * w
-            log_density -= 0.5 * w * w + np.log(mass * np.abs(scale))
-            noise[k] = (y[k] - expected) / deviation
-        return log_density - len(y) * _LOG_SQRT_2PI
-
-    def _close(self, factors: Array, y: Array) -> Array:
-        """Put the remaining slabs on the last coordinate; say where they leave no room."""
-        slope, at = self._other_normals[:, -1:], self._other_normals[:, :-1] @ y
-        slope = np.where(np.abs(slope) < 1e-14, 1e-14, slope)
-        ends = (self._others[:2] - at) / slope
-        low = np.maximum(factors[0], ends.min(axis=0).max(axis=0))
-        high = np.minimum(factors[1], ends.max(axis=0).min(axis=0))
-        np.copyto(factors[:2], [low, high], where=low < high)
-        factors[2] -= np.sum(self._others[2] * slope**2)
-        factors[3] -= np.sum(slope * (self._others[3] - self._others[2] * at), axis=0)
-        return low >= high
+                log_density[i] = np.inf
+            factors[2, i] -= slab[2] * slope * slope
+            factors[3, i] -= slope * (slab[3] - slab[2] * at[i])

@@ -9,4 +9,19 @@ from skhedge.losses._quadratic import QuadraticLoss
 from skhedge.losses._regression import Absolute, Huber, Logistic, Pinball, Squared
 from skhedge.losses._wealth import LogWealth
 
-__all__ = ["Absolute", "FunctionLoss", "Huber", "LinearLoss", "Link", "LinkLoss", "LogWealth", "Logistic", "Loss", "Pinball", "PolynomialLoss", "QuadraticLoss", "Squared", "TableLoss"]
+__all__ = [
+    "Absolute",
+    "FunctionLoss",
+    "Huber",
+    "LinearLoss",
+    "Link",
+    "LinkLoss",
+    "LogWealth",
+    "Logistic",
+    "Loss",
+    "Pinball",
+    "PolynomialLoss",
+    "QuadraticLoss",
+    "Squared",
+    "TableLoss",
+]

@@ -148,7 +148,9 @@ class Loss(Value, ABC):
     def _at(self, points: Array) -> Array:
         """The loss of round t at points[t]."""
         rounds = (self._take(slice(t, t + 1)) for t in range(self.n_rounds))
-        return np.array([loss._values(s[None])[0, 0] for loss, s in zip(rounds, points)])
+        return np.array(
+            [loss._values(s[None])[0, 0] for loss, s in zip(rounds, points)]
+        )
 
     def _taylor(self, point: Array) -> Array:
         """A row a round: value, gradient and flat Hessian, left out if it is zero."""

@@ -44,7 +44,12 @@ class CumulativeLoss(Value):
     values on the probes. If `embed` is given, it maps arguments to actions.
     """
 
-    def __init__(self, probes: Array, discount: float, embed: Callable[[Array], Array] | None = None) -> None:
+    def __init__(
+        self,
+        probes: Array,
+        discount: float,
+        embed: Callable[[Array], Array] | None = None,
+    ) -> None:
         self.origin, self.discount, self.n_rounds = probes[0], discount, 0
         self._probes, self._embed = probes, embed
         self.row, self._history = np.zeros(1 + len(self.origin)), History()
@@ -74,7 +79,9 @@ class CumulativeLoss(Value):
             return False
         if len(self.row) == 1 + len(self.origin):
             return True
-        curvatures = np.linalg.eigvalsh(Expansion.unpack(self.row, len(self.origin)).hessian)
+        curvatures = np.linalg.eigvalsh(
+            Expansion.unpack(self.row, len(self.origin)).hessian
+        )
         return curvatures[0] >= -1e-12 * curvatures[-1]
 
     @property
@@ -89,7 +96,9 @@ class CumulativeLoss(Value):
 
     def unfaded(self) -> Self:
         """The same sum, but the next round will be added without discounting it."""
-        return self._with(row=self.row / self.discount, _boost=self.n_rounds, _plain=None)
+        return self._with(
+            row=self.row / self.discount, _boost=self.n_rounds, _plain=None
+        )
 
     def add(self, loss: Loss, baselines: Array, ranges: Array | None = None) -> Self:
         """The sum after the rounds of `loss`.
@@ -109,7 +118,11 @@ class CumulativeLoss(Value):
     def _added(self, loss: Loss, baselines: Array, chunk: Chunk | None) -> Self:
         n, gamma = loss.n_rounds, self.discount
         weights = gamma ** np.arange(n - 1, -1, -1.0)
-        new = self._with(n_rounds=self.n_rounds + n, row=self.row * gamma**n, _size=self._size * gamma**n)
+        new = self._with(
+            n_rounds=self.n_rounds + n,
+            row=self.row * gamma**n,
+            _size=self._size * gamma**n,
+        )
         if chunk is None:
             term = loss._taylor_sum(self.origin, weights)
             term[0] -= weights @ baselines
@@ -120,10 +133,18 @@ class CumulativeLoss(Value):
         oldest, *others = new._history.kinds[loss._kind]
         if loss._sums:  # then there is one chunk
             weights = new._weights(oldest)
-            summed = oldest.loss._collapsed(weights), chunk.times[-1:], weights[None] @ oldest.baselines
-            new._history = new._history.replaced(loss._kind, Chunk(*summed, np.full(1, np.inf)))
+            summed = (
+                oldest.loss._collapsed(weights),
+                chunk.times[-1:],
+                weights[None] @ oldest.baselines,
+            )
+            new._history = new._history.replaced(
+                loss._kind, Chunk(*summed, np.full(1, np.inf))
+            )
         elif gamma < 1 and not others:
-            new._history = new._history.replaced(loss._kind, oldest.select(new._matters(oldest)))
+            new._history = new._history.replaced(
+                loss._kind, oldest.select(new._matters(oldest))
+            )
         return new
 
     def _weights(self, chunk: Chunk) -> Array:
@@ -131,14 +152,19 @@ class CumulativeLoss(Value):
         return np.maximum(self.discount**ages, 1e-200)  # what is ruled out stays so
 
     def _matters(self, chunk: Chunk) -> Array:
-        weights, least = self._weights(chunk), _FORGOTTEN * (1 - self.discount) * self._size
+        weights, least = (
+            self._weights(chunk),
+            _FORGOTTEN * (1 - self.discount) * self._size,
+        )
         return (weights > _FORGOTTEN) | (weights * chunk.ranges > least)
 
     def _terms(self, since: int = 0) -> Iterator[tuple[Loss, Array, Array]]:
         """Sums, and stored rounds after `since` that matter, with weights and baselines."""
         for chunk in self._history:
             if since and not chunk.loss._sums:
-                chunk = chunk.select(slice(np.searchsorted(chunk.times, since, "right"), None))
+                chunk = chunk.select(
+                    slice(np.searchsorted(chunk.times, since, "right"), None)
+                )
             if self.discount < 1:
                 chunk = chunk.select(self._matters(chunk))
             if len(chunk.times):
@@ -165,7 +191,10 @@ class CumulativeLoss(Value):
         if not len(points):
             return past, past
         actions = self._embed(points) if self._embed else points
-        past, rest = past * max(self.discount ** (self.n_rounds - since), 1e-200), self._summed(actions)
+        past, rest = (
+            past * max(self.discount ** (self.n_rounds - since), 1e-200),
+            self._summed(actions),
+        )
         for loss, weights, baselines in self._terms(since):
             (rest if loss._sums else past)[:] += loss._sum(actions, weights, baselines)
         return past, past + rest
@@ -198,7 +227,9 @@ class CumulativeLoss(Value):
 
     def lately(self, since: int, n_rounds: int) -> Self:
         """The sum of a few black-box rounds after round `since`; or all, if there are none."""
-        chunks = [c for c in self._history if not c.loss._analytic and c.times[-1] > since]
+        chunks = [
+            c for c in self._history if not c.loss._analytic and c.times[-1] > since
+        ]
         if not chunks:
             return self
         times = np.sort(np.concatenate([c.times[c.times > since] for c in chunks]))
@@ -214,4 +245,6 @@ class CumulativeLoss(Value):
         _, gradient, hessian = Expansion.unpack(self.row, len(self.origin))
         reach = np.abs(bounds - self.origin).max(axis=0)
         constant = np.linalg.norm(np.abs(gradient) + np.abs(hessian) @ reach)
-        return constant + sum(weights @ loss._lipschitz(bounds) for loss, weights, _ in self._terms())
+        return constant + sum(
+            weights @ loss._lipschitz(bounds) for loss, weights, _ in self._terms()
+        )

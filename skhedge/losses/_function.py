@@ -20,11 +20,27 @@ class _BlackBox(Loss):
     _analytic = False
     _probes: Array | None = None  # where the fingerprints were taken
 
-    def _set_functions(self, functions: list[UserFunction], lipschitz: ArrayLike | None, convex: bool, *table: Array) -> None:
-        n, constants = len(functions), np.asarray(np.inf if lipschitz is None else lipschitz, float)
+    def _set_functions(
+        self,
+        functions: list[UserFunction],
+        lipschitz: ArrayLike | None,
+        convex: bool,
+        *table: Array,
+    ) -> None:
+        n, constants = (
+            len(functions),
+            np.asarray(np.inf if lipschitz is None else lipschitz, float),
+        )
         if constants.shape not in ((), (n,)) or not (constants >= 0).all():
-            raise ValueError(f"lipschitz must be at least 0, and a number or of shape ({n},).")
-        self._rows = np.array(functions, object), np.full(n, constants), np.empty((n, 0)), *table
+            raise ValueError(
+                f"lipschitz must be at least 0, and a number or of shape ({n},)."
+            )
+        self._rows = (
+            np.array(functions, object),
+            np.full(n, constants),
+            np.empty((n, 0)),
+            *table,
+        )
         self._convex = bool(convex)
 
     @property
@@ -46,15 +62,25 @@ class _BlackBox(Loss):
                 f"The loss function {self._rows[0][t]!r} returned {what} at {points[i]}. "
                 "To rule a point out, return +inf."
             )
-        if self._probes is not None and not np.array_equal(values[:, n:], self._rows[2][:, 1:]):
+        if self._probes is not None and not np.array_equal(
+            values[:, n:], self._rows[2][:, 1:]
+        ):
             self._compare(values[:, n:], self._rows[2][:, 1:], self._rows[2][:, 0])
         return values[:, :n]
 
     def _compare(self, now: Array, then: Array, times: Array) -> None:
         size = np.abs(then).max(axis=1, keepdims=True, where=then < np.inf, initial=0)
         level = then.min(axis=1, keepdims=True)
-        spread = then.max(axis=1, keepdims=True, where=then < np.inf, initial=-np.inf) - level
-        same = np.isclose(now, then, rtol=0, atol=1e-6 * np.minimum(size, 10 * np.maximum(spread, 0)) + 1e-12 * size)
+        spread = (
+            then.max(axis=1, keepdims=True, where=then < np.inf, initial=-np.inf)
+            - level
+        )
+        same = np.isclose(
+            now,
+            then,
+            rtol=0,
+            atol=1e-6 * np.minimum(size, 10 * np.maximum(spread, 0)) + 1e-12 * size,
+        )
         if not same.all():
             raise RuntimeError(
                 f"The loss of round {times[same.all(axis=1).argmin()]:.0f} now gives "
@@ -69,7 +95,9 @@ class _BlackBox(Loss):
 
     def _stamped(self, probes: Array, times: Array) -> Self:
         prints = np.column_stack([times, self._values(probes)])
-        return self._with(_rows=(*self._rows[:2], prints, *self._rows[3:]), _probes=probes)
+        return self._with(
+            _rows=(*self._rows[:2], prints, *self._rows[3:]), _probes=probes
+        )
 
 
 class FunctionLoss(_BlackBox):
@@ -114,7 +142,10 @@ class FunctionLoss(_BlackBox):
         self._set_functions(copies, lipschitz, convex)
 
     def _call(self, points: Array) -> Array:
-        values, points = np.empty((self.n_rounds, len(points))), np.asfortranarray(points)
+        values, points = (
+            np.empty((self.n_rounds, len(points))),
+            np.asfortranarray(points),
+        )
         for t, function in enumerate(self._rows[0]):
             values[t] = function(points)
         return values
@@ -157,10 +188,14 @@ class TableLoss(_BlackBox):
     ) -> None:
         takes_y = _takes_y(function, y is not None)
         if takes_y and y is None:
-            raise ValueError("The loss function requires y to be passed, but the target y is None.")
+            raise ValueError(
+                "The loss function requires y to be passed, but the target y is None."
+            )
         self._set_rows(X=(X, 1), y=(y if takes_y else 0, 0))
         copy = UserFunction(function, "loss", n_arguments=2 + takes_y)
-        self._set_functions([copy] * self.n_rounds, lipschitz, convex, *self._rows[: 1 + takes_y])
+        self._set_functions(
+            [copy] * self.n_rounds, lipschitz, convex, *self._rows[: 1 + takes_y]
+        )
 
     def _call(self, points: Array) -> Array:
         values, start = np.empty((self.n_rounds, len(points))), 0
@@ -172,7 +207,11 @@ class TableLoss(_BlackBox):
 
 def _takes_y(function: Callable[..., Any], given: bool) -> bool:
     """Whether a third argument is required, or else is offered and given."""
-    parameters = [p for p in signature(function).parameters.values() if p.kind < Parameter.KEYWORD_ONLY]
+    parameters = [
+        p
+        for p in signature(function).parameters.values()
+        if p.kind < Parameter.KEYWORD_ONLY
+    ]
     if parameters and parameters[-1].kind == Parameter.VAR_POSITIONAL:
         return given
     if len(parameters) < 2:
@@ -180,4 +219,6 @@ def _takes_y(function: Callable[..., Any], given: bool) -> bool:
             "The parameter loss takes a function f(points, X) or f(points, X, y). "
             "Pass a function of the points alone to partial_fit."
         )
-    return any(p.default is p.empty or (given and p.name == "y") for p in parameters[2:3])
+    return any(
+        p.default is p.empty or (given and p.name == "y") for p in parameters[2:3]
+    )

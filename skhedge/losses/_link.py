@@ -36,9 +36,15 @@ class Link(ABC):
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         """The first and second derivative in `z`."""
 
-    def total(self, z: Array, y: Array, weights: Array) -> Array:
-        """The weighted sum of `value` over the rows of `z`."""
-        return weights @ self.value(z, y)
+    def total(self, X: Array, y: Array, points: Array, weights: Array) -> Array:
+        """The weighted sum over the rows of `X` of the loss at each point."""
+        total = np.zeros(len(points))
+        for t, i in product(range(0, len(X), 256), range(0, len(points), 120)):
+            rounds, some = slice(t, t + 256), slice(i, i + 120)  # a tile of the cache
+            total[some] += weights[rounds] @ self.value(
+                X[rounds] @ points[some].T, y[rounds, None]
+            )
+        return total
 
     def smoothed(self, width: float) -> "Link":
         """A smooth lower bound that differs only within about `width` of a kink."""
@@ -74,7 +80,9 @@ class LinkLoss(Loss):
 
     def __init__(self, link: Link, X: ArrayLike, y: ArrayLike | None = None) -> None:
         if link.needs_y and y is None:
-            raise ValueError(f"{link} requires y to be passed, but the target y is None.")
+            raise ValueError(
+                f"{link} requires y to be passed, but the target y is None."
+            )
         self._set_rows(X=(X, 1), y=(y if link.needs_y else 0, 0))
         link.check(*self._rows)
         self._link, self.n_dims = link, self._rows[0].shape[1]
@@ -90,12 +98,7 @@ class LinkLoss(Loss):
 
     def _sum(self, points: Array, weights: Array, baselines: Array) -> Array:
         X, y = self._rows
-        total = np.full(len(points), -weights @ baselines)
-        for t, i in product(range(0, len(X), 256), range(0, len(points), 120)):
-            rounds, some = slice(t, t + 256), slice(i, i + 120)  # a tile of the cache
-            z = X[rounds] @ points[some].T
-            total[some] += self._link.total(z, y[rounds, None], weights[rounds])
-        return total
+        return self._link.total(X, y, points, weights) - weights @ baselines
 
     def _at(self, points: Array) -> Array:
         X, y = self._rows
@@ -105,7 +108,11 @@ class LinkLoss(Loss):
         X, y = self._rows
         slope, curvature = self._link.derivatives(X @ point, y)
         hessians = curvature[:, None, None] * X[:, :, None] * X[:, None]
-        parts = self._link.value(X @ point, y), slope[:, None] * X, hessians.reshape(len(X), -1)
+        parts = (
+            self._link.value(X @ point, y),
+            slope[:, None] * X,
+            hessians.reshape(len(X), -1),
+        )
         return np.column_stack(parts)
 
     def _taylor_sum(self, point: Array, weights: Array) -> Array:

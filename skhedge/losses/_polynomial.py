@@ -37,9 +37,20 @@ class PolynomialLoss(Loss):
         self._set_rows(coef=(coef, 1))
         coef = self._rows[0]
         n_terms = coef.shape[1]
-        powers = np.arange(n_terms)[:, None] if powers is None else finite_array(powers, "powers")
-        if powers.ndim != 2 or len(powers) != n_terms or (powers % 1).any() or (powers < 0).any():
-            raise ValueError(f"powers must be whole numbers from 0 up, of shape ({n_terms}, n_dims).")
+        powers = (
+            np.arange(n_terms)[:, None]
+            if powers is None
+            else finite_array(powers, "powers")
+        )
+        if (
+            powers.ndim != 2
+            or len(powers) != n_terms
+            or (powers % 1).any()
+            or (powers < 0).any()
+        ):
+            raise ValueError(
+                f"powers must be whole numbers from 0 up, of shape ({n_terms}, n_dims)."
+            )
         degrees = powers.sum(axis=1)
         self._rows = coef[:, degrees > 0], coef[:, degrees == 0].sum(axis=1)
         self._powers, self.n_dims = powers[degrees > 0].astype(int), powers.shape[1]
@@ -56,7 +67,9 @@ class PolynomialLoss(Loss):
     def _values(self, points: Array) -> Array:
         terms = np.ones((len(self._powers), len(points)))
         for coordinate, powers in zip(points.T, self._powers.T):
-            terms *= np.vander(coordinate, powers.max(initial=0) + 1, increasing=True).T[powers]
+            terms *= np.vander(
+                coordinate, powers.max(initial=0) + 1, increasing=True
+            ).T[powers]
         return self._rows[0] @ terms
 
     def _slopes(self, point: Array) -> tuple[Array, Array]:
@@ -70,7 +83,9 @@ class PolynomialLoss(Loss):
     def _taylor(self, point: Array) -> Array:
         gradients, hessians = self._slopes(point)
         flat = hessians.reshape(len(gradients), len(point) ** 2)
-        return self._rows[0] @ np.column_stack([np.prod(point**self._powers, axis=1), gradients, flat])
+        return self._rows[0] @ np.column_stack(
+            [np.prod(point**self._powers, axis=1), gradients, flat]
+        )
 
     def _collapsed(self, weights: Array) -> Self:
         return self._with(_rows=tuple(weights[None] @ row for row in self._rows))

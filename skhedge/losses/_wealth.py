@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skhedge._numerics.arrays import Array, locate
-from skhedge._numerics.jit import kernel, log
+from skhedge._numerics.jit import kernel, larger, log, vector_kernel
 from skhedge.losses._link import Link
 
 
@@ -34,11 +34,11 @@ class LogWealth(Link):
         z = np.maximum(z, 1e-100)
         return -1 / z, 1 / z**2
 
-    def total(self, z: Array, y: Array, weights: Array) -> Array:
-        """The weighted sum of `value`; equal weights let eight rounds share a logarithm."""
-        if weights[0] != weights[-1]:
-            return super().total(z, y, weights)
-        return weights[0] * _minus_log_product(z)
+    def total(self, X: Array, y: Array, points: Array, weights: Array) -> Array:
+        """The weighted sum over the rows of `X` of the loss at each point."""
+        if weights[0] != weights[-1] or X.shape[1] > 64 or len(points) < 32:
+            return super().total(X, y, points, weights)
+        return -weights[0] * _log_wealth(X.copy(), points.copy())
 
     def check(self, X: Array, y: Array) -> None:
         """Refuse negative relatives, and rounds in which every asset is lost."""
@@ -62,14 +62,40 @@ def _minus_log(z: Array) -> None:
         z[i] = -log(z[i])
 
 
-@kernel
-def _minus_log_product(z: Array) -> Array:
-    total, product = np.zeros(z.shape[1]), np.ones(z.shape[1])
-    for t in range(len(z)):
-        for i in range(len(total)):
-            product[i] *= z[t, i] if z[t, i] > 0 else 0.0
-        if t % 8 == 7 or t == len(z) - 1:
-            for i in range(len(total)):
-                total[i] -= log(product[i])
-                product[i] = 1.0
+@vector_kernel
+def _log_wealth(X: Array, points: Array) -> Array:
+    """Σ log(x·s). With few assets, a matrix product would spend its time on memory."""
+    (n_rounds, n_assets), size = X.shape, 176
+    total, tile = np.zeros(len(points)), np.zeros((n_assets + 3, size))
+    a, b, wealth = np.empty(size), np.empty(size), np.ones(size)
+    x = np.zeros((2, n_assets + 3))
+    for start in range(0, len(points), size):
+        n = min(size, len(points) - start)
+        for j in range(n_assets):
+            for i in range(n):
+                tile[j, i] = points[start + i, j]
+        for t in range(0, n_rounds, 2):  # two rounds and four assets fill the registers
+            paired = t + 1 < n_rounds
+            for j in range(n_assets):
+                x[0, j], x[1, j] = X[t, j], X[t + paired, j] * paired
+            a[:], b[:] = 0.0, 1.0 - paired
+            for j in range(0, n_assets, 4):
+                a0, a1, a2, a3 = x[0, j], x[0, j + 1], x[0, j + 2], x[0, j + 3]
+                b0, b1, b2, b3 = x[1, j], x[1, j + 1], x[1, j + 2], x[1, j + 3]
+                for i in range(size):
+                    p, q, r, s = (
+                        tile[j, i],
+                        tile[j + 1, i],
+                        tile[j + 2, i],
+                        tile[j + 3, i],
+                    )
+                    a[i] = a[i] + a0 * p + a1 * q + a2 * r + a3 * s
+                    b[i] = b[i] + b0 * p + b1 * q + b2 * r + b3 * s
+            for i in range(size):
+                wealth[i] *= larger(a[i], 0.0) * larger(b[i], 0.0)
+            if t % 8 == 6 or t + 2 >= n_rounds:  # eight rounds share a logarithm
+                for i in range(size):
+                    a[i], wealth[i] = log(wealth[i]), 1.0
+                for i in range(n):
+                    total[start + i] += a[i]
     return total

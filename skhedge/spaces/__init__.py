@@ -8,4 +8,12 @@ from skhedge.spaces._mapped import MappedSpace
 from skhedge.spaces._polytope import Polytope
 from skhedge.spaces._simplex import Simplex
 
-__all__ = ["Ball", "Box", "ContinuumSpace", "ImplicitSpace", "MappedSpace", "Polytope", "Simplex"]
+__all__ = [
+    "Ball",
+    "Box",
+    "ContinuumSpace",
+    "ImplicitSpace",
+    "MappedSpace",
+    "Polytope",
+    "Simplex",
+]

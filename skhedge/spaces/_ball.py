@@ -39,9 +39,13 @@ class Ball(ConvexSpace):
         self._center = np.atleast_1d(finite_array(center, "center"))
         size = finite_array(radius, "A ball must be bounded, but radius")
         if self._center.ndim > 1 or not self._center.size:
-            raise ValueError(f"center must have shape (n_dims,), got {np.shape(center)}.")
+            raise ValueError(
+                f"center must have shape (n_dims,), got {np.shape(center)}."
+            )
         if size.ndim or size <= 0:
-            raise ValueError(f"The ball is empty: radius must be a number above 0, got {radius}.")
+            raise ValueError(
+                f"The ball is empty: radius must be a number above 0, got {radius}."
+            )
         self._radius = float(size)
 
     @property
@@ -63,7 +67,9 @@ class Ball(ConvexSpace):
     def log_volume(self) -> float:
         """The logarithm of `volume`."""
         half = self.n_dims / 2
-        return half * (math.log(math.pi) + 2 * math.log(self.radius)) - math.lgamma(half + 1)
+        return half * (math.log(math.pi) + 2 * math.log(self.radius)) - math.lgamma(
+            half + 1
+        )
 
     @property
     def diameter(self) -> float:
@@ -77,7 +83,9 @@ class Ball(ConvexSpace):
     def _project(self, points: Array) -> Array:
         steps = points - self._center
         excess = np.linalg.norm(steps, axis=1, keepdims=True) / self.radius
-        return np.where(excess > 1, self._center + steps / np.maximum(excess, 1), points)
+        return np.where(
+            excess > 1, self._center + steps / np.maximum(excess, 1), points
+        )
 
     def _drop_two(self, normals: Array) -> Array:
         """A sphere seen with two coordinates left out is a uniform ball."""
@@ -106,12 +114,16 @@ class Ball(ConvexSpace):
         for angle in angles:
             last = steps[:, -1]
             element = element * np.pi * np.abs(last)
-            steps = np.column_stack([steps[:, :-1], last * np.cos(angle), last * np.sin(angle)])
+            steps = np.column_stack(
+                [steps[:, :-1], last * np.cos(angle), last * np.sin(angle)]
+            )
         return self._center + steps, element
 
     def _argmin_linear(self, gradients: Array) -> Array:
         lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
-        return self._center - self.radius * gradients / np.where(lengths > 0, lengths, 1)
+        return self._center - self.radius * gradients / np.where(
+            lengths > 0, lengths, 1
+        )
 
     def _newton_step(self, point: Array, hessian: Array, gradient: Array) -> Array:
         """Raise the curvature until the minimiser is in the ball."""
@@ -120,13 +132,18 @@ class Ball(ConvexSpace):
         if np.linalg.norm(pull / curvatures) > 1:
             most = 2 * np.linalg.norm(pull)
             extra = brentq(
-                lambda x: 1 / np.linalg.norm(pull / (curvatures + x)) - 1, 0, most, xtol=1e-18 * most
+                lambda x: 1 / np.linalg.norm(pull / (curvatures + x)) - 1,
+                0,
+                most,
+                xtol=1e-18 * most,
             )
         return axes @ (pull / (curvatures + extra)) - z
 
     def _encloses(self, other: ConvexSpace) -> bool:
         if isinstance(other, Ball):
-            return bool(np.linalg.norm(other.center - self.center) + other.radius <= self.radius)
+            return bool(
+                np.linalg.norm(other.center - self.center) + other.radius <= self.radius
+            )
         corner = np.abs(other.bounds - self.center).max(axis=0)
         return bool(np.linalg.norm(corner) <= self.radius)
 

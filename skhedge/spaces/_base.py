@@ -78,7 +78,9 @@ class ContinuumSpace(ABC):
     @property
     def log_volume(self) -> float:
         """The logarithm of `volume`."""
-        return float(np.log(self.volume) if self.volume else generic.log_volume(self._pieces))
+        return float(
+            np.log(self.volume) if self.volume else generic.log_volume(self._pieces)
+        )
 
     @cached_property
     def diameter(self) -> float:
@@ -182,12 +184,18 @@ class ContinuumSpace(ABC):
     def __or__(self, other: "ContinuumSpace") -> "ContinuumSpace":
         from skhedge.spaces._combined import union
 
-        return union(self, other) if isinstance(other, ContinuumSpace) else NotImplemented
+        return (
+            union(self, other) if isinstance(other, ContinuumSpace) else NotImplemented
+        )
 
     def __sub__(self, other: "ContinuumSpace") -> "ContinuumSpace":
         from skhedge.spaces._combined import difference
 
-        return difference(self, other) if isinstance(other, ContinuumSpace) else NotImplemented
+        return (
+            difference(self, other)
+            if isinstance(other, ContinuumSpace)
+            else NotImplemented
+        )
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self._content == other._content

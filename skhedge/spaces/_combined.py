@@ -67,7 +67,9 @@ class Union(ContinuumSpace):
 
     @property
     def _loose_pieces(self) -> tuple[Piece, ...]:
-        return tuple(piece for member in self._members for piece in member._loose_pieces)
+        return tuple(
+            piece for member in self._members for piece in member._loose_pieces
+        )
 
     def _contains(self, points: Array) -> Array:
         return np.any([member.contains(points) for member in self._members], axis=0)

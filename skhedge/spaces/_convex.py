@@ -103,7 +103,9 @@ class ConvexSpace(ContinuumSpace):
     def _encloses(self, other: "ConvexSpace") -> bool:
         """Whether `other` is proven to lie within this body."""
         normals = self._frame.slabs.normals @ self._frame.inverse.T
-        return bool(self._contains(other._argmin_linear(np.vstack([normals, -normals]))).all())
+        return bool(
+            self._contains(other._argmin_linear(np.vstack([normals, -normals]))).all()
+        )
 
     def _misses(self, other: "ConvexSpace") -> bool:
         """Whether a plane is found that has the two bodies on different sides."""
@@ -111,10 +113,23 @@ class ConvexSpace(ContinuumSpace):
         for _ in range(20):
             far = other._project(near)
             near = self._project(far)
-        normals = np.vstack([far - near, other._frame.origin - self._frame.origin, np.eye(self.n_dims), -np.eye(self.n_dims)])
+        normals = np.vstack(
+            [
+                far - near,
+                other._frame.origin - self._frame.origin,
+                np.eye(self.n_dims),
+                -np.eye(self.n_dims),
+            ]
+        )
         normals = normals @ self._frame.inverse @ self._frame.basis
-        margins = np.vecdot(normals, other._argmin_linear(normals) - self._argmin_linear(-normals))
-        return bool(((margins >= 0) & (np.abs(normals).max(axis=1) > 1e-9 * self.diameter)).any())
+        margins = np.vecdot(
+            normals, other._argmin_linear(normals) - self._argmin_linear(-normals)
+        )
+        return bool(
+            (
+                (margins >= 0) & (np.abs(normals).max(axis=1) > 1e-9 * self.diameter)
+            ).any()
+        )
 
     @cached_property
     def _inner_radius(self) -> float:
@@ -142,7 +157,9 @@ def triangulate(vertices: Array, frame: Frame) -> tuple[Array, Array]:
         simplices = Delaunay(z, qhull_options="QJ Qbb").simplices
     sizes = np.abs(np.linalg.det(np.diff(z[simplices], axis=1)))
     solid = sizes > 1e-10 * sizes.max()
-    return vertices[simplices[solid]], sizes[solid] * np.exp(frame.log_jacobian) / math.factorial(n)
+    return vertices[simplices[solid]], sizes[solid] * np.exp(
+        frame.log_jacobian
+    ) / math.factorial(n)
 
 
 def _collapse(vertices: Array, cube: Array) -> tuple[Array, Array]:

@@ -33,11 +33,17 @@ class ImplicitSpace(ContinuumSpace):
     (0.333, ['diameter', 'volume'])
     """
 
-    def __init__(self, membership: Callable[[Array], Array], within: ContinuumSpace) -> None:
+    def __init__(
+        self, membership: Callable[[Array], Array], within: ContinuumSpace
+    ) -> None:
         if not isinstance(within, ContinuumSpace) or within._domain is not within:
-            raise TypeError(f"within must be a space that is not mapped, got {within!r}.")
+            raise TypeError(
+                f"within must be a space that is not mapped, got {within!r}."
+            )
         self._membership, self._within = UserFunction(membership, "membership"), within
-        self._pieces = not_empty(Piece(p.body, p.holes, (*p.tests, self._test)) for p in within._pieces)
+        self._pieces = not_empty(
+            Piece(p.body, p.holes, (*p.tests, self._test)) for p in within._pieces
+        )
 
     @property
     def bounds(self) -> Array:
@@ -47,7 +53,9 @@ class ImplicitSpace(ContinuumSpace):
     def _test(self, points: Array) -> Array:
         answers = self._membership(points)
         if not ((answers == 0) | (answers == 1)).all():
-            raise ValueError("The membership function must return booleans, such as g(s) <= 0.")
+            raise ValueError(
+                "The membership function must return booleans, such as g(s) <= 0."
+            )
         return answers.astype(np.bool_)
 
     def _contains(self, points: Array) -> Array:

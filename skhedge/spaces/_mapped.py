@@ -42,20 +42,36 @@ class MappedSpace(ContinuumSpace):
     array([[0.6, 0.8]])
     """
 
-    def __init__(self, function: Callable[[Array], Array], parameters: ContinuumSpace) -> None:
-        if not isinstance(parameters, ContinuumSpace) or parameters._domain is not parameters:
-            raise TypeError(f"parameters must be a space that is not mapped, got {parameters!r}.")
-        self._function, self._parameters = UserFunction(function, "map", vectors=True), parameters
+    def __init__(
+        self, function: Callable[[Array], Array], parameters: ContinuumSpace
+    ) -> None:
+        if (
+            not isinstance(parameters, ContinuumSpace)
+            or parameters._domain is not parameters
+        ):
+            raise TypeError(
+                f"parameters must be a space that is not mapped, got {parameters!r}."
+            )
+        self._function, self._parameters = (
+            UserFunction(function, "map", vectors=True),
+            parameters,
+        )
         rng, self._pieces = np.random.default_rng(0), parameters._pieces
         nodes = [p.body._nodes(2**14, rng) for p in self._pieces]
         nodes = [u[p.keeps(u)] for p, u in zip(self._pieces, nodes)]
         stretches = [np.exp(self._log_stretch(u)) for u in nodes]
-        self.volume = float(sum(np.exp(p.log_volume) * s.mean() for p, s in zip(self._pieces, stretches)))
+        self.volume = float(
+            sum(
+                np.exp(p.log_volume) * s.mean() for p, s in zip(self._pieces, stretches)
+            )
+        )
         self._most_stretch = 1.1 * max(s.max() for s in stretches)
         self._marks = np.vstack([u[:2048] for u in nodes])
         self._images = self._embed(self._marks)
         if self.n_dims < self.intrinsic_dims or not self.volume > 0:
-            raise ValueError("The map must be one-to-one, but it flattens the parameter space.")
+            raise ValueError(
+                "The map must be one-to-one, but it flattens the parameter space."
+            )
 
     @property
     def bounds(self) -> Array:
@@ -85,21 +101,27 @@ class MappedSpace(ContinuumSpace):
         centres = u.copy()
         for piece in self._pieces:
             own, frame = piece.body._contains(u), piece.body._frame
-            centres[own] = u[own] + 1e-6 * (frame.origin - u[own])  # so steps stay inside
+            centres[own] = u[own] + 1e-6 * (
+                frame.origin - u[own]
+            )  # so steps stay inside
             steps[own] = 1e-6 * piece.body._inner_radius * frame.basis
         ends = centres[:, None] + np.array([steps, -steps])
         moves = self._embed(ends.reshape(-1, u.shape[1])).reshape(*ends.shape[:3], -1)
         return steps, (moves[0] - moves[1]) / 2
 
     def _log_stretch(self, points: Array) -> Array:
-        before, after = (np.linalg.slogdet(x @ x.mT)[1] for x in self._jacobians(points))
+        before, after = (
+            np.linalg.slogdet(x @ x.mT)[1] for x in self._jacobians(points)
+        )
         return (after - before) / 2
 
     def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
         found = np.empty((0, self._marks.shape[1]))
         while len(found) < n_samples:
             u = self._parameters.sample(2 * n_samples, rng)
-            kept = rng.random(len(u)) * self._most_stretch < np.exp(self._log_stretch(u))
+            kept = rng.random(len(u)) * self._most_stretch < np.exp(
+                self._log_stretch(u)
+            )
             found = np.vstack([found, u[kept]])
         return self._embed(found[:n_samples])
 
@@ -116,17 +138,24 @@ class MappedSpace(ContinuumSpace):
             better = np.vecdot(new, new) < np.vecdot(misses, misses)
             u[better], misses[better] = trials[better], new[better]
             damping = np.where(better[:, None], damping, 0.4 * damping)
-            if np.abs(misses).reshape(len(points), 6, -1).max(axis=2).min(axis=1).max() < self._slack:
+            if (
+                np.abs(misses).reshape(len(points), 6, -1).max(axis=2).min(axis=1).max()
+                < self._slack
+            ):
                 break
         choice = np.vecdot(misses, misses).reshape(-1, 6).argmin(axis=1)
         return self._embed(u[6 * np.arange(len(points)) + choice])
 
     @property
     def _slack(self) -> float:
-        return 1e-9 * np.ptp(self.bounds, axis=0).max() + 1e-14 * np.abs(self.bounds).max()
+        return (
+            1e-9 * np.ptp(self.bounds, axis=0).max() + 1e-14 * np.abs(self.bounds).max()
+        )
 
     def _contains(self, points: Array) -> Array:
-        return np.linalg.norm(self._project(points) - points, axis=1) <= 100 * self._slack
+        return (
+            np.linalg.norm(self._project(points) - points, axis=1) <= 100 * self._slack
+        )
 
     @property
     def _content(self) -> Hashable:

@@ -81,7 +81,9 @@ class Piece:
         """How much of the body's volume the piece holds."""
         if not self.is_exact:
             return self._survey[0]
-        lost = sum(np.exp(hole.log_volume - self.body.log_volume) for hole in self.holes)
+        lost = sum(
+            np.exp(hole.log_volume - self.body.log_volume) for hole in self.holes
+        )
         return 1 - lost if lost < 1 - 1e-12 else 0.0
 
     @property
@@ -117,7 +119,9 @@ def log_volume(pieces: Pieces) -> float:
 
 def sample(pieces: Pieces, n_samples: int, rng: np.random.Generator) -> Array:
     """Uniform draws, by rejection where a piece is masked."""
-    owners = rng.choice(len(pieces), n_samples, p=softmax([p.log_volume for p in pieces]))
+    owners = rng.choice(
+        len(pieces), n_samples, p=softmax([p.log_volume for p in pieces])
+    )
     points = np.empty((n_samples, pieces[0].body.n_dims))
     for i, piece in enumerate(pieces):
         missing = np.flatnonzero(owners == i)
@@ -148,7 +152,11 @@ def _project(piece: Piece, points: Array) -> Array:
 
 def _search(piece: Piece, points: Array, aims: Array) -> Array:
     """Walk along the boundary of a masked piece, from the nearest landmarks."""
-    rng, (n, n_dims), each = np.random.default_rng(0), points.shape, np.arange(len(points))
+    rng, (n, n_dims), each = (
+        np.random.default_rng(0),
+        points.shape,
+        np.arange(len(points)),
+    )
     best = piece.landmarks[KDTree(piece.landmarks).query(points)[1]]
     reach = np.linalg.norm(best - aims, axis=1)[:, None, None]
 
@@ -164,7 +172,10 @@ def _search(piece: Piece, points: Array, aims: Array) -> Array:
         for _ in range(30):
             middle = (trials + outside) / 2
             good = kept(middle)
-            trials, outside = np.where(good, middle, trials), np.where(good, outside, middle)
+            trials, outside = (
+                np.where(good, middle, trials),
+                np.where(good, outside, middle),
+            )
         choice = np.linalg.norm(trials - points[:, None], axis=2).argmin(axis=1)
         best = trials[each, choice]
         reach = reach * np.where(choice, 0.95, 0.6)[:, None, None]

@@ -70,16 +70,22 @@ class Polytope(ConvexSpace):
         room = np.abs(b - A @ shift)
         scale = np.median(room[room > 0]) if room.any() else 1.0
         directions = np.vstack([np.eye(n), -np.eye(n), A])
-        tips = shift + scale * np.array([_lowest(d, A, (b - A @ shift) / scale) for d in directions])
+        tips = shift + scale * np.array(
+            [_lowest(d, A, (b - A @ shift) / scale) for d in directions]
+        )
         self._bounds = np.array([tips.min(axis=0), tips.max(axis=0)])
-        self._slack = 1e-10 * np.ptp(self._bounds, axis=0).max() + 1e-15 * n * np.abs(tips).max()
+        self._slack = (
+            1e-10 * np.ptp(self._bounds, axis=0).max() + 1e-15 * n * np.abs(tips).max()
+        )
         low = np.vecdot(A, tips[2 * n :])
         flat = b - low <= self._slack
         axes = null_space(A[flat]).T if flat.any() else np.eye(n)
         slabs = Slabs(A[~flat], low[~flat], b[~flat])
         bears = np.linalg.norm(slabs.normals @ axes.T, axis=1) > 1e-10
         slabs = Slabs(*(part[bears] for part in slabs))
-        self._own_frame = Frame.build(tips.mean(axis=0), axes, np.ptp(tips @ axes.T, axis=0), slabs)
+        self._own_frame = Frame.build(
+            tips.mean(axis=0), axes, np.ptp(tips @ axes.T, axis=0), slabs
+        )
 
     @property
     def bounds(self) -> Array:
@@ -94,9 +100,20 @@ class Polytope(ConvexSpace):
     def _vertices(self) -> Array:
         normals, _, high = self._frame.slabs
         if self.intrinsic_dims <= 1:
-            return np.unique(self._solve(np.vstack([self._frame.basis, -self._frame.basis])), axis=0) if self.intrinsic_dims else self._frame.origin[None]
-        z = HalfspaceIntersection(np.column_stack([normals, -high]), np.zeros(self.intrinsic_dims)).intersections
-        return self._frame.to_points(z[np.unique(z.round(10), axis=0, return_index=True)[1]])
+            return (
+                np.unique(
+                    self._solve(np.vstack([self._frame.basis, -self._frame.basis])),
+                    axis=0,
+                )
+                if self.intrinsic_dims
+                else self._frame.origin[None]
+            )
+        z = HalfspaceIntersection(
+            np.column_stack([normals, -high]), np.zeros(self.intrinsic_dims)
+        ).intersections
+        return self._frame.to_points(
+            z[np.unique(z.round(10), axis=0, return_index=True)[1]]
+        )
 
     @cached_property
     def _simplices(self) -> tuple[Array, Array]:
@@ -125,7 +142,9 @@ class Polytope(ConvexSpace):
     @cached_property
     def diameter(self) -> float:
         """The largest distance between two points of the set."""
-        return float(pdist(self._bounds if self.estimated else self._vertices).max(initial=0))
+        return float(
+            pdist(self._bounds if self.estimated else self._vertices).max(initial=0)
+        )
 
     def _contains(self, points: Array) -> Array:
         return (points @ self._A.T <= self._b + self._slack).all(axis=1)
@@ -143,7 +162,9 @@ class Polytope(ConvexSpace):
     def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
         if not self.estimated:
             simplices, volumes = self._simplices
-            chosen = simplices[rng.choice(len(volumes), n_samples, p=volumes / volumes.sum())]
+            chosen = simplices[
+                rng.choice(len(volumes), n_samples, p=volumes / volumes.sum())
+            ]
             mix = rng.dirichlet(np.ones(chosen.shape[1]), n_samples)
             return np.einsum("ij,ijk->ik", mix, chosen)
         draws, log_weights = self._weighted_draws
@@ -151,7 +172,9 @@ class Polytope(ConvexSpace):
         z, (normals, low, high) = pool[:n_samples], self._frame.slabs
         for _ in range(4 * self.intrinsic_dims):
             # Chords along differences of draws suit the polytope's shape.
-            step = np.subtract(*pool[rng.integers(n_samples, len(pool), (2, n_samples))])
+            step = np.subtract(
+                *pool[rng.integers(n_samples, len(pool), (2, n_samples))]
+            )
             step += 1e-6 * rng.standard_normal(z.shape)
             ends = (np.array([low, high])[:, None] - z @ normals.T) / (step @ normals.T)
             first, last = ends.min(axis=0).max(axis=1), ends.max(axis=0).min(axis=1)
@@ -164,13 +187,20 @@ class Polytope(ConvexSpace):
 
     def _solve(self, gradients: Array) -> Array:
         frame = self._frame
-        A, b = frame.slabs.normals / frame.slabs.high[:, None], np.ones(len(frame.slabs.high))
-        return frame.to_points(np.array([_lowest(frame.basis @ g, A, b) for g in gradients]))
+        A, b = (
+            frame.slabs.normals / frame.slabs.high[:, None],
+            np.ones(len(frame.slabs.high)),
+        )
+        return frame.to_points(
+            np.array([_lowest(frame.basis @ g, A, b) for g in gradients])
+        )
 
     def _argmin_linear(self, gradients: Array) -> Array:
         if self.estimated:
             return self._solve(gradients)
-        return self._vertices[(gradients @ (self._vertices - self._frame.origin).T).argmin(axis=1)]
+        return self._vertices[
+            (gradients @ (self._vertices - self._frame.origin).T).argmin(axis=1)
+        ]
 
     @property
     def _content(self) -> Hashable:

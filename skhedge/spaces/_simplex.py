@@ -51,7 +51,9 @@ class Simplex(ConvexSpace):
         n_dims = check_count(n_dims, "n_dims")
         limits = [finite_array(lower, "lower"), finite_array(upper, "upper")]
         if any(limit.shape not in ((), (n_dims,)) for limit in limits):
-            raise ValueError(f"lower and upper must be numbers or have shape ({n_dims},).")
+            raise ValueError(
+                f"lower and upper must be numbers or have shape ({n_dims},)."
+            )
         self._limits = low, high = np.array([np.full(n_dims, x) for x in limits])
         if (low > high).any() or low.sum() > 1 + _SLACK or high.sum() < 1 - _SLACK:
             raise ValueError(
@@ -59,7 +61,10 @@ class Simplex(ConvexSpace):
                 f"(lower sums to {low.sum():g} and upper to {high.sum():g})."
             )
         # The limits that can be reached, given the others.
-        low, high = np.maximum(low, 1 - high.sum() + high), np.minimum(high, 1 - low.sum() + low)
+        low, high = (
+            np.maximum(low, 1 - high.sum() + high),
+            np.minimum(high, 1 - low.sum() + low),
+        )
         self._low, self._high = low, np.where(high - low > _SLACK, high, low)
         self._free = np.flatnonzero(self._high > low)
         self._caps = (self._high - low)[self._free]
@@ -98,7 +103,9 @@ class Simplex(ConvexSpace):
     def estimated(self) -> frozenset[str]:
         """Which of "volume" and "diameter" are estimates."""
         uneven = len(self._free) > 7 and np.ptp(self._caps) > _SLACK
-        return frozenset(["volume"] * (self._terms is None) + ["diameter"] * bool(uneven))
+        return frozenset(
+            ["volume"] * (self._terms is None) + ["diameter"] * bool(uneven)
+        )
 
     @cached_property
     def diameter(self) -> float:
@@ -106,14 +113,23 @@ class Simplex(ConvexSpace):
         if not self._is_capped:
             return float(math.sqrt(2) * self._caps.max(initial=0))
         if len(self._free) <= 7:
-            return float(max(np.linalg.norm(self._vertices - v, axis=1).max() for v in self._vertices))
+            return float(
+                max(
+                    np.linalg.norm(self._vertices - v, axis=1).max()
+                    for v in self._vertices
+                )
+            )
         # With one common cap, the farthest vertices fill up in opposite orders.
         cap = self._caps.max()
         filled = np.clip(self._budget - cap * np.arange(len(self._free)), 0, cap)
-        return float(min(np.linalg.norm(filled - filled[::-1]), np.linalg.norm(self._caps)))
+        return float(
+            min(np.linalg.norm(filled - filled[::-1]), np.linalg.norm(self._caps))
+        )
 
     def _contains(self, points: Array) -> Array:
-        within = (self._limits[0] - _SLACK <= points) & (points <= self._limits[1] + _SLACK)
+        within = (self._limits[0] - _SLACK <= points) & (
+            points <= self._limits[1] + _SLACK
+        )
         return within.all(axis=1) & (np.abs(points.sum(axis=1) - 1) <= 1e-9)
 
     def _project(self, points: Array) -> Array:
@@ -156,7 +172,9 @@ class Simplex(ConvexSpace):
 
         def overspend(tilt: float) -> float:
             x = tilt * self._caps / 2
-            langevin = np.divide(x - np.tanh(x), x * np.tanh(x), x / 3, where=abs(x) > 1e-3)
+            langevin = np.divide(
+                x - np.tanh(x), x * np.tanh(x), x / 3, where=abs(x) > 1e-3
+            )
             return self._caps @ (1 - langevin) / 2 - self._budget
 
         reach = 2 * len(self._caps) / min(self._budget, self._caps.sum() - self._budget)
@@ -208,7 +226,9 @@ class Simplex(ConvexSpace):
         axes = helmert(len(free)) @ free if len(free) else free
         inside = self._spend(self._caps[None] * self._budget / self._caps.sum())[0]
         slabs = Slabs(free, self._low[self._free], self._high[self._free])
-        return Frame.build(inside, axes, np.full(len(axes), self._caps.max(initial=0)), slabs)
+        return Frame.build(
+            inside, axes, np.full(len(axes), self._caps.max(initial=0)), slabs
+        )
 
     @cached_property
     def _vertices(self) -> Array:

@@ -1,0 +1,226 @@
+"""The seven promises, for every learner and every way of holding a density."""
+
+import pickle
+import random
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+from skhedge import ContinuumHedge
+from skhedge._density.sampled import NodeDensity
+from skhedge._learner import OnlineLearner
+from skhedge.datasets import make_s_shape
+from skhedge.losses import (
+    Absolute,
+    LinearLoss,
+    LogWealth,
+    PolynomialLoss,
+    QuadraticLoss,
+    TableLoss,
+)
+from skhedge.spaces import Ball, Box, Simplex
+
+T = 48
+
+
+def quadratic(X, scale=1.0, shift=0.0):
+    return QuadraticLoss(scale * np.eye(X.shape[1]), 3 * X, shift)
+
+
+def linear(X, scale=1.0, shift=0.0):
+    return LinearLoss(scale * X, shift)
+
+
+def quartic(X, scale=1.0, shift=0.0):
+    return PolynomialLoss(
+        scale * np.c_[0 * X, X - 1, -X, 0 * X, X] + [shift, 0, 0, 0, 0]
+    )
+
+
+def wavy(X, scale=1.0, shift=0.0):
+    def loss(s, X):
+        return scale * np.sin(4 * (s - X[:, None])).sum(axis=2) + shift
+
+    return TableLoss(loss, X)
+
+
+def lambdas(X, scale=1.0, shift=0.0):
+    return [lambda s, x=x: scale * np.abs(s - x).sum(axis=1) + shift for x in X]
+
+
+def mixed(X, scale=1.0, shift=0.0):
+    kinds = [quadratic, quadratic, linear, lambdas, wavy]
+    return [kinds[t // 3 % 5](X[t : t + 1], scale, shift)[0] for t in range(len(X))]
+
+
+def wealth(X):
+    return LogWealth()(X)
+
+
+def absolute(X, scale=1.0):
+    return Absolute()(scale * X, scale * X[:, 0])
+
+
+class Case(NamedTuple):
+    learner: OnlineLearner
+    losses: object
+    tolerance: float = 1e-9
+
+    def fresh(self, **parameters):
+        return clone(self.learner).set_params(random_state=0, **parameters)
+
+    def table(self, seed=0, n_rounds=T):
+        shape = n_rounds, self.learner.space.n_dims
+        return np.random.default_rng(seed).uniform(0.5, 1.5, shape)
+
+
+CASES = {
+    "exact": Case(ContinuumHedge(make_s_shape()), quadratic),
+    "exact-discount": Case(ContinuumHedge(Box(0, 4), discount=0.9), quadratic),
+    "exact-mean": Case(ContinuumHedge(Box([0, 0], [1, 2]), decision="mean"), linear),
+    "cells-linear": Case(ContinuumHedge(Ball([0, 0], 1)), linear),
+    "cells-quartic": Case(ContinuumHedge(Box(-1, 2), discount=0.95), quartic),
+    "cells-table": Case(ContinuumHedge(Box([0, 0], [2, 1])), wavy, 1e-6),
+    "cells-mixed": Case(ContinuumHedge(make_s_shape()), mixed, 1e-6),
+    "cells-wealth": Case(ContinuumHedge(Simplex(3), decision="mean"), wealth),
+    "mixture-linear": Case(ContinuumHedge(Simplex(6)), linear, 1e-6),
+    "mixture-wealth": Case(ContinuumHedge(Simplex(8)), wealth, 1e-6),
+    "mixture-absolute": Case(ContinuumHedge(Simplex(5), discount=0.9), absolute, 1e-6),
+    "mixture-lambdas": Case(ContinuumHedge(Box([0] * 4, [2] * 4)), lambdas, 1e-4),
+}
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    return CASES[request.param]
+
+
+def summary(learner):
+    return [
+        *learner.mean_,
+        learner.learning_rate_,
+        learner.cumulative_loss_,
+        learner.n_rounds_,
+    ]
+
+
+@pytest.mark.parametrize("t", [0, 20])
+def test_no_look_ahead(case, t):
+    X, other = case.table(), case.table()
+    other[t] = case.table(1)[t]
+    played, changed = (case.fresh().play(case.losses(Z)) for Z in (X, other))
+    assert_allclose(played[: t + 1], changed[: t + 1], rtol=0, atol=1e-12)
+    assert not np.allclose(played[t + 1 :], changed[t + 1 :])
+
+
+def test_the_kind_of_a_loss_is_not_foreseen():
+    first = CASES["exact"].fresh().play([LinearLoss([1, 0]), LinearLoss([1, 0])])
+    second = CASES["exact"].fresh().play([LinearLoss([1, 0]), lambda s: s[:, 1]])
+    assert_array_equal(first, second)
+
+
+def test_chunks_and_reading_change_nothing(case):
+    losses, whole, parts = case.losses(case.table()), case.fresh(), case.fresh()
+    actions = whole.play(losses)
+    for i, (start, stop) in enumerate(
+        [(0, 1), (1, 2), (2, 9), (9, 10), (10, 31), (31, T)]
+    ):
+        assert_allclose(parts.sample()[0], actions[start], atol=case.tolerance)
+        parts.sample(3), parts.regret_, parts.log_density(actions[:2])
+        if i % 2:
+            assert_allclose(
+                parts.play(losses[start:stop]), actions[start:stop], atol=case.tolerance
+            )
+        else:
+            parts.partial_fit(losses[start:stop])
+    for learner in (parts, case.fresh().fit(losses[:5]).fit(losses)):
+        assert_allclose(
+            summary(learner), summary(whole), rtol=case.tolerance, atol=case.tolerance
+        )
+        assert learner.regret_ == pytest.approx(
+            whole.regret_, rel=max(case.tolerance, 1e-7)
+        )
+    assert whole.space.contains(actions).all()
+
+
+@pytest.mark.parametrize("rate", [{}, {"alpha": 0.5}])
+@pytest.mark.parametrize("change", [{"scale": 1e-7}, {"scale": 3e5}, {"shift": -1e3}])
+def test_units_do_not_matter(case, change, rate):
+    if case.losses is wealth or (case.losses is absolute and "shift" in change):
+        change, moved = (
+            {},
+            case.losses(case.table() * (2.0 if case.losses is wealth else 1)),
+        )
+    else:
+        moved = case.losses(case.table(), **change)
+    plain, changed = (
+        case.fresh(**rate).fit(case.losses(case.table())),
+        case.fresh(**rate).fit(moved),
+    )
+    assert_allclose(changed.mean_, plain.mean_, atol=10 * case.tolerance)
+    assert_allclose(changed.sample(5), plain.sample(5), atol=10 * case.tolerance)
+    assert changed.regret_ == pytest.approx(
+        change.get("scale", 1) * plain.regret_, rel=1e-5 + case.tolerance
+    )
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit", "play"])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_failed_call_changes_nothing(case, method, error):
+    def broken(s):
+        raise error
+
+    losses = case.losses(case.table(n_rounds=12))
+    learner, twin = case.fresh().fit(losses[:6]), case.fresh().fit(losses[:6])
+    with pytest.raises(error):
+        getattr(learner, method)([*(losses[t] for t in range(6, 12)), broken])
+    assert summary(learner) == summary(twin)
+    assert_array_equal(learner.play(losses[6:]), twin.play(losses[6:]))
+
+
+def test_a_learner_owns_what_it_keeps(case):
+    X, learner, twin = case.table(), case.fresh(), case.fresh()
+    learner.partial_fit(case.losses(X[:20]))
+    twin.partial_fit(case.losses(X[:20].copy()))
+    X[:20] = 7
+    for array in (learner.mean_, learner.best_action_):
+        array[:] = 9
+    assert_array_equal(learner.best_action_, twin.best_action_)
+    assert_array_equal(
+        learner.play(case.losses(X[20:])), twin.play(case.losses(X[20:]))
+    )
+    assert learner.regret_ == twin.regret_
+
+
+def test_a_pickle_resumes_exactly(case):
+    numpy_state, python_state = pickle.dumps(np.random.get_state()), random.getstate()  # noqa: NPY002
+    losses = case.losses(case.table())
+    learner = clone(case.learner).fit(losses[:20])
+    learner.sample()
+    restored = pickle.loads(pickle.dumps(learner))
+    assert_array_equal(restored.sample(2), learner.sample(2))
+    assert_array_equal(restored.play(losses[20:]), learner.play(losses[20:]))
+    assert restored.regret_ == learner.regret_
+    assert (pickle.dumps(np.random.get_state()), random.getstate()) == (
+        numpy_state,
+        python_state,
+    )  # noqa: NPY002
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["exact", "exact-discount", "cells-linear", "cells-quartic", "mixture-linear"],
+)
+def test_sums_in_closed_form_do_not_grow(name, monkeypatch):
+    """Work is counted in renewals, each of which evaluates one summed loss."""
+    case, renewals, renew = CASES[name], [], NodeDensity._renewed
+    monkeypatch.setattr(
+        NodeDensity, "_renewed", lambda *a: renewals.append(0) or renew(*a)
+    )
+    losses, learner = case.losses(case.table(n_rounds=6000)), case.fresh()
+    size, early = len(pickle.dumps(learner.fit(losses[:1000]))), len(renewals)
+    assert len(pickle.dumps(learner.partial_fit(losses[1000:]))) < 1.5 * size
+    assert len(renewals) - early <= 1.2 * 5 * early
