@@ -9,7 +9,7 @@ number     "auto"     θ t^(-1/2)
 "auto"     "auto"     c / (sum of the mixability gaps), as in AdaHedge
 =========  =========  ===================================================
 
-Here c = n + log(1/v), for a space of dimension n and fatness v. Under a
+Here c = n + log(1/v) / 2, for a space of dimension n and fatness v. Under a
 discount γ, t stands for 1 + γ + … + γ^(t-1), and the largest range and the sum
 of the gaps fade by γ in each round.
 """
@@ -54,7 +54,7 @@ class HedgeRate:
         if not auto_theta:
             self.rule, theta, alpha = FIXED, theta, 0.5 if auto_alpha else alpha
         else:
-            complexity = max(space.intrinsic_dims, 1) - math.log(space.fatness or 1)
+            complexity = max(space.intrinsic_dims, 1) - math.log(space.fatness or 1) / 2
             if auto_alpha:
                 self.rule, theta, alpha = GAP, complexity, 0
             else:

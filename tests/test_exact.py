@@ -133,7 +133,7 @@ def test_against_the_formulas(rate, discount, as_functions):
     """Hedge and its rates, written out on two intervals with adaptive quadrature."""
     rng = np.random.default_rng(0)
     curvatures, centers = rng.uniform(-1, 3, 12), rng.uniform(-1, 4, 12)
-    intervals, c = [(0, 1), (2, 4)], 1 + np.log(3)
+    intervals, c = [(0, 1), (2, 4)], 1 + np.log(3) / 2
 
     def mass(f):
         return sum(

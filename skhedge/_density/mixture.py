@@ -37,7 +37,7 @@ Method = Callable[[Energy, Basin], Search[Proposal | None]]
 _N_NODES = 1024
 _MOST_BASINS = 8
 _TOKEN = -30.0  # the log of the weight of a well's node, relative to the well
-_KEPT = {False: 0.78, True: 0.35}  # the share of the effective size to keep, if young
+_KEPT = 0.78  # the share of their effective number that nodes must keep
 
 
 class Component(NamedTuple):
@@ -200,14 +200,9 @@ class Mixture(Nodes):
             w.at(value) for w, value in zip(self._wells, values[n:]) if value < np.inf
         ]
 
-        # Renewing costs a pass over the history, so young nodes are given more slack.
-        n_dims, cheap = (
-            self.setting.space.intrinsic_dims,
-            total.analytic and total.discount == 1,
-        )
-        patience = 1 + int(total.memory / (40 if cheap else 3) + n_dims**2 / 200)
-        young = nodes.born > 0 and t < nodes.born + patience
-        moved, scouting = size < _KEPT[young] * self._size, t >= self.scouts.due
+        grown, slack = self._youth(total)
+        kept = slack if nodes.born and t < nodes.born + grown else _KEPT
+        moved, scouting = size < kept * self._size, t >= self.scouts.due
         if scouting:
             nodes.scouts = self.scouts.sent(self.setting, total)
         if (found := nodes.scouts.found) and (scouting or moved):
@@ -217,22 +212,28 @@ class Mixture(Nodes):
             if leaders and not total.convex:
                 wells = hopped(energy, wells, leaders, found, log_mass)
         wells, woken = inspected(energy, wells, log_mass, nodes.log_proposal, moved)
-        if n_dims and (woken or moved):
+        if self.setting.space.intrinsic_dims and (woken or moved):
             basins = nodes._basins(energy)
-            wells += [
-                Well.around(basin.best) for basin in basins[1:]
-            ]  # they may be dropped
-            nodes, young = nodes._rebuilt(energy, basins, woken[:_MOST_BASINS]), True
+            wells += [Well.around(b.best) for b in basins[1:]]  # they may be dropped
+            nodes, kept = nodes._rebuilt(energy, basins, woken[:_MOST_BASINS]), slack
             _, log_mass, nodes._size = nodes.weighed(eta)
         elif not size:
             nodes.weighed(eta)  # raises, since every action is ruled out
-        nodes.least_size = max(_KEPT[young] * nodes._size, 0.5)
-        nodes.due = (
-            min(nodes.scouts.due, nodes.born + patience) if young else nodes.scouts.due
-        )
-        return nodes._watching(
-            armed(wells, log_mass, nodes.log_proposal), energy, log_mass
-        )
+        nodes.least_size, nodes.due = max(kept * nodes._size, 0.5), nodes.scouts.due
+        if kept < _KEPT:
+            nodes.due = min(nodes.due, nodes.born + grown)
+        wells = armed(wells, log_mass, nodes.log_proposal)
+        return nodes._watching(wells, energy, log_mass)
+
+    def _youth(self, total: CumulativeLoss) -> tuple[int, float]:
+        """For how many rounds new nodes need keep only a smaller share, and that share.
+
+        Renewing costs a pass over the history, which must be spread over some rounds.
+        """
+        fitting = 1 + self.setting.space.intrinsic_dims**2 // 200
+        if total.analytic and total.discount == 1:
+            return fitting + int(total.memory / 40), 0.6
+        return fitting + int(total.memory / 3), 0.35
 
     def _watching(self, wells: list[Well], energy: Energy, log_mass: float) -> Self:
         """Add a node for each well, which passes its ceiling when the alarm is due."""

@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 from skhedge._numerics.arrays import Array
 from skhedge.losses._cumulative import Expansion
 from skhedge.spaces import ContinuumSpace
+from skhedge.spaces._convex import ConvexSpace
 from skhedge.spaces._pieces import Piece
 
 T = TypeVar("T")
@@ -118,6 +119,17 @@ def model(
     return gradient + hessian @ ((point - centre) @ frame.inverse), hessian
 
 
+def newton_step(
+    body: ConvexSpace, point: Array, gradient: Array, hessian: Array
+) -> tuple[Array, float, Array]:
+    """The step with every curvature made positive, and the least curvature with its axis."""
+    size = np.abs(gradient).max() + np.abs(hessian).max()
+    curvatures, axes = np.linalg.eigh(hessian / size)
+    damped = np.abs(curvatures) + 1e-6 * np.abs(gradient).max() / size + 1e-12
+    step = body._newton_step(point, (axes * damped) @ axes.T, gradient / size)
+    return step, curvatures[0], axes[:, 0]
+
+
 def newton(
     objective: Objective,
     start: Spot,
@@ -139,15 +151,11 @@ def newton(
     for _ in range(60 * bool(body.intrinsic_dims)):
         gradient, hessian = yield from model(objective, piece, point, radius)
         gain = moved = 0.0
-        if size := np.abs(gradient).max() + np.abs(hessian).max():
-            curvatures, axes = np.linalg.eigh(hessian / size)
-            damped = np.abs(curvatures) + 1e-6 * np.abs(gradient).max() / size + 1e-12
-            step = body._newton_step(point, (axes * damped) @ axes.T, gradient / size)
+        if gradient.any() or hessian.any():
+            step, least, axis = newton_step(body, point, gradient, hessian)
             steps = [_FRACTIONS[:, None] * step]
-            if (
-                not smooth or curvatures[0] < -1e-9
-            ):  # the model cannot tell how far to go
-                for way in (step, axes[:, 0] * np.copysign(1, -gradient @ axes[:, 0])):
+            if not smooth or least < -1e-9:  # the model cannot tell how far to go
+                for way in (step, axis * np.copysign(1, -gradient @ axis)):
                     steps.append(_LEAPS[:, None] * way / (np.abs(way).max() or 1))
             trials = body._project(point + np.vstack(steps) @ frame.basis)
             values = yield from values_in(piece, trials)
@@ -249,6 +257,13 @@ def survey(
         points = piece.body._nodes(max(64, n_points // len(pieces)), rng)
         if piece.masked:
             points = np.vstack([points, piece.landmarks[:64]])
+        if (
+            not piece.body.estimated
+        ):  # where a loss is concave, its minima are extreme points
+            tips = piece.body._argmin_linear(
+                rng.standard_normal((len(points) // 8, points.shape[1]))
+            )
+            points = np.vstack([points, np.unique(tips, axis=0)])
         if hints is not None:
             points = np.vstack([hints[piece.body._contains(hints)], points])
         values = yield from values_in(piece, points)

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 from scipy.spatial import KDTree
 
-from skhedge._hindsight.local import Spot, newton, stencil, together
+from skhedge._hindsight.local import Spot, newton, newton_step, stencil, together
 from skhedge._numerics.arrays import Array
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces._pieces import Piece
@@ -25,14 +25,27 @@ def convex_minimum(total: CumulativeLoss, start: Spot) -> tuple[Spot, float]:
         smooth = total.smoothed(radius)
         spot = spot._replace(value=smooth(spot.point[None])[0])
         [spot] = together(smooth, [newton(smooth, spot, precision=1e-14)])
-        value, gradient, _ = smooth.expand(spot.point)
-        floor = max(
-            floor,
-            value + gradient @ (body._argmin_linear(gradient[None])[0] - spot.point),
-        )
         best = min(
             best, spot._replace(value=total(spot.point[None])[0]), key=lambda s: s.value
         )
+        point, basis = spot.point, body._frame.basis
+        for _ in range(
+            3
+        ):  # further steps still flatten the plane, when values no longer change
+            value, gradient, hessian = smooth.expand(point)
+            floor = max(
+                floor,
+                value + gradient @ (body._argmin_linear(gradient[None])[0] - point),
+            )
+            if (
+                best.value - floor <= 1e-9 * abs(best.value)
+                or not (basis @ gradient).any()
+            ):
+                break
+            step = newton_step(
+                body, point, basis @ gradient, basis @ hessian @ basis.T
+            )[0]
+            point = body._project(point + step[None] @ basis)[0]
         if best.value - floor <= 1e-9 * abs(best.value):
             break
     return best, floor

@@ -219,11 +219,18 @@ class CumulativeLoss(Value):
 
     def smoothed(self, radius: float) -> Self:
         """A lower bound with kinks rounded off over about `radius`."""
-        kinds = {
-            kind: tuple(c._replace(loss=c.loss._smoothed(radius)) for c in chunks)
-            for kind, chunks in self._history.kinds.items()
-        }
-        return self._with(_history=History(kinds))
+        history = self._history
+        for kind, chunks in self._history.kinds.items():
+            if chunks[0].loss._kinked:  # as one chunk, so that all get the same width
+                chunk = chunks[0].followed_by(chunks[1:])
+                chunk = chunk.select(self._matters(chunk))
+                history = history.replaced(
+                    kind,
+                    *[chunk._replace(loss=chunk.loss._smoothed(radius))]
+                    if len(chunk.times)
+                    else [],
+                )
+        return self._with(_history=history)
 
     def lately(self, since: int, n_rounds: int) -> Self:
         """The sum of a few black-box rounds after round `since`; or all, if there are none."""

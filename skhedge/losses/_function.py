@@ -170,11 +170,12 @@ class TableLoss(_BlackBox):
 
     Examples
     --------
+    >>> import numpy as np
     >>> from skhedge.losses import TableLoss
-    >>> revenue = TableLoss(lambda s, X: -s.T * (s.T <= X), [[3.0], [1.0]])
+    >>> revenue = TableLoss(lambda s, X: np.where(s.T <= X, -s.T, 0), [[3.0], [1.0]])
     >>> revenue([[1.0], [2.0]])
     array([[-1., -2.],
-           [-1., -0.]])
+           [-1.,  0.]])
     """
 
     def __init__(

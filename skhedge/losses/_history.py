@@ -1,6 +1,6 @@
 """Rounds that have to be stored, because they do not sum in closed form."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,11 @@ class Chunk(NamedTuple):
         """Some of the rounds."""
         return Chunk(self.loss._take(key), *(array[key] for array in self[1:]))
 
+    def followed_by(self, others: Sequence["Chunk"]) -> "Chunk":
+        """These rounds, and then those of `others`."""
+        losses, *arrays = zip(self, *others)
+        return Chunk(self.loss._followed_by(losses[1:]), *map(np.concatenate, arrays))
+
 
 class History:
     """An immutable list of rounds, in few chunks of each kind."""
@@ -35,9 +40,7 @@ class History:
         """Chunks merge as a binary counter carries, so a round is copied log t times."""
         chunks = list(self.kinds.get(new.loss._kind, ()))
         while chunks and len(chunks[-1].times) <= 2 * len(new.times):
-            old = chunks.pop()
-            arrays = map(np.concatenate, zip(old[1:], new[1:]))
-            new = Chunk(old.loss._followed_by([new.loss]), *arrays)
+            new = chunks.pop().followed_by([new])
         return self.replaced(new.loss._kind, *chunks, new)
 
     def replaced(self, kind: Hashable, *chunks: Chunk) -> "History":

@@ -106,7 +106,10 @@ class Box(ConvexSpace):
 
     @property
     def _charts(self) -> list[Chart]:
-        return [lambda cube: (self._stretch(cube), np.full(len(cube), self.volume))]
+        return [self._chart]
+
+    def _chart(self, cube: Array) -> tuple[Array, Array]:
+        return self._stretch(cube), np.full(len(cube), self.volume)
 
     def _encloses(self, other: ConvexSpace) -> bool:
         return bool(self._contains(other.bounds).all())

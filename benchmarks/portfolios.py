@@ -1,0 +1,83 @@
+"""Cover's universal portfolio, beside the package universal-portfolios."""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import qmc
+from timing import timed
+
+from skhedge import ContinuumHedge
+
+
+def ours(relatives, seed):
+    learner = ContinuumHedge(
+        loss="log_wealth", theta=1, alpha=0, decision="mean", random_state=seed
+    )
+    return learner.play(relatives)
+
+
+def peer(relatives, seed):
+    from universal.algos import UP
+
+    np.random.seed(seed)  # noqa: NPY002
+    prices = pd.DataFrame(
+        np.vstack([np.ones(relatives.shape[1]), relatives.cumprod(axis=0)])
+    )
+    return UP().run(prices).B.to_numpy()[1:]
+
+
+def compare(relatives, log_wealth, weights=None):
+    """Median seconds and errors over several seeds."""
+    row, times = {}, {}
+    for name, method, n_seeds in [("", ours, 10), ("peer's ", peer, 3)]:
+        seconds, played = zip(
+            *(timed(method, relatives, seed, repeats=1) for seed in range(n_seeds))
+        )
+        errors = np.log(np.vecdot(played, relatives)).sum(axis=1) - log_wealth
+        times[method] = np.median(seconds)
+        row[f"{name}rms error"] = np.sqrt(np.mean(errors**2))
+        if weights is None:
+            row[f"{name}worst error"] = np.abs(errors).max()
+        else:
+            row[f"{name}L1 error"] = np.abs(played - weights).sum(axis=2).mean()
+    return {"seconds": times[ours], "times faster": times[peer] / times[ours]} | row
+
+
+def brute_force(relatives):
+    """The weights from 2**19 Sobol points: enough where the density stays broad."""
+    engine, moments = qmc.Sobol(relatives.shape[1], rng=0), 0.0
+    for _ in range(128):
+        points = -np.log(engine.random(4096) + 2.0**-32)
+        points /= points.sum(axis=1, keepdims=True)
+        wealth, blocks = np.ones(4096), []
+        for start in range(0, len(relatives), 64):
+            path = np.cumprod(
+                np.vstack([wealth, relatives[start : start + 64] @ points.T]), axis=0
+            )
+            blocks.append(path[:-1] @ points)
+            wealth = path[-1]
+        moments = moments + np.vstack(blocks)
+    return moments / moments.sum(axis=1, keepdims=True)
+
+
+def nyse(path):
+    """36 NYSE stocks from 1962 to 1984, and a part of them."""
+    if not path.exists():
+        print(f"\nThere is no {path}; pass --nyse.")
+        return
+    table = pd.read_csv(path).to_numpy()
+    for relatives in (table, table[:2000, 10:20]):
+        weights = brute_force(relatives)
+        log_wealth = np.log(np.vecdot(weights, relatives)).sum()
+        yield {"shape": relatives.shape} | compare(relatives, log_wealth, weights)
+
+
+def markets():
+    """Volatile markets, where the density concentrates. Values from long sampling runs."""
+    rng, sigma = np.random.default_rng(0), np.linspace(0.15, 0.3, 20)
+    hard = np.exp(sigma * rng.standard_normal((5000, 20)))
+    sparse = np.exp(
+        sigma * rng.standard_normal((5000, 20)) + rng.normal(0, 0.02, 20) - sigma**2 / 2
+    )
+    hard[0] = sparse[0] = 1
+    yield {"market": "hard"} | compare(hard, 142.104)
+    yield {"market": "sparse"} | compare(sparse, 103.851)

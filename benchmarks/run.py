@@ -1,0 +1,43 @@
+"""Time skhedge beside its baselines and peers, and print ratio and error together."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.append(str(ROOT / "tests"))  # for the streams with exact references
+
+import any_loss  # noqa: E402
+import paper  # noqa: E402
+import portfolios  # noqa: E402
+
+BENCHMARKS = {
+    "curve": paper.curve,
+    "runs": paper.runs,
+    "nyse": lambda: portfolios.nyse(arguments.nyse),
+    "markets": portfolios.markets,
+    "grid": any_loss.grid,
+    "smc": any_loss.smc,
+    "streams": any_loss.hard_streams,
+    "growth": any_loss.growth,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument(
+    "names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; default: all"
+)
+parser.add_argument(
+    "--nyse",
+    type=Path,
+    default=ROOT.parent / "shared/data/nyse_o.csv",
+    help="a CSV file of price relatives",
+)
+arguments = parser.parse_args()
+for name in arguments.names or BENCHMARKS:
+    table = pd.DataFrame(BENCHMARKS[name]())
+    print(
+        f"\n{name}\n{table.to_string(index=False, float_format='{:.3g}'.format)}",
+        flush=True,
+    )
