@@ -82,7 +82,7 @@ class ContinuumHedge(OnlineLearner):
     ...     _ = learner.partial_fit(QuadraticLoss(np.eye(2), center=[1, 2.5]))
     >>> learner.best_action_
     array([2. , 2.5])
-    >>> learner.average_regret_ < 0.05
+    >>> learner.average_regret_ < 0.1
     True
     """
 

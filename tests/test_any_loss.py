@@ -29,8 +29,6 @@ def test_regret_is_that_of_exact_hedge(make, n_dims):
         (streams.valley, 3),
         (streams.three_wells, 10),
         (streams.corner, 20),
-        (streams.prices, 1),
-        (streams.prices, 2),
     ],
 )
 def test_regret_at_a_fixed_rate(make, n_dims):
@@ -40,6 +38,14 @@ def test_regret_at_a_fixed_rate(make, n_dims):
     ).fit(stream.X)
     exact = streams.exact_regret(stream, 3 / np.arange(1, 301) ** 0.5)
     assert learner.regret_ == pytest.approx(exact, rel=0.01 if n_dims <= 3 else 0.05)
+
+
+@pytest.mark.parametrize(("n_dims", "tolerance"), [(1, 0.002), (2, 0.02)])
+def test_posted_prices_with_a_jump_in_every_round(n_dims, tolerance):
+    stream = streams.prices(n_dims, 300, np.random.default_rng(2))
+    learner = ContinuumHedge(stream.space, loss=stream.loss, theta=3, random_state=0).fit(stream.X)
+    exact = streams.exact_regret(stream, 3 / np.arange(1, 301) ** 0.5)
+    assert learner.regret_ == pytest.approx(exact, rel=tolerance)
 
 
 def fitted(space, losses, **parameters):

@@ -20,7 +20,7 @@ from skhedge.spaces._pieces import Piece
 T = TypeVar("T")
 Search = Generator[Array, Array, T]
 
-_FRACTIONS = 0.25 ** np.arange(9)  # of the Newton step
+_FRACTIONS = 0.25 ** np.arange(24)  # of the Newton step; a black box tries the first 8
 _LEAPS = 3.0 ** np.arange(-7, 1)  # lengths, in the coordinates of the frame
 
 
@@ -153,7 +153,7 @@ def newton(
         gain = moved = 0.0
         if gradient.any() or hessian.any():
             step, least, axis = newton_step(body, point, gradient, hessian)
-            steps = [_FRACTIONS[:, None] * step]
+            steps = [_FRACTIONS[: None if objective.analytic else 8, None] * step]
             if not smooth or least < -1e-9:  # the model cannot tell how far to go
                 for way in (step, axis * np.copysign(1, -gradient @ axis)):
                     steps.append(_LEAPS[:, None] * way / (np.abs(way).max() or 1))
