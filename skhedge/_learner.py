@@ -41,9 +41,11 @@ class State(Value):
     def best(self) -> Optimum:
         """The best fixed action; its value is minus the density's regret."""
         if self.optimum is None:
-            density = self.density
+            space, total = self.density.setting.space, self.density.total
+            hints = self.density.hints()
+            surveyed = hints is not None and total.discount == 1 and not total.analytic
             self.optimum = minimize(
-                density.setting.space, density.total.undiscounted(), density.hints()
+                space, total.undiscounted(), hints, surveyed=surveyed
             )
         return self.optimum
 

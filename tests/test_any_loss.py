@@ -43,7 +43,9 @@ def test_regret_at_a_fixed_rate(make, n_dims):
 @pytest.mark.parametrize(("n_dims", "tolerance"), [(1, 0.002), (2, 0.02)])
 def test_posted_prices_with_a_jump_in_every_round(n_dims, tolerance):
     stream = streams.prices(n_dims, 300, np.random.default_rng(2))
-    learner = ContinuumHedge(stream.space, loss=stream.loss, theta=3, random_state=0).fit(stream.X)
+    learner = ContinuumHedge(
+        stream.space, loss=stream.loss, theta=3, random_state=0
+    ).fit(stream.X)
     exact = streams.exact_regret(stream, 3 / np.arange(1, 301) ** 0.5)
     assert learner.regret_ == pytest.approx(exact, rel=tolerance)
 

@@ -9,12 +9,12 @@ node meets each round's loss only once.
 from typing import Self
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from skhedge._density import lattice
 from skhedge._density.base import Setting
 from skhedge._density.nodes import Nodes
 from skhedge._density.scouts import Scouts
-from skhedge._hindsight.local import Spot, distinct
 from skhedge._numerics.arrays import Array
 from skhedge.losses._cumulative import CumulativeLoss
 
@@ -156,36 +156,33 @@ class Cells(Nodes):
         return self
 
     def _scouted(self, total: CumulativeLoss) -> Self:
-        """Put the wells that scouts find on the lattice, in place of the worst ones."""
+        """Add the wells that scouts find and the lattice misses; drop the worst ones."""
+        if total.convex:
+            return self._with(scouts=self.scouts.rested(total))
         cells = self._with(scouts=self.scouts.sent(self.setting, total))
-        found = list(cells.scouts.found)
-        if not found or total.convex:
+        if not (found := cells.scouts.found):
             return cells
-        levels = np.full(len(self._keys), np.inf)
-        levels[self._elements > 0] = self.totals
-        wells = np.array([well for well, _ in self._wells], int)
-        spare = wells[np.argsort(levels[wells])[_MOST_WELLS:]]
-        cells = cells._only(~np.isin(np.arange(len(levels)), spare))
-        known = [
-            Spot(found[0].piece, place, 0.0)
-            for place in cells._places[cells._keys[:, 0] < 0]
-        ]
-        places = np.array(
-            [
-                spot.point
-                for spot in distinct(known + found, self.setting.space)[len(known) :]
-            ]
+        places, k = (
+            np.array([spot.point for spot in found]),
+            min(4**self._n, len(self.points)),
         )
-        if len(places):
-            keys = np.full((len(places), 1 + self._n), -1.0)
-            keys[:, 1] = total.n_rounds + np.arange(len(places)) / len(places)
-            element = (
-                np.exp(self.setting.space._domain.log_volume)
-                / len(self._charts)
-                / self._side**self._n
-            )
-            cells = cells._extended(keys, places, np.full(len(places), element), total)
-        return cells
+        near = KDTree(self.points).query(places, range(1, k + 1))[1]
+        recent = self.scouts.recent(total)(self.points[near.ravel()]).reshape(
+            near.shape
+        )
+        depths = np.minimum(recent, 1e300) - [[spot.value] for spot in found]
+        places = places[depths.min(axis=1) > 0.1 * depths.max(axis=1)]
+        if not len(places):
+            return cells
+        wells = np.flatnonzero(self._keys[:, 0] < 0)
+        spare = wells[np.argsort(self._levels(1.0)[wells])[_MOST_WELLS:]]
+        cells = cells._only(~np.isin(np.arange(len(self._keys)), spare))
+        keys = np.full((len(places), 1 + self._n), -1.0)
+        keys[:, 1] = total.n_rounds + np.arange(len(places)) / len(places)
+        element = (
+            self.setting.space._domain.volume / len(self._charts) / self._side**self._n
+        )
+        return cells._extended(keys, places, np.full(len(places), element), total)
 
     def leaders(self) -> Array:
         """The nodes with the least L, and the bottoms of the known wells."""
@@ -207,20 +204,23 @@ class Cells(Nodes):
             totals=self.totals[inside],
         )._measured()
 
+    def _levels(self, eta: float) -> Array:
+        """η L on the lattice."""
+        levels = np.full(len(self._keys), np.inf)
+        levels[self._elements > 0] = max(eta, 1e-300) * self.totals
+        return levels
+
     def _exponents(self, eta: float) -> Array:
         """Minus the log of the normalised density on the lattice, per unit of cell."""
-        inside, exponents = self._elements > 0, np.full(len(self._keys), np.inf)
-        exponents[inside] = max(eta, 1e-300) * self.totals + self.weighed(eta)[1]
-        exponents[inside] -= np.log(self._elements[inside])
-        return exponents
+        log_elements = np.log(np.where(self._elements > 0, self._elements, 1))
+        return self._levels(eta) + self.weighed(eta)[1] - log_elements
 
     def _errors(self, eta: float) -> Array:
         exponents = self._exponents(eta)
         errors = lattice.errors(
             exponents, self._index, self._volumes, self._weights, self._n
         )
-        levels = np.full(len(exponents), np.inf)
-        levels[self._elements > 0] = max(eta, 1e-300) * self.totals
+        levels = self._levels(eta)
         for well, around in self._wells:  # does it lie far below the cells around it?
             if levels[well] + 1 < levels[self._index[around]].min(initial=np.inf):
                 hidden = (
@@ -246,7 +246,7 @@ class Cells(Nodes):
     def _refined(
         self, total: CumulativeLoss, eta: float, goal: float, most: float
     ) -> tuple[Self, float]:
-        """Halve the worst cells until the error is at most `goal`, or there are `most` nodes.
+        """Halve the worst cells until the error is about `goal`, or nodes number `most`.
 
         Errors of different cells have no common sign, so they add in squares.
         """
@@ -255,10 +255,11 @@ class Cells(Nodes):
             errors = cells._errors(eta)
             squares = np.sum(errors**2, axis=1)
             room = int(most - np.isfinite(cells.log_base).sum()) // 4**self._n
-            if squares.sum() <= goal**2 or room < 1:
+            # Each further step costs a pass over the history, so near enough will do.
+            if squares.sum() <= 2 * goal**2 or room < most / 30 / 4**self._n:
                 return cells, np.sqrt(squares.sum())
             order = np.argsort(squares)
-            order = order[np.cumsum(squares[order]) > goal**2 / 2][-max(1, room // 4) :]
+            order = order[np.cumsum(squares[order]) > goal**2 / 2][-max(1, room // 2) :]
             order = order[squares[order] > 1e-4 * squares.max()]
             axes = np.zeros(errors.shape, bool)
             axes[order] = errors[order] >= 0.25 * errors[order].max(
@@ -276,7 +277,7 @@ class Cells(Nodes):
                 + len(self._charts) * 5**self._n
             )
             cells, error = cells._refined(total, eta, tolerance / 3, most)
-            if error > 0.7 * tolerance and len(cells.points) > 1.5 * self._settled:
+            if error > tolerance and len(cells.points) > 1.5 * self._settled:
                 # Out of room: free the nodes that the density has left behind.
                 cells, error = cells._coarsest(total)._refined(
                     total, eta, tolerance / 2, most
@@ -285,7 +286,7 @@ class Cells(Nodes):
                 cells._settled = len(cells.points)
             cells.shortfall = error / tolerance
             if error > tolerance:  # accuracy comes before cost
-                cells, error = cells._refined(total, eta, tolerance, 4 * most)
+                cells, error = cells._refined(total, eta, 0.7 * tolerance, 4 * most)
             cells._allowed = 2 * error
         tokens = np.where(cells._keys[cells._elements > 0, 0] < 0, _TOKEN, 1.0)
         ceiling = 2 * cells.weighed(eta)[0] + 0.01 * min(tolerance, 1e-3) * tokens

@@ -8,6 +8,7 @@ import numpy as np
 from skhedge._density.base import Setting
 from skhedge._density.scouts import Scouts
 from skhedge._density.sweep import weigh
+from skhedge._hindsight import RULED_OUT
 from skhedge._numerics.arrays import Array, Value
 from skhedge.losses._cumulative import CumulativeLoss
 
@@ -31,10 +32,7 @@ class Nodes(Value, ABC):
         weights = np.empty(len(self.totals))
         log_mass, size = weigh(self.log_base, self.totals, eta, weights)
         if not size:
-            raise ValueError(
-                "The losses rule out every action: their sum is +inf wherever it "
-                "was evaluated."
-            )
+            raise ValueError(RULED_OUT)
         return weights, log_mass, size
 
     def is_slanted(self, eta: float) -> bool:

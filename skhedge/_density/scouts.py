@@ -6,13 +6,14 @@ whenever the stream has grown by a fifth, scouts search a few recent rounds from
 fresh points. Node methods then watch the bottoms of the wells that they found.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from skhedge._density.base import Setting
-from skhedge._hindsight.local import Spot, distinct, newton, survey, together
+from skhedge._hindsight.local import Spot, distinct, newton, ranked, survey, together
 from skhedge.losses._cumulative import CumulativeLoss
 
 _GROWTH = 0.2
@@ -28,28 +29,23 @@ class Scouts(NamedTuple):
     due: int = 1
     found: Sequence[Spot] = ()
 
+    def rested(self, total: CumulativeLoss) -> "Scouts":
+        """Skip this turn."""
+        t = total.n_rounds
+        return Scouts(t, t + max(int(_GROWTH * total.memory), min(t, 8), 1))
+
+    def recent(self, total: CumulativeLoss) -> CumulativeLoss:
+        """What scouts search when they go out now."""
+        return total.lately(self.last, _N_ROUNDS)
+
     def sent(self, setting: Setting, total: CumulativeLoss) -> "Scouts":
         """Go out now. A convex problem has no wells to find."""
-        t, space = total.n_rounds, setting.space._domain
-        schedule = Scouts(t, t + max(int(_GROWTH * total.memory), min(t, 8), 1))
+        space, recent = setting.space._domain, self.recent(total)
         if not space.intrinsic_dims or (total.convex and space.is_convex):
-            return schedule
-        recent, rng = (
-            total.lately(self.last, _N_ROUNDS),
-            np.random.default_rng([setting.seed, t, 1]),
-        )
-        n_points, n_starts = (
-            int(np.ceil(n * setting.accuracy)) for n in (_N_POINTS, _N_STARTS)
-        )
-        starts = together(recent, survey(space._pieces, n_points, None, n_starts, rng))
-        wells = together(
-            recent,
-            [
-                newton(recent, s, precision=1e-2, tries=1)
-                for found in starts
-                for s in found
-            ],
-        )
-        return schedule._replace(
-            found=distinct(sorted(wells, key=lambda spot: spot.value), space)
-        )
+            return self.rested(total)
+        rng = np.random.default_rng([setting.seed, total.n_rounds, 1])
+        n_points = math.ceil(_N_POINTS * setting.accuracy)
+        n_starts = math.ceil(_N_STARTS * setting.accuracy)
+        starts = survey(recent, space._pieces, n_points, n_starts, rng)
+        wells = together(recent, [newton(recent, s, 1e-2, tries=1) for s in starts])
+        return self.rested(total)._replace(found=distinct(ranked(wells), space))

@@ -5,7 +5,7 @@ few the points. So each search is a generator that yields points and is sent
 their values, and `together` evaluates the points of all searches at once.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -245,45 +245,47 @@ def scan(spot: Spot, n_points: int, extra: Array | None = None) -> Search[list[S
 
 
 def survey(
+    objective: Objective,
     pieces: Sequence[Piece],
     n_points: int,
-    hints: Array | None,
     n_starts: int,
     rng: np.random.Generator,
-) -> list[Search[list[Spot]]]:
-    """For each piece, find starts: good points that are far from any better one."""
+    hints: Array | None = None,
+) -> list[Spot]:
+    """Starts in each piece: good points that are far from any better one."""
+    n_points, count = max(64, n_points // len(pieces)), max(1, n_starts // len(pieces))
 
     def starts(piece: Piece) -> Search[list[Spot]]:
-        points = piece.body._nodes(max(64, n_points // len(pieces)), rng)
+        body = piece.body
+        parts = [] if hints is None else [hints[body._contains(hints)]]
+        parts.append(body._nodes(n_points, rng))
         if piece.masked:
-            points = np.vstack([points, piece.landmarks[:64]])
-        if (
-            not piece.body.estimated
-        ):  # where a loss is concave, its minima are extreme points
-            tips = piece.body._argmin_linear(
-                rng.standard_normal((len(points) // 8, points.shape[1]))
-            )
-            points = np.vstack([points, np.unique(tips, axis=0)])
-        if hints is not None:
-            points = np.vstack([hints[piece.body._contains(hints)], points])
+            parts.append(piece.landmarks[:64])
+        if not body.estimated:  # a concave loss is least at an extreme point
+            tips = body._argmin_linear(rng.normal(size=(n_points // 8, body.n_dims)))
+            parts.append(np.unique(tips, axis=0))
+        points = np.vstack(parts)
         values = yield from values_in(piece, points)
-        best = np.argsort(values, kind="stable")[: min(max(32, len(values) // 8), 256)]
+        best = np.argsort(values, kind="stable")[: np.clip(len(values) // 8, 64, 256)]
         best = best[values[best] < np.inf]
-        z = piece.body._frame.to_z(points[best])
-        apart = np.where(np.tri(len(z), k=-1, dtype=bool), cdist(z, z), np.inf).min(
-            axis=1, initial=np.inf
-        )
-        count = max(1, n_starts // len(pieces))
-        # Near a better point lies the same well. Of the others, take deep and lonely ones.
+        z, better = body._frame.to_z(points[best]), np.tri(len(best), k=-1, dtype=bool)
+        apart = cdist(z, z).min(axis=1, where=better, initial=np.inf)
+        # Near a better point lies the same well. Take the deepest of the loneliest.
         lonely = np.argsort(-apart, kind="stable")[: 2 * count]
-        lonely = (
-            lonely[apart[lonely] > 1.5 * np.median(apart)] if len(z) > 2 else lonely
-        )
+        if len(best) > 2:
+            lonely = lonely[apart[lonely] > 1.5 * np.median(apart)]
         return [
             Spot(piece, points[i], values[i]) for i in best[np.sort(lonely)[:count]]
         ]
 
-    return [starts(piece) for piece in pieces]
+    return [
+        spot for some in together(objective, [*map(starts, pieces)]) for spot in some
+    ]
+
+
+def ranked(spots: Iterable[Spot]) -> list[Spot]:
+    """The spots, best first."""
+    return sorted(spots, key=lambda spot: spot.value)
 
 
 def distinct(

@@ -1,14 +1,16 @@
 """The global minimum of a cumulative loss."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skhedge._hindsight.local import (
+    Search,
     Spot,
     distinct,
     newton,
     polish,
+    ranked,
     scan,
     survey,
     together,
@@ -20,6 +22,10 @@ from skhedge._numerics.jit import kernel
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace
 from skhedge.spaces._pieces import Piece
+
+RULED_OUT = (
+    "The losses rule out every action: their sum is +inf wherever it was evaluated."
+)
 
 
 class Optimum(NamedTuple):
@@ -35,59 +41,49 @@ def minimize(
     total: CumulativeLoss,
     hints: Array | None = None,
     *,
+    surveyed: bool = False,
     prove: bool = True,
 ) -> Optimum:
-    """Minimise `total` over `space`, looking near `hints` among other places."""
+    """Minimise `total` over `space`.
+
+    `hints` are places to start from; `surveyed` says that they come from a
+    search of the whole space for this same sum.
+    """
     if total.closed_form and (
         exact := _exact_minima(space, total.origin, total.row[None])
     ):
         return Optimum(space._project(exact[0])[0], exact[1][0], 0.0)
-    convex, spots, floors = total.convex, [], {}
-    unsolved = pieces = space._domain._loose_pieces
-    if convex and total.analytic:
-        for piece in pieces:
-            spot, floors[piece] = convex_minimum(
-                total, _inside(Piece(piece.body), total, hints)
-            )
-            if spot.value < np.inf and piece.keeps(spot.point[None])[0]:
-                spots.append(spot._replace(piece=piece))
-        unsolved = tuple(
-            p for p in pieces if all(p is not spot.piece for spot in spots)
+    pieces, n_dims, convex = (
+        space._domain._loose_pieces,
+        space.intrinsic_dims,
+        total.convex,
+    )
+    spots, floors = [], dict.fromkeys(pieces, -np.inf)
+    for piece in pieces if convex and total.analytic else ():
+        spot, floors[piece] = convex_minimum(
+            total, _inside(Piece(piece.body), total, hints)
         )
+        if spot.value < np.inf and piece.keeps(spot.point[None])[0]:
+            spots.append(spot._replace(piece=piece))
+    unsolved = [p for p in pieces if all(p is not spot.piece for spot in spots)]
     if unsolved:
-        spots += _search(
-            space, total, unsolved, hints, 1 if convex and space.is_convex else 8
+        rng, n_starts = np.random.default_rng(0), 1 if convex and space.is_convex else 8
+        starts = survey(
+            total, unsolved, 256 if surveyed else 2048, n_starts, rng, hints
         )
+        spots += _search(space, total, starts, rng)
     if not spots:
-        raise ValueError(
-            "The losses rule out every action: their sum is +inf wherever it was evaluated."
-        )
-    best = min(spots, key=_value)
-    if prove and unsolved:
-        lipschitz = (
-            total.lipschitz(space.bounds) if 1 <= space.intrinsic_dims <= 3 else np.inf
-        )
-        for piece in unsolved:
-            own = min((s for s in spots if s.piece is piece), key=_value, default=None)
-            if convex and own and piece not in floors and space.intrinsic_dims:
-                floors[piece] = secant_floor(total, own)
-            if lipschitz < np.inf:
-                best, floor = branch_and_bound(total, piece, lipschitz, best)
-                floors[piece] = max(floor, floors.get(piece, -np.inf))
-    floor = (
-        min(floors.get(piece, -np.inf) for piece in pieces)
-        if space.intrinsic_dims
-        else best.value
-    )
-    return Optimum(
-        space._embed(best.point[None])[0].copy(),
-        best.value,
-        max(best.value - floor, 0.0),
-    )
-
-
-def _value(spot: Spot) -> float:
-    return spot.value
+        raise ValueError(RULED_OUT)
+    best = ranked(spots)[0]
+    for piece in unsolved if prove and n_dims else ():
+        own = ranked(spot for spot in spots if spot.piece is piece)
+        if convex and own and not total.analytic:
+            floors[piece] = secant_floor(total, own[0])
+        if n_dims <= 3 and (lipschitz := total.lipschitz(space.bounds)) < np.inf:
+            best, floor = branch_and_bound(total, piece, lipschitz, best)
+            floors[piece] = max(floor, floors[piece])
+    gap = max(best.value - min(floors.values()), 0.0) if n_dims else 0.0
+    return Optimum(space._embed(best.point[None])[0].copy(), best.value, gap)
 
 
 def _inside(piece: Piece, total: CumulativeLoss, hints: Array | None) -> Spot:
@@ -102,38 +98,27 @@ def _inside(piece: Piece, total: CumulativeLoss, hints: Array | None) -> Spot:
 def _search(
     space: ContinuumSpace,
     total: CumulativeLoss,
-    pieces: tuple[Piece, ...],
-    hints: Array | None,
-    n_starts: int,
+    starts: list[Spot],
+    rng: np.random.Generator,
 ) -> list[Spot]:
-    """Descend from many starts, hop along the axes to better wells, and polish."""
-    rng = np.random.default_rng(0)
-    starts = [
-        s
-        for found in together(total, survey(pieces, 2048, hints, n_starts, rng))
-        for s in found
-    ]
+    """Descend from the starts, polish the best, and hop along the axes to better wells."""
     spots: list[Spot] = []
-    for _ in range(2 * space.intrinsic_dims + 1):
+    for _ in range(2 * space.intrinsic_dims):
         if not starts:
             break
-        least_gain = 1e-7 * abs(min(map(_value, starts)))
-        spots += together(
-            total, [newton(total, start, 1e-9, least_gain) for start in starts]
-        )
-        spots = distinct(sorted(spots, key=_value), space)
-        if n_starts == 1 or not space.intrinsic_dims:
-            break
-        [hops] = together(total, [scan(spots[0], 64)])
-        starts = [hop for hop in hops[:2] if hop.value < spots[0].value]
-    if spots:
+        least_gain = 1e-6 * abs(ranked(starts)[0].value)
+        descents = [newton(total, s, 1e-9, least_gain, 3e-3, tries=1) for s in starts]
+        spots = distinct(ranked(spots + together(total, descents)), space)
         close = [
             s
             for s in spots[:3]
-            if s.value <= spots[0].value + 0.1 * abs(spots[0].value)
+            if s.value <= spots[0].value + 0.05 * abs(spots[0].value)
         ]
-        spots += together(total, [polish(spot, least_gain, rng) for spot in close])
-    return spots
+        searches: list[Search[Any]] = [polish(spot, least_gain, rng) for spot in close]
+        hops, *polished = together(total, [scan(spots[0], 64), *searches])
+        spots = ranked(spots + polished)
+        starts = [hop for hop in hops[:2] if hop.value < spots[0].value]
+    return spots + starts
 
 
 def running_minima(space: ContinuumSpace, total: CumulativeLoss, rows: Array) -> Array:

@@ -40,34 +40,41 @@ class UserFunction:
     def __call__(self, points: Array, *table: Array) -> Array:
         """The function's values, as floats."""
         n, n_dims = points.shape
+        shape = (len(table[0]), n) if table else (n,)
         # With as many points as coordinates or rounds, a wrong shape could look right.
-        while len(points) == n_dims or (table and len(points) == len(table[0])):
-            points = np.vstack([points, points[:1]])
+        if n == n_dims or (table and n == shape[0]):
+            values = self(np.vstack([points, points[:1]]), *table)
+            return values[:n] if self._vectors else values[..., :n]
         try:
             # Column by column, sums over coordinates are several times faster.
-            result = np.asarray(
-                self._function(points.copy("F"), *(part.copy() for part in table))
-            )
+            result = self._function(points.copy("F"), *map(np.array, table))
         except (TypeError, ValueError, IndexError) as error:
             if not table and self._works_on(points[0].copy()):
-                raise ValueError(
-                    f"The {self._role} function is written for one point. {_FIX}"
-                ) from error
+                message = f"The {self._role} function is written for one point. {_FIX}"
+                raise ValueError(message) from error
             raise
-        shape = (len(table[0]), len(points)) if table else (len(points),)
-        if self._vectors and result.ndim == 2:
-            shape += result.shape[1:]
-        if result.shape != shape and result.shape != (*shape, 1):
+        result = np.asarray(result)
+        if result.shape == shape and result.dtype == np.float64 and not self._vectors:
+            return result
+        return self._conformed(result, shape)
+
+    def _conformed(self, result: Array, shape: tuple[int, ...]) -> Array:
+        if self._vectors:
+            shape += result.shape[1:2] or (1,)
+        if result.shape not in (
+            shape,
+            (*shape, 1),
+            shape[:1] if self._vectors else shape,
+        ):
             raise ValueError(
-                f"The {self._role} function returned shape {result.shape} for "
-                f"{len(points)} points, but must return {shape}. {_FIX}"
+                f"The {self._role} function returned shape {result.shape}, but must "
+                f"return {shape}. {_FIX}"
             )
         if result.dtype.kind not in "fiub":
             raise ValueError(
                 f"The {self._role} function must return real numbers, got {result.dtype}."
             )
-        result = result.reshape(shape).astype(np.float64, copy=False)
-        return result[:n].reshape(n, -1) if self._vectors else result[..., :n]
+        return result.reshape(shape).astype(np.float64, copy=False)
 
     def _works_on(self, point: Array) -> bool:
         try:

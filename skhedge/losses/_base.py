@@ -123,6 +123,8 @@ class Loss(Value, ABC):
         return type(self), self.n_dims
 
     def _followed_by(self, others: Sequence[Self]) -> Self:
+        if not others:
+            return self._with(_single=False)
         rows = zip(self._rows, *(other._rows for other in others))
         return self._with(_rows=tuple(map(np.concatenate, rows)), _single=False)
 
