@@ -39,7 +39,7 @@ def numpy_grid(functions, space, rates):
 
 
 def grid():
-    """One Python function a round, in two dimensions. The grid is timed on 300 rounds."""
+    """One Python function a round, in 2-D. The grid is timed on 300 rounds."""
 
     def stream_through(functions, space):
         learner = ContinuumHedge(space, theta=1, random_state=0)

@@ -72,7 +72,7 @@ def nyse(path):
 
 
 def markets():
-    """Volatile markets, where the density concentrates. Values from long sampling runs."""
+    """Volatile markets, with log-wealth known from long sampling runs."""
     rng, sigma = np.random.default_rng(0), np.linspace(0.15, 0.3, 20)
     hard = np.exp(sigma * rng.standard_normal((5000, 20)))
     sparse = np.exp(

@@ -186,12 +186,12 @@ class OnlineLearner(BaseEstimator, ABC):
 
     @property
     def learning_rate_(self) -> float:
-        """η of the coming round. An adaptive one is infinite until a loss has varied."""
+        """η of the coming round. If adaptive, infinite until a loss has varied."""
         return self._now().density.eta
 
     @property
     def cumulative_loss_(self) -> float:
-        """The sum of the expected losses, or of the mean's under ``decision="mean"``."""
+        """The sum of expected losses; of the mean's, under ``decision="mean"``."""
         return float(self._now().loss)
 
     @property

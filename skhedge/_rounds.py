@@ -82,17 +82,17 @@ def _runs(items: Any) -> list[Loss]:
 
 
 def _read_table(X: Any, one_row: bool) -> tuple[Array, tuple[Any, ...] | None, Any]:
-    columns, index = getattr(X, "columns", None), None
+    columns, index = getattr(X, "columns", ()), None
     if hasattr(X, "iloc"):
         index = X.index
     if type(X) is not np.ndarray or X.dtype != np.float64 or not X.size:
         X = check_array(X, dtype=np.float64, ensure_2d=False, ensure_all_finite=False)
     if X.ndim == 1 and one_row:
-        X, columns, index = X[None], index, None
+        X, columns, index = X[None], () if index is None else index, None
     if X.ndim != 2:
         raise ValueError(
             f"X must have shape (n_rounds, n_features), got {X.shape}. Reshape your "
             "data, or pass a single round to partial_fit."
         )
-    named = columns is not None and all(isinstance(name, str) for name in columns)
+    named = len(columns) and all(isinstance(name, str) for name in columns)
     return X, tuple(columns) if named else None, index

@@ -12,7 +12,7 @@ __all__ = ["best_constant_rate", "hedge_bound"]
 
 
 def _complexity(space: ContinuumSpace, t: ArrayLike) -> Array:
-    """n log t + log(1/v)."""
+    """The term n log t + log(1/v)."""
     if not space.fatness:
         raise ValueError(f"No bound is known for {space!r}: its fatness is unknown.")
     return space.intrinsic_dims * np.log(t) - math.log(space.fatness)

@@ -44,7 +44,7 @@ def _is_auto(value: Auto, name: str, zero_allowed: bool) -> bool:
 
 
 class HedgeRate:
-    """The rate that `theta` and `alpha` ask for, as numerators over a measured scale."""
+    """The rate that `theta` and `alpha` ask for, as numerators over a scale."""
 
     def __init__(
         self, theta: Auto, alpha: Auto, discount: float, space: ContinuumSpace

@@ -6,7 +6,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def nyse():
-    """Price relatives of 36 stocks, 1962 to 1984 (Cover's data, from the OLPS toolbox)."""
+    """Price relatives of 36 stocks (Cover's data, from the OLPS toolbox)."""
     path = Path(__file__).parents[2] / "shared" / "data" / "nyse_o.csv"
     if not path.exists():
         pytest.skip("The NYSE data is not distributed with the project.")

@@ -46,7 +46,7 @@ def exact_regret(stream, rates):
 
 
 def _panels(low, high, n=200):
-    """Gauss-Legendre on n equal panels; those at the ends are halved again and again."""
+    """Gauss-Legendre on n equal panels; those at the ends are halved repeatedly."""
     edges = np.linspace(low, high, n + 1)
     graded = (high - low) / n * 0.5 ** np.arange(1, 10)
     edges = np.sort(np.concatenate([edges, low + graded, high - graded]))
@@ -159,7 +159,7 @@ def prices(n, n_rounds, rng):
 
 
 def valley(n, n_rounds, rng):
-    """A thin valley, turned away from the axes, in a box that its mass soon leaves alone."""
+    """A thin valley in a box, both turned away from the axes."""
     stiffness = np.append(3.0, np.full(n - 1, 1000.0))
     turn = np.linalg.qr(rng.standard_normal((n, n))).Q
     X = 0.1 * rng.standard_normal((n_rounds, n)) / np.sqrt(stiffness)

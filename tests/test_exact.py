@@ -158,13 +158,13 @@ def test_against_the_formulas(rate, discount, as_functions):
             eta = np.sqrt(8 * c) * age**-0.3 / largest if largest else 0.0
         else:
             eta = c / gaps if gaps else 0.0
-        z = mass(lambda s: np.exp(-eta * total(s)))  # noqa: B023
-        mean = mass(lambda s: loss(s) * np.exp(-eta * total(s))) / z  # noqa: B023
+        z = mass(lambda s: np.exp(-eta * total(s)))
+        mean = mass(lambda s: loss(s) * np.exp(-eta * total(s))) / z
         mix = (
             -np.log(mass(lambda s: np.exp(-eta * (total + loss)(s))) / z) / eta
             if eta
             else least(loss)
-        )  # noqa: B023
+        )
         gaps, largest = (
             discount * gaps + mean - mix,
             max(discount * largest, -least(-loss) - least(loss)),

@@ -119,15 +119,15 @@ def loop_losses(targets):
         globals()["GLOBAL"] = model.target = settings["target"] = target
         seen.append(target)
         yield {
-            "closure": lambda s: distance(s, target),  # noqa: B023
+            "closure": lambda s: distance(s, target),
             "buffer": lambda s: distance(s, buffer),
             "default": lambda s, b=buffer: distance(s, b),
-            "row": lambda s: distance(s, table[t]),  # noqa: B023
+            "row": lambda s: distance(s, table[t]),
             "last of a list": lambda s: distance(s, seen[-1]),
             "comprehension": lambda s: sum(
                 [(s[:, i] - table[t, i]) ** 2 for i in range(2)]
-            ),  # noqa: B023
-            "frame": lambda s: distance(s, frame.iloc[t].to_numpy()),  # noqa: B023
+            ),
+            "frame": lambda s: distance(s, frame.iloc[t].to_numpy()),
             "dict": lambda s: distance(s, settings["target"]),
             "global of a helper": lambda s: helper(s),
             "partial": functools.partial(distance, target=buffer),
@@ -149,7 +149,7 @@ def test_a_loss_keeps_the_values_of_its_round(way):
 def test_an_unchanged_array_is_stored_once():
     data, learner = RNG.random((50_000, 2)), ContinuumHedge(SQUARE)
     for t in range(40):
-        learner.partial_fit(lambda s: distance(s, data[t, :]))  # noqa: B023
+        learner.partial_fit(lambda s: distance(s, data[t, :]))
     assert len(pickle.dumps(learner)) < 2 * data.nbytes
 
 

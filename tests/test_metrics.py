@@ -52,7 +52,7 @@ def test_rounds_must_be_in_the_stream(rounds):
 
 @pytest.mark.parametrize("as_functions", [False, True])
 def test_runs_have_the_right_quantiles(as_functions):
-    """With a tiny rate the actions are uniform, so two rounds' losses sum to a triangle."""
+    """With a tiny rate actions are uniform, so two rounds sum to a triangle."""
     losses = [lambda s: s[:, 0]] * 2 if as_functions else LinearLoss([[1.0], [1.0]])
     learner = ContinuumHedge(Box(0, 1), theta=1e-9, random_state=0)
     curve = regret_curve(learner, losses, n_runs=100_000, quantiles=[0.02, 0.875])

@@ -196,7 +196,7 @@ def test_a_learner_owns_what_it_keeps(case):
 
 
 def test_a_pickle_resumes_exactly(case):
-    numpy_state, python_state = pickle.dumps(np.random.get_state()), random.getstate()  # noqa: NPY002
+    numpy_state, python_state = pickle.dumps(np.random.get_state()), random.getstate()
     losses = case.losses(case.table())
     learner = clone(case.learner).fit(losses[:20])
     learner.sample()
@@ -207,7 +207,7 @@ def test_a_pickle_resumes_exactly(case):
     assert (pickle.dumps(np.random.get_state()), random.getstate()) == (
         numpy_state,
         python_state,
-    )  # noqa: NPY002
+    )
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,8 @@ class Setting(NamedTuple):
         if not (valid := (values >= 0) & (values < np.inf)).all():
             at = valid.argmin()
             raise ValueError(
-                f"The prior must be a finite density, never negative, but is {values[at]} at {actions[at]}."
+                f"The prior must be a finite density, never negative, but is "
+                f"{values[at]} at {actions[at]}."
             )
         with np.errstate(divide="ignore"):
             return np.log(values)
@@ -80,7 +81,7 @@ class Density(Value, ABC):
 
     @abstractmethod
     def advance(self, loss: Loss, wanted: Wanted) -> tuple["Density", Trace]:
-        """Learn from the first rounds of `loss`, one at least; the trace says how many."""
+        """Learn from the first rounds of `loss`; the trace says how many."""
 
     @abstractmethod
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:

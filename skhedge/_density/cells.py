@@ -156,7 +156,7 @@ class Cells(Nodes):
         return self
 
     def _scouted(self, total: CumulativeLoss) -> Self:
-        """Add the wells that scouts find and the lattice misses; drop the worst ones."""
+        """Add the wells that scouts find and the lattice misses; drop the worst."""
         if total.convex:
             return self._with(scouts=self.scouts.rested(total))
         cells = self._with(scouts=self.scouts.sent(self.setting, total))
@@ -246,7 +246,7 @@ class Cells(Nodes):
     def _refined(
         self, total: CumulativeLoss, eta: float, goal: float, most: float
     ) -> tuple[Self, float]:
-        """Halve the worst cells until the error is about `goal`, or nodes number `most`.
+        """Halve the worst cells down to an error of `goal`, or up to `most` nodes.
 
         Errors of different cells have no common sign, so they add in squares.
         """
@@ -295,7 +295,7 @@ class Cells(Nodes):
     def draw(
         self, total: CumulativeLoss, eta: float, n_draws: int, call: int
     ) -> tuple[Self, Array]:
-        """Draws from the density's piecewise quartic interpolant, without evaluating L."""
+        """Draws from the density's piecewise quartic interpolant."""
         n, exponents = self._n, self._exponents(eta)
         exponents[self._keys[:, 0] < 0] = np.inf
         density = np.exp(exponents.min() - exponents)

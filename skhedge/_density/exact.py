@@ -23,7 +23,8 @@ class ExactDensity(Density):
     def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
         super().__init__(setting, total, scale)
         assert setting.space._boxes is not None
-        self._rectangles = plane.as_rectangles(setting.space._boxes - total.origin)
+        self._boxes = setting.space._boxes
+        self._rectangles = plane.as_rectangles(self._boxes - total.origin)
         self._n_dims = setting.space.n_dims
 
     @staticmethod
@@ -40,11 +41,11 @@ class ExactDensity(Density):
         setting, total = self.setting, self.total
         if not loss._closed_form:
             nodes = NodeDensity(setting, total, self.scale)
-            density, trace = nodes.advance(loss._take(slice(1)), wanted)
+            successor, trace = nodes.advance(loss._take(slice(1)), wanted)
             if wanted.actions:  # a decision may not depend on the loss to come
                 trace.actions[0] = self.draw(1, 0)[1]
             trace.means[:] = self.mean()
-            return density, trace
+            return successor, trace
         if loss.n_rounds > (size := max(1, 2**18 // (32 + wanted.n_runs))):
             loss = loss._take(slice(size))
         rows, n = loss._taylor(total.origin), loss.n_rounds
@@ -78,7 +79,7 @@ class ExactDensity(Density):
     def _place(self, steps: Array) -> Array:
         """The points that lie `steps` from the origin, with rounding undone."""
         points = steps[:, : self._n_dims] + self.total.origin
-        _pull_in(points, self.setting.space._boxes)
+        _pull_in(points, self._boxes)
         return points
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:

@@ -100,7 +100,7 @@ def widths(gradient: Array, hessian: Array) -> tuple[Array, Array]:
 
 
 def settle(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]:
-    """The bottom of the well at `spot`, with its gradient and Hessian at the density's scale."""
+    """The bottom of a well, with its gradient and Hessian at the density's scale."""
     spot, radius = (
         (yield from newton(energy, spot, 0.0, least_gain=1.0, radius=3e-3, tries=1)),
         3e-3,
@@ -121,7 +121,7 @@ def settle(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]:
 
 
 def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
-    """The Gaussian at the bottom of a well, unless a boundary that it cannot see cuts it off."""
+    """The Gaussian at the bottom of a well, unless a curved boundary cuts it off."""
     body, rng = spot.piece.body, np.random.default_rng(0)
     bump = Bump(body, spot.point, hessian, gradient)
     sees = body._is_polyhedron and not spot.piece.masked
@@ -129,7 +129,7 @@ def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
         sees or spot.piece.contains(bump.draw(256, rng, True)[0]).mean() > 0.05
     ):
         return bump
-    # A slope against a curved boundary spreads the mass along it by about 1/sqrt(slope).
+    # A slope against a curved boundary spreads the mass along it by 1/sqrt(slope).
     spread = 1 / np.sqrt(
         np.abs(hessian).sum(axis=1).max() + np.linalg.norm(gradient) or 1e4
     )

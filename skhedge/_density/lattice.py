@@ -46,7 +46,7 @@ def errors(
         density[i] = exp(min(-exponents[i], 300.0))
     for c in range(len(index)):
         for axis in range(n_dims):
-            step, n_jumps = 5 ** (n_dims - 1 - axis), 0
+            step = 5 ** (n_dims - 1 - axis)
             for first in range(index.shape[1]):
                 if first // step % 5:
                     continue
@@ -57,15 +57,13 @@ def errors(
                     difference += (1.0, -4.0, 6.0, -4.0, 1.0)[k] * density[node]
                     least, most = min(least, line[k]), max(most, line[k])
                 error = abs(difference) / 12
-                n_jumps += abs(difference) > 0.5 * (
-                    exp(-max(least, -300.0)) - exp(-max(most, -300.0))
-                )
+                rise = exp(-max(least, -300.0)) - exp(-max(most, -300.0))
+                if n_dims > 1 and abs(difference) > 0.7 * rise:
+                    error *= 4  # a jump goes on through the neighbours: errors add up
                 floor = _hidden_floor(line) if least + 2 < most < np.inf else least
                 if floor < least - 1:
                     error = max(error, exp(min(-floor, 300.0)) / 4)
                 out[c, axis] += error * volumes[c] * weights[first] / BOOLE[0]
-            # A jump across the whole cell goes on through its neighbours: those errors add up.
-            out[c, axis] *= 4 if n_dims > 1 and 5 * n_jumps == index.shape[1] else 1
     return out
 
 
@@ -78,7 +76,7 @@ def draw(
     n_draws: int,
     key: tuple[int, int, int],
 ) -> tuple[Array, Array]:
-    """Pick cells by their cumulative `masses`, and a place in each from its interpolant."""
+    """Pick cells by cumulative `masses`, and a place in each from its interpolant."""
     cells, places = np.empty(n_draws, np.int64), np.empty((n_draws, n_dims))
     partial, state = np.empty(index.shape[1]), stream(*key)
     for i in range(n_draws):

@@ -47,6 +47,8 @@ class Uniform:
 class Bump:
     """About exp(-z H z / 2 - g z), in the body's coordinates z around `centre`."""
 
+    gaussian: TruncatedGaussian
+
     def __init__(
         self,
         body: ConvexSpace,

@@ -8,7 +8,7 @@ from skhedge._numerics.arrays import Array
 from skhedge.losses._cumulative import CumulativeLoss
 
 if TYPE_CHECKING:
-    from skhedge._density.mixture import Mixture
+    from skhedge._density.components import DrawnNodes
 
 _ROUNDS_AHEAD = 128
 
@@ -28,7 +28,7 @@ class Candidates(NamedTuple):
 
 
 def reject(
-    nodes: "Mixture",
+    nodes: "DrawnNodes",
     n_tried: float,
     total: CumulativeLoss,
     eta: float,
@@ -68,7 +68,7 @@ def reject(
 
 
 def _ahead(
-    nodes: "Mixture", n_tried: float, total: CumulativeLoss, cache: Candidates | None
+    nodes: "DrawnNodes", n_tried: float, total: CumulativeLoss, cache: Candidates | None
 ) -> Candidates:
     """The candidates that hold the coming round. Blocks double as the nodes age."""
     t = total.n_rounds

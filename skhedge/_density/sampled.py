@@ -88,7 +88,7 @@ class NodeDensity(Density):
         nodes, t = self.nodes.renewed(self.total, eta), self.total.n_rounds
         if nodes.shortfall < 1.5 or t < 2 * self._tried or not nodes.is_slanted(eta):
             return self._with(nodes=nodes)
-        # Cells need many nodes for a thin, slanted valley, which a Gaussian fits at once.
+        # A thin, slanted valley takes many cells, but only one Gaussian.
         setting = self.setting._replace(
             accuracy=0.7 * self.setting.space.intrinsic_dims * self.setting.accuracy
         )
@@ -103,7 +103,8 @@ class NodeDensity(Density):
     def _gap(self, loss: Loss, values: Array, expected: Array) -> float:
         """The mixability gap of the coming round, where the nodes cannot resolve it.
 
-        It is log(∫ exp(-η (L + ℓ - E ℓ)) / ∫ exp(-η L)) / η, or E ℓ - min ℓ in the limit.
+        It is log(∫ exp(-η (L + ℓ - E ℓ)) / ∫ exp(-η L)) / η, which tends to
+        E ℓ - min ℓ as η grows.
         """
         nodes, eta = self.nodes, self.eta
         after = self.total.unfaded().add(loss, expected)

@@ -15,7 +15,7 @@ SHAKEN = 2  # and the last round's mixability gap lay beyond them too
 def weigh(
     log_base: Array, totals: Array, eta: float, weights: Array
 ) -> tuple[float, float]:
-    """Set `weights` ∝ exp(log_base - η totals); give the log mass and the effective size."""
+    """Set `weights` ∝ exp(log_base - η totals); give log mass and effective size."""
     eta = max(eta, 1e-300) if eta < np.inf else 1e-300  # infinity still rules out
     top = -np.inf
     for i in range(len(totals)):
@@ -52,8 +52,8 @@ def sweep(
 
     weights[0] holds the first round's weights, and weights[t + 1] receives those
     after round t. `totals` is updated in place. `record` receives each round's
-    expected loss, rate and range (inf if it rules out a node). Returns the number of rounds
-    played, the state of the nodes, and the scale after them. A round that
+    expected loss, rate and range (inf if it rules out a node). Returns the number
+    of rounds played, the state of the nodes, and the scale after them. A round that
     shakes the nodes is only ever played first, and alone.
     """
     for t in range(len(values)):

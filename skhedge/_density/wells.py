@@ -53,7 +53,7 @@ class Well(NamedTuple):
 
 
 def _apart(spot: Spot, leaders: list[Spot]) -> Search[Spot | None]:
-    """`spot` with its value, unless the way down from it to a leader crosses no hill."""
+    """`spot` with its value, unless its way down to a leader crosses no hill."""
     ends = [
         leader.point
         for leader in leaders
@@ -78,7 +78,7 @@ def _apart(spot: Spot, leaders: list[Spot]) -> Search[Spot | None]:
 def refreshed(
     energy: Energy, wells: list[Well], found: Sequence[Spot], leaders: list[Spot]
 ) -> list[Well]:
-    """The wells after scouts have `found` some; `leaders` are the best nodes of the basins."""
+    """The wells after scouts have `found` some; `leaders` are the basins' best."""
     wells = sorted(
         (well for well in wells if not well.hop), key=lambda well: well.spot.value
     )
@@ -93,7 +93,7 @@ def refreshed(
         for well, spot in zip(wells, answers[len(found) :])
         if spot
     ]
-    # The best find of each piece comes first. An alarm of -inf has it descended at once.
+    # The best find of each piece comes first. An alarm of -inf is due at once.
     found = [spot for spot in answers[: len(found)] if spot]
     firsts = {spot.piece: spot for spot in found[::-1]}
     found.sort(key=lambda spot: firsts[spot.piece] is not spot)
@@ -163,7 +163,8 @@ def inspected(
             else share >= well.alarm or (moved and well.rising and share > 20 * _AWAKE)
         )
 
-    due, calm = [], []
+    due: list[Well] = []
+    calm: list[Well] = []
     for well in wells:
         (due if is_due(well) else calm).append(well)
     due.sort(key=lambda well: (well.alarm > -np.inf, well.spot.value))
@@ -184,7 +185,7 @@ def inspected(
 
 
 def armed(wells: list[Well], log_mass: float, reach: Reach) -> list[Well]:
-    """Set alarms: where a well's deficit has halved, or it outgrows the nodes near it."""
+    """Set alarms for when a well's deficit has halved, or it outgrows its nodes."""
 
     def alarm(well: Well) -> float:
         share = well.log_share(log_mass)

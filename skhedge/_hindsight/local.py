@@ -82,7 +82,7 @@ def values_in(piece: Piece, points: Array) -> Search[Array]:
 def stencil(
     piece: Piece, point: Array, radius: float
 ) -> Search[tuple[Array, float, Expansion]]:
-    """Differences in the frame's coordinates: where they were taken, their step, the result."""
+    """Differences in the frame's coordinates: their centre, step and result."""
     body, frame = piece.body, piece.body._frame
     n = body.intrinsic_dims
     unit, (i, j) = np.eye(n), np.triu_indices(n, 1)
@@ -108,7 +108,7 @@ def stencil(
 def model(
     objective: Objective, piece: Piece, point: Array, radius: float
 ) -> Search[tuple[Array, Array]]:
-    """The gradient and Hessian in the frame's coordinates, as seen at scale `radius`."""
+    """The gradient and Hessian in the frame's coordinates, at scale `radius`."""
     frame = piece.body._frame
     if objective.analytic:
         if objective.kinked:
@@ -122,7 +122,7 @@ def model(
 def newton_step(
     body: ConvexSpace, point: Array, gradient: Array, hessian: Array
 ) -> tuple[Array, float, Array]:
-    """The step with every curvature made positive, and the least curvature with its axis."""
+    """The step with curvatures made positive; the least curvature, and its axis."""
     size = np.abs(gradient).max() + np.abs(hessian).max()
     curvatures, axes = np.linalg.eigh(hessian / size)
     damped = np.abs(curvatures) + 1e-6 * np.abs(gradient).max() / size + 1e-12

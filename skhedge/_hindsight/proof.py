@@ -75,7 +75,7 @@ def secant_floor(total: CumulativeLoss, spot: Spot) -> float:
 def branch_and_bound(
     total: CumulativeLoss, piece: Piece, lipschitz: float, best: Spot
 ) -> tuple[Spot, float]:
-    """Halve the cells that could hold a better point than `best`; give a lower bound."""
+    """Halve the cells where `best` could be beaten, and give a lower bound."""
     body, frame, n = piece.body, piece.body._frame, piece.body.intrinsic_dims
     signs = np.array(list(product((-1.0, 1.0), repeat=n)))
     tips = frame.to_z(body._argmin_linear(np.vstack([frame.basis, -frame.basis])))

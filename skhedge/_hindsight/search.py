@@ -101,7 +101,7 @@ def _search(
     starts: list[Spot],
     rng: np.random.Generator,
 ) -> list[Spot]:
-    """Descend from the starts, polish the best, and hop along the axes to better wells."""
+    """Descend from the starts, polish the best, and hop along axes to better wells."""
     spots: list[Spot] = []
     for _ in range(2 * space.intrinsic_dims):
         if not starts:

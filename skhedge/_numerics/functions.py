@@ -72,7 +72,8 @@ class UserFunction:
             )
         if result.dtype.kind not in "fiub":
             raise ValueError(
-                f"The {self._role} function must return real numbers, got {result.dtype}."
+                f"The {self._role} function must return real numbers, "
+                f"got {result.dtype}."
             )
         return result.reshape(shape).astype(np.float64, copy=False)
 

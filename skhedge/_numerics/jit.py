@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
 
 
 def kernel(function: F) -> F:
@@ -72,7 +72,7 @@ def exp(x: float) -> float:
 
 @inline
 def log(x: float) -> float:
-    """The logarithm of finite x, and minus infinity where x is not a normal positive."""
+    """The logarithm of finite x; minus infinity unless x is a normal positive."""
     bits = np.float64(x).view(np.int64)
     biased = np.uint64(bits - _SQRT_HALF_BITS + (1023 << 52)) >> np.uint64(52)
     k = np.int64(np.int64(biased) | _TWO_52_BITS).view(np.float64) - (2.0**52 + 1023)

@@ -4,6 +4,8 @@ Each is its leading behaviour times a polynomial that interpolates SciPy's value
 They are good to about 1e-10, relative in the lower tail.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.polynomial.chebyshev import cheb2poly, chebinterpolate
 from scipy.special import erfcx, ndtri_exp
@@ -22,8 +24,12 @@ def _quantile(t: Array) -> Array:
     return -ndtri_exp(-r * r / 2) / r
 
 
-_TAIL = tuple(cheb2poly(chebinterpolate(_tail, 17))[::-1])
-_QUANTILE = tuple(cheb2poly(chebinterpolate(_quantile, 17))[::-1])
+def _interpolant(function: Any) -> tuple[float, ...]:
+    return tuple(cheb2poly(chebinterpolate(function, 17))[::-1])
+
+
+_TAIL = _interpolant(_tail)
+_QUANTILE = _interpolant(_quantile)
 
 
 @inline

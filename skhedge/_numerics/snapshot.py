@@ -134,6 +134,7 @@ class Snapshots:
         if isinstance(value, _ATOMS + _SHARED):
             return value
         if id(value) not in self._seen:
+            copy: Any
             if isinstance(value, FunctionType):
                 copy = self._function(value, n_arguments)
             elif is_plain_array(value):
@@ -193,7 +194,7 @@ class Snapshots:
         values = own | cells | defaults | keywords
         given = positional[:n_arguments] if n_arguments else code.co_varnames
         for name, index in usage.indices.items():  # of data[t], keep that row alone
-            whole, at = values.get(name), values.get(index)
+            whole, at = values.get(name, ()), values.get(index)
             simple = type(whole) in (np.ndarray, list, tuple) and isinstance(
                 at, int | np.integer
             )
@@ -235,7 +236,7 @@ class Snapshots:
                 load(code, parts), code, parts
             )
         except (pickle.PickleError, TypeError, AttributeError, RuntimeError):
-            return value  # a file, a lock: shared, and any change in its effect is caught later
+            return value  # a file or a lock stays shared
         return self._keep(id(value), copy)
 
 

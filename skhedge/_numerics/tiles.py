@@ -228,7 +228,8 @@ def draw(
         k = guide[int(pick * len(guide))]
         while heights[k] < pick * heights[-1]:
             k += 1
-        t, cell = divmod(np.uint32(k), np.uint32(n * n))
+        tile, cell = divmod(np.uint32(k), np.uint32(n * n))
+        t = int(tile)
         row, column = divmod(np.uint32(cell), np.uint32(n))
         u, state = uniform(state)
         v, state = uniform(state)

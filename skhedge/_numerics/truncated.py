@@ -50,7 +50,7 @@ def _standardise(factors: Array) -> Array:
 def _propagate(
     hessian: Array, gradient: Array, slabs: Slabs, sites: Array
 ) -> tuple[Array, float]:
-    """One parallel update of the sites (precision, shift), and how far off they were."""
+    """One parallel update of the sites (precision, shift), and their misfit."""
     normals, low, high = slabs
     spread = normals @ np.linalg.inv(hessian + (normals.T * sites[0]) @ normals)
     variance, mean = (
@@ -75,7 +75,7 @@ def _propagate(
 def _find_sites(
     hessian: Array, gradient: Array, slabs: Slabs, sites: Array | None
 ) -> Array:
-    """Iterate from `sites` if they are close, else bring in the quadratic by degrees."""
+    """Iterate from `sites` if they are close, else bring the quadratic in slowly."""
     if sites is not None:
         for _ in range(12):
             sites, off = _propagate(hessian, gradient, slabs, sites)
@@ -144,9 +144,9 @@ class TruncatedGaussian:
 def _walk(
     y: Array, draws: bool, mean: Array, root: Array, own: Array, others: Array
 ) -> Array:
-    """The log density of the columns of y; if it `draws`, they start as uniform numbers.
+    """The log density of the columns of y; if it `draws`, they come in uniform.
 
-    Rows of `own` and `others` are slabs (low, high, site), the latter with their normals.
+    Rows of `own` and `others` are slabs (low, high, site), the latter with normals.
     """
     n_dims, n = y.shape
     noise, factors = np.empty((n_dims, n)), np.empty((4, n))

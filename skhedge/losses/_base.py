@@ -130,7 +130,7 @@ class Loss(Value, ABC):
 
     @property
     def _offsets(self) -> Array:
-        """Each round's constant. It is left out below, so that it costs no precision."""
+        """Each round's constant. Leaving it out below preserves precision."""
         return np.zeros(self.n_rounds)
 
     @abstractmethod

@@ -159,7 +159,7 @@ class CumulativeLoss(Value):
         return (weights > _FORGOTTEN) | (weights * chunk.ranges > least)
 
     def _terms(self, since: int = 0) -> Iterator[tuple[Loss, Array, Array]]:
-        """Sums, and stored rounds after `since` that matter, with weights and baselines."""
+        """Sums, and rounds after `since` that matter, with weights and baselines."""
         for chunk in self._history:
             if since and not chunk.loss._sums:
                 chunk = chunk.select(
@@ -233,7 +233,7 @@ class CumulativeLoss(Value):
         return self._with(_history=history)
 
     def lately(self, since: int, n_rounds: int) -> Self:
-        """The sum of a few black-box rounds after round `since`; or all, if there are none."""
+        """A few black-box rounds after round `since`; if there are none, all."""
         chunks = [
             c for c in self._history if not c.loss._analytic and c.times[-1] > since
         ]

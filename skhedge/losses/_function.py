@@ -59,8 +59,8 @@ class _BlackBox(Loss):
             t, i = np.argwhere(~(values > -np.inf))[0]
             what = "NaN" if np.isnan(values[t, i]) else "-inf"
             raise ValueError(
-                f"The loss function {self._rows[0][t]!r} returned {what} at {points[i]}. "
-                "To rule a point out, return +inf."
+                f"The loss function {self._rows[0][t]!r} returned {what} at "
+                f"{points[i]}. To rule a point out, return +inf."
             )
         if self._probes is not None and not np.array_equal(
             values[:, n:], self._rows[2][:, 1:]

@@ -37,7 +37,7 @@ class History:
         return (chunk for chunks in self.kinds.values() for chunk in chunks)
 
     def appended(self, new: Chunk) -> "History":
-        """Chunks merge as a binary counter carries, so a round is copied log t times."""
+        """Chunks merge as a binary counter carries: a round is copied log t times."""
         chunks = list(self.kinds.get(new.loss._kind, ()))
         while chunks and len(chunks[-1].times) <= 2 * len(new.times):
             new = chunks.pop().followed_by([new])

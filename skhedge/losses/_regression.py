@@ -10,7 +10,7 @@ from skhedge.losses._link import Link
 
 
 class _Envelope(Link):
-    """The maximum of u r - width u²/2 over low <= u <= high, for the residual r = z - y."""
+    """The maximum of u r - width u²/2 over low <= u <= high, where r = z - y."""
 
     @property
     def _shape(self) -> tuple[float, float, float]:
@@ -158,6 +158,6 @@ class Logistic(Link):
         """Refuse targets that are not labels."""
         if not (valid := np.isin(y, (-1, 0, 1))).all():
             raise ValueError(
-                f"The logistic loss takes labels 1 and 0 or -1, but y[{valid.argmin()}] "
-                f"is {y[valid.argmin()]:g}."
+                f"The logistic loss takes labels 1 and 0 or -1, but "
+                f"y[{valid.argmin()}] is {y[valid.argmin()]:g}."
             )

@@ -81,7 +81,7 @@ class Box(ConvexSpace):
         return float(np.linalg.norm(self._widths))
 
     def _contains(self, points: Array) -> Array:
-        return ((self.low <= points) & (points <= self.high)).all(axis=1)
+        return np.all((self.low <= points) & (points <= self.high), axis=1)
 
     def _project(self, points: Array) -> Array:
         return np.clip(points, self.low, self.high)

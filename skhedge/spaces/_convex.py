@@ -90,7 +90,7 @@ class ConvexSpace(ContinuumSpace):
     @property
     @abstractmethod
     def _charts(self) -> list[Chart]:
-        """Smooth maps that together cover the body once; asked for up to 3 dimensions."""
+        """Smooth maps that together cover the body once, in up to 3 dimensions."""
 
     @abstractmethod
     def _argmin_linear(self, gradients: Array) -> Array:
@@ -165,5 +165,5 @@ def triangulate(vertices: Array, frame: Frame) -> tuple[Array, Array]:
 def _collapse(vertices: Array, cube: Array) -> tuple[Array, Array]:
     """Collapse the unit cube onto a simplex (Duffy, 1982)."""
     edges, steps = np.diff(vertices, axis=0), np.cumprod(cube, axis=1)
-    size = abs(np.linalg.qr(edges.T, mode="r").diagonal().prod())
+    size = np.linalg.svdvals(edges).prod()
     return vertices[0] + steps @ edges, size * steps[:, :-1].prod(axis=1)

@@ -96,7 +96,7 @@ class MappedSpace(ContinuumSpace):
         return finite_array(self._function(points), "The map's result")
 
     def _jacobians(self, u: Array) -> tuple[Array, Array]:
-        """Small steps, (n_points, n, n_parameters), and how far each moves the image."""
+        """Small steps, (n_points, n, n_parameters), and how each moves the image."""
         steps = np.empty((len(u), self.intrinsic_dims, u.shape[1]))
         centres = u.copy()
         for piece in self._pieces:

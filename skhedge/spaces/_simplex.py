@@ -140,8 +140,8 @@ class Simplex(ConvexSpace):
         knots = np.take_along_axis(knots, order, axis=1)
         moving = np.cumsum(np.where(order < self.n_dims, 1, -1), axis=1)[:, :-1]
         drops = moving * np.diff(knots, axis=1)
-        excess = self._high.sum() - 1 - (np.cumsum(drops, axis=1) - drops)
-        last = np.maximum((excess > 0).sum(axis=1) - 1, 0)
+        excess: Array = self._high.sum() - 1 - (np.cumsum(drops, axis=1) - drops)
+        last = np.maximum(np.sum(excess > 0, axis=1) - 1, 0)
         at = np.arange(len(points)), last
         shift = knots[at] + excess[at] / np.maximum(moving[at], 1)
         return np.clip(points - shift[:, None], *self._clip_limits)
@@ -168,7 +168,7 @@ class Simplex(ConvexSpace):
 
     @cached_property
     def _tilt(self) -> float:
-        """The λ at which amounts with density exp(-λ a) on [0, cap] spend the budget."""
+        """The λ at which amounts with density exp(-λ a) up to the caps add up."""
 
         def overspend(tilt: float) -> float:
             x = tilt * self._caps / 2
