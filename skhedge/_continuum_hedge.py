@@ -40,7 +40,8 @@ class ContinuumHedge(OnlineLearner):
         `alpha` alone takes `theta` from the range of the losses. With neither,
         the rate adapts to the stream as in [2]_. See `skhedge.rates`.
     discount : float in (0, 1], default=1.0
-        Below 1, old rounds fade from the density. Regret is never discounted.
+        Below 1, old rounds fade from the density, and t in the rate becomes
+        ``1 + discount + … + discount**(t - 1)``. Regret is never discounted.
     decision : {"sample", "mean"}, default="sample"
         Play a draw from the density, or its mean. The mean needs a convex space.
     prior : callable, optional

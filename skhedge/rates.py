@@ -11,7 +11,8 @@ number     "auto"     θ t^(-1/2)
 
 Here c = n + log(1/v) / 2, for a space of dimension n and fatness v. Under a
 discount γ, t stands for 1 + γ + … + γ^(t-1), and the largest range and the sum
-of the gaps fade by γ in each round.
+of the gaps fade by γ in each round; the latter not below a millionth of the
+last loss's range.
 """
 
 import math

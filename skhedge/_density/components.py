@@ -194,13 +194,13 @@ def draw_nodes(
     while True:
         points, log_density = proposal.draw(n_draws, rng, even=True)
         inside = piece.contains(points) & (log_density < np.inf)
-        if inside.sum() >= 0.6 * size or n_draws >= 2**16:
+        if inside.sum() >= 0.6 * size or n_draws >= 2**15:
             return (
                 Component(piece, proposal, n_draws),
                 points[inside],
                 log_density[inside],
             )
         n_draws = min(
-            2**16,
+            2**15,
             n_draws * 2 ** int(np.ceil(np.log2(0.65 * size / max(inside.sum(), 1)))),
         )

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from skhedge._density.base import Density, Setting, Trace, Wanted
-from skhedge._density.pace import GAP, RANGE, rate, rescale
+from skhedge._density.pace import FIXED, GAP, rate, rescale
 from skhedge._density.sampled import NodeDensity
 from skhedge._numerics import plane, tiles
 from skhedge._numerics.arrays import Array
@@ -49,7 +49,7 @@ class ExactDensity(Density):
         if loss.n_rounds > (size := max(1, 2**18 // (32 + wanted.n_runs))):
             loss = loss._take(slice(size))
         rows, n = loss._taylor(total.origin), loss.n_rounds
-        means, rates, spreads, scale = _integrate(
+        means, rates, excess, scale = _integrate(
             total.row,
             rows,
             self._rectangles,
@@ -67,7 +67,7 @@ class ExactDensity(Density):
             runs = _evaluate(
                 rows, self._draws(rows, rates, wanted.n_runs, -1), self._n_dims
             )
-        losses = loss._at(means) + spreads
+        losses = loss._at(means) + excess
         density = self._with(total=total.add(loss, losses), scale=scale)
         return density, Trace(losses, rates, means, actions, runs)
 
@@ -133,7 +133,7 @@ def _integrate(
     discount: float,
 ) -> tuple[Array, Array, Array, float]:
     """Each round's mean, rate and E ℓ - ℓ(mean), and the last scale."""
-    means, (rates, spreads) = np.empty((len(rows), n_dims)), np.empty((2, len(rows)))
+    means, (rates, excess) = np.empty((len(rows), n_dims)), np.empty((2, len(rows)))
     total, room = plane.unpack(start, n_dims), tiles.workspace(rectangles)
     for t in range(len(rows)):
         loss = plane.unpack(rows[t], n_dims)
@@ -142,28 +142,26 @@ def _integrate(
         log_mass, dx, dy, xx, xy, yy = tiles.integrate(room, count)
         for i in range(n_dims):
             means[t, i] = (x + dx, y + dy)[i]
-        spreads[t] = 0.5 * (loss[0] * xx + loss[2] * yy) + loss[1] * xy
-        measure = 0.0
-        if rule in (RANGE, GAP):
+        excess[t] = 0.5 * (loss[0] * xx + loss[2] * yy) + loss[1] * xy
+        most = spread = 0.0
+        if rule != FIXED:
             least = plane.lowest_of_all(loss, rectangles)[0]
-            if rule == RANGE:
-                measure = (
-                    -plane.lowest_of_all(plane.scaled(loss, -1.0), rectangles)[0]
-                    - least
-                )
-            else:
-                measure = plane.value(loss, x + dx, y + dy) + spreads[t] - least
+            most = max(plane.value(loss, x + dx, y + dy) + excess[t] - least, 0.0)
+            spread = (
+                -plane.lowest_of_all(plane.scaled(loss, -1.0), rectangles)[0] - least
+            )
+        gap = most
         if rule == GAP and eta < np.inf:
             # The mixability gap is E ℓ + log(E exp(-η ℓ)) / η, a ratio of two masses.
             after = _sum(total, 1.0, loss)
             count, u, v = tiles.cover(after, eta, rectangles, room)
-            gap = plane.value(plane.shifted(loss, x, y), dx, dy) + spreads[t]
+            gap = plane.value(plane.shifted(loss, x, y), dx, dy) + excess[t]
             gap -= plane.value(plane.shifted(after, x, y), u - x, v - y)
             gap += (tiles.integrate(room, count)[0] - log_mass) / eta
-            measure = min(max(gap, 0.0), measure)
-        scale = rescale(rule, scale, discount, max(measure, 0.0))
+            gap = min(max(gap, 0.0), most)
+        scale = rescale(rule, scale, discount, gap, spread)
         total = _sum(total, discount, loss)
-    return means, rates, spreads, scale
+    return means, rates, excess, scale
 
 
 @kernel

@@ -9,6 +9,7 @@ from skhedge._density.base import Setting
 from skhedge._density.proposals import Axes, Bump, Cloud, Profile, Proposal
 from skhedge._hindsight.local import Search, Spot, model, newton, values_in
 from skhedge._numerics.arrays import Array, Value
+from skhedge._numerics.regression import fit_quadratic
 from skhedge.losses._cumulative import CumulativeLoss, Expansion
 
 
@@ -65,32 +66,34 @@ class Basin(NamedTuple):
 def follow(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     """The quadratic that fits where the basin's nodes are."""
     piece, n = basin.best.piece, basin.best.piece.body.intrinsic_dims
-    n_terms = (n + 1) * (n + 2) // 2
-    weights, mean, covariance, flattened = basin.moments(
-        10 if energy.analytic else 1.5 * n_terms
-    )
-    if energy.analytic or len(weights) < 2 * n_terms:
-        if flattened and not (energy.analytic and energy.total.closed_form):
-            return None
-        radius = np.sqrt(covariance.trace() / n)
-        gradient, hessian = yield from model(energy, piece, mean, radius)
-    else:
+    n_terms, frame = (n + 1) * (n + 2) // 2, piece.body._frame
+    least_size = 10 if energy.analytic else 1.5 * n_terms
+    weights, mean, covariance, flattened = basin.moments(least_size)
+    if not energy.analytic and len(weights) >= 2 * n_terms:
         whiten = np.linalg.inv(np.linalg.cholesky(covariance))
-        w, (i, j) = (
-            (basin.points - mean) @ piece.body._frame.inverse @ whiten.T,
-            np.triu_indices(n),
-        )
-        terms = np.column_stack([np.ones(len(w)), w, w[:, i] * w[:, j]])
-        weighted = terms.T * weights
-        gram = weighted @ terms + 1e-10 * np.eye(n_terms)
-        fit = np.linalg.solve(gram, weighted @ (basin.energies - basin.best.value))
-        upper = np.zeros((n, n))
-        upper[i, j] = fit[1 + n :]
-        gradient, hessian = (
-            fit[1 : 1 + n] @ whiten,
-            whiten.T @ (upper + upper.T) @ whiten,
-        )
-    return Bump(piece.body, mean, hessian, gradient, basin.proposal)
+        w = (basin.points - mean) @ frame.inverse @ whiten.T
+        gradient, hessian = _regress(w, basin.energies - basin.best.value, weights)
+        gradient, hessian = gradient @ whiten, whiten.T @ hessian @ whiten
+        return Bump(piece.body, mean, hessian, gradient, basin.proposal)
+    if flattened and not energy.analytic:
+        return None
+    bump, radius = basin.proposal, np.sqrt(covariance.trace() / n)
+    for _ in range(12):  # expand again until the centre is near the mean that it gives
+        gradient, hessian = yield from model(energy, piece, mean, radius)
+        bump = Bump(piece.body, mean, hessian, gradient, bump)
+        step = bump.gaussian.mean
+        if energy.total.closed_form or not energy.analytic or step @ hessian @ step < 1:
+            break
+        mean = piece.body._project(mean + 0.6 * step[None] @ frame.basis)[0]
+    return bump
+
+
+def _regress(w: Array, values: Array, weights: Array) -> tuple[Array, Array]:
+    """The gradient and Hessian at 0 of the least-squares quadratic."""
+    n, fit = w.shape[1], fit_quadratic(w, values, weights)[0]
+    upper = np.zeros((n, n))
+    upper[np.triu_indices(n)] = fit[1 + n :]
+    return fit[1 : 1 + n], upper + upper.T
 
 
 def widths(gradient: Array, hessian: Array) -> tuple[Array, Array]:
@@ -144,6 +147,8 @@ def restart(energy: Energy, basin: Basin) -> Search[Proposal | None]:
 def match(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     """The Student t with the moments of the basin's nodes."""
     body = basin.best.piece.body
+    if body.intrinsic_dims > 24 and body._is_polyhedron and not basin.best.piece.masked:
+        return None  # hardly a draw would pass so many faces
     _, mean, covariance, flattened = basin.moments(20 + 6 * body.intrinsic_dims)
     yield basin.points[:0]
     return Cloud(body, mean, covariance * (1.5 if flattened else 1))

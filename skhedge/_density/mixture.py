@@ -25,7 +25,7 @@ from skhedge._density.fitting import (
 from skhedge._density.proposals import Proposal, Uniform
 from skhedge._density.scouts import Scouts
 from skhedge._density.sweep import weigh
-from skhedge._density.wells import Well, armed, hopped, inspected, refreshed
+from skhedge._density.wells import Model, Well, armed, hopped, inspected, refreshed
 from skhedge._hindsight.local import Search, Spot, distinct, together
 from skhedge._numerics.arrays import Array
 from skhedge.losses._cumulative import CumulativeLoss
@@ -33,6 +33,7 @@ from skhedge.losses._cumulative import CumulativeLoss
 Method = Callable[[Energy, Basin], Search[Proposal | None]]
 
 _N_NODES = 1024
+_MOST_BOOST = 16
 _TOKEN = -30.0  # the log of the weight of a well's node, relative to the well
 _KEPT = 0.78  # the share of their effective number that nodes must keep
 
@@ -50,6 +51,7 @@ class Mixture(DrawnNodes):
         )
         self._n_nodes = int(_N_NODES * setting.accuracy)
         self._method: Method = follow
+        self._boost = 1  # how many times the usual number of nodes a basin gets
         self._standard = np.inf  # the effective size when all methods were last tried
 
     @classmethod
@@ -97,12 +99,15 @@ class Mixture(DrawnNodes):
         return new.renewed(total, eta)
 
     @property
-    def is_one_gaussian(self) -> bool:
-        """Whether each piece has at most one fitted proposal, and that fits well."""
-        pieces = [
-            component.piece for component in self._components[len(self._pieces) :]
-        ]
-        return 0 < len(set(pieces)) == len(pieces) and self._size > 0.35 * self._n_nodes
+    def efficiency(self) -> float:
+        """The share of the nodes that counted when they were drawn."""
+        return self._size / len(self._owners)
+
+    @property
+    def is_unimodal(self) -> bool:
+        """Whether each piece has at most one fitted proposal."""
+        pieces = [c.piece for c in self._components[len(self._pieces) :]]
+        return len(set(pieces)) == len(pieces)
 
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
         """Look at the wells, and draw new nodes if too few count or a well wakes."""
@@ -183,53 +188,45 @@ class Mixture(DrawnNodes):
         )
         return self._n_nodes * 2 ** int(np.clip(np.log2(spare) + 1, 0, 2) * cheap)
 
-    def _rebuilt(
-        self,
-        energy: Energy,
-        basins: list[Basin],
-        woken: list[tuple[Spot, Array, Array]],
-    ) -> Self:
+    def _rebuilt(self, energy: Energy, basins: list[Basin], woken: list[Model]) -> Self:
         """Try the method that worked last, then others, until enough nodes count."""
-        total, best, best_size = energy.total, self, 0.0
+        total, best, best_size, stalls = energy.total, self, 0.0, 0
         rng = np.random.default_rng([self.setting.seed, total.n_rounds])
-        n_nodes = self._affordable(total)
-        base = self._uniform(
-            self._n_nodes / (32 if total.convex and self.setting.space.is_convex else 2)
-        )
+        simple = total.convex and self.setting.space.is_convex
+        base = self._uniform(self._n_nodes / (32 if simple else 2))
         extra = [(spot, laplace(spot, *model)) for spot, *model in woken]
-        enough = min(0.3 * n_nodes, 0.6 * self._standard)
-        methods = [
-            *dict.fromkeys([self._method, follow, restart, separate, match]),
-            *[match] * 12,
-        ]
-        stalls = 0
-        for i, method in enumerate(methods):
-            # A product over the axes stands for all the basins of its piece.
-            chosen = (
-                [*{b.best.piece: b for b in basins[::-1]}.values()]
-                if method is separate
-                else basins
-            )
-            fits = together(energy, [method(energy, basin) for basin in chosen])
-            if None in fits or not (fits or extra):
+        usual = self._affordable(total)
+        enough = min(0.3 * usual, 0.6 * self._standard)
+        methods = [*dict.fromkeys([self._method, follow, restart, separate, match])]
+        for i, method in enumerate([*methods, follow, *[match] * 12]):
+            chosen = basins
+            if method is separate:  # it stands for all the basins of a piece
+                chosen = [*{basin.best.piece: basin for basin in basins[::-1]}.values()]
+            proposals = together(energy, [method(energy, basin) for basin in chosen])
+            fits = [(basin.best, p) for basin, p in zip(chosen, proposals) if p]
+            if len(fits) < len(chosen) or not (fits or extra):
                 continue
-            new = base._drawn(
-                [(b.best, fit) for b, fit in zip(chosen, fits) if fit] + extra,
-                n_nodes,
-                total,
-                rng,
-            )
+            new = base._drawn(fits + extra, usual * self._boost, total, rng)
             size = new.weighed(energy.eta)[2]
-            stalls = 0 if size > 1.3 * best_size or size < 20 else stalls + 1
+            stalls = 0 if size > 1.3 * best_size else stalls + 1
             if size > best_size:
                 best, best_size, new._method = new, size, method
             if best_size >= enough:
-                return best
-            if i > 3 and stalls > 1:
+                break
+            if i >= len(methods) and stalls > (2 if best_size > 20 else 6):
                 break
             if best is new or method is match:
                 basins = new._basins(energy)
-        return best._with(_standard=best_size, born=total.n_rounds)
+        best = best._with(born=total.n_rounds)
+        if best_size < enough:
+            best._standard = best_size
+        if best_size < 0.25 * usual and self._boost < _MOST_BOOST and best_size:
+            # No shape fits, so make up for it in numbers.
+            best._boost, best._standard = 4 * self._boost, 4 * best_size
+            return best._rebuilt(energy, best._basins(energy), [])
+        if best_size > 2 * usual and self._boost > 1:
+            best._boost, best._standard = self._boost // 4, np.inf
+        return best
 
     def leaders(self) -> Array:
         """The nodes with the least L, and the bottoms of the known wells."""

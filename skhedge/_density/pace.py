@@ -33,8 +33,11 @@ def rate(numerator: float, scale: float) -> float:
 
 
 @inline
-def rescale(rule: int, scale: float, discount: float, measure: float) -> float:
-    """The scale after a round whose range or mixability gap is `measure`."""
+def rescale(
+    rule: int, scale: float, discount: float, gap: float, spread: float
+) -> float:
+    """The scale after a round with this mixability gap and this range."""
     if rule == GAP:
-        return discount * scale + measure
-    return max(discount * scale, measure) if rule == RANGE else scale
+        # On an easy stream, faded gaps would tend to zero and η would overflow.
+        return max(discount * scale + gap, 1e-6 * spread if discount < 1 else 0.0)
+    return max(discount * scale, spread) if rule == RANGE else scale

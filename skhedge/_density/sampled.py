@@ -78,7 +78,7 @@ class NodeDensity(Density):
         total = total.add(loss, losses, ranges)
         if state == SHAKEN:
             gap = self._gap(loss, values[0], trace.losses)
-            scale = rescale(GAP, self.scale, total.discount, gap)
+            scale = rescale(GAP, self.scale, total.discount, gap, gap)
         density = self._with(total=total, scale=scale, nodes=nodes)
         if state != FRESH or total.n_rounds == nodes.due:
             density = density._renewed(_finite(rate(numerators[n], scale)))
@@ -86,19 +86,20 @@ class NodeDensity(Density):
 
     def _renewed(self, eta: float) -> Self:
         nodes, t = self.nodes.renewed(self.total, eta), self.total.n_rounds
-        if nodes.shortfall < 1.5 or t < 2 * self._tried or not nodes.is_slanted(eta):
+        if nodes.shortfall < 1.5 or t < 1.5 * self._tried or not nodes.is_slanted(eta):
             return self._with(nodes=nodes)
         # A thin, slanted valley takes many cells, but only one Gaussian.
         setting = self.setting._replace(
             accuracy=0.7 * self.setting.space.intrinsic_dims * self.setting.accuracy
         )
         mixture = Mixture.start(setting, self.total, eta, nodes.leaders())
-        agree = (
-            abs(mixture.weighed(eta)[1] - nodes.weighed(eta)[1]) < 0.1 * nodes.shortfall
-        )
-        return self._with(
-            nodes=mixture if agree and mixture.is_one_gaussian else nodes, _tried=t
-        )
+        if nodes.shortfall > 6:  # the cells are past telling right from wrong
+            better = mixture.efficiency > 0.1
+        else:
+            difference = abs(mixture.weighed(eta)[1] - nodes.weighed(eta)[1])
+            better = mixture.efficiency > 0.3 and mixture.is_unimodal
+            better &= difference < 0.1 * nodes.shortfall
+        return self._with(nodes=mixture if better else nodes, _tried=t)
 
     def _gap(self, loss: Loss, values: Array, expected: Array) -> float:
         """The mixability gap of the coming round, where the nodes cannot resolve it.

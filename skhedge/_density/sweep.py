@@ -72,8 +72,8 @@ def sweep(
         eta = rate(numerators[t], scale)
         # A loss that is constant up to rounding must not set the scale.
         flat = low == np.inf or high - low <= 4e-15 * max(abs(low), abs(high))
-        measure, state = 0.0 if flat else high - low, FRESH
-        record[0, t], record[1, t], record[2, t] = loss, eta, measure
+        spread, gap, state = 0.0 if flat else high - low, 0.0, FRESH
+        record[0, t], record[1, t], record[2, t] = loss, eta, spread
         if rule == GAP and not flat:
             first = second = 0.0
             if eta < np.inf:
@@ -81,14 +81,14 @@ def sweep(
                     tilt = exp(larger(eta * (low - row[i]), -700.0))
                     first += now[i] * tilt
                     second += now[i] * tilt * tilt if tilt > 1e-100 else 0.0
-            measure = max(loss - low, 0.0)
+            gap = max(loss - low, 0.0)
             if first > 1e-80:
-                measure = max(measure + np.log(first / mass) / eta, 0.0)
+                gap = max(gap + np.log(first / mass) / eta, 0.0)
             if first <= 1e-80 or second * mass > 20 * first * first:
                 if t > 0:
                     return t, FRESH, scale
                 state = SHAKEN
-        scale = rescale(rule, scale, discount, measure)
+        scale = rescale(rule, scale, discount, gap, spread)
         ruled_out = 0
         for i in range(len(row)):
             ruled_out += (row[i] > 1e308) & (totals[i] < 1e308)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.regression import fit_quadratic
 from skhedge.losses._cumulative import Expansion
 from skhedge.spaces import ContinuumSpace
 from skhedge.spaces._convex import ConvexSpace
@@ -258,7 +259,13 @@ def survey(
     def starts(piece: Piece) -> Search[list[Spot]]:
         body = piece.body
         parts = [] if hints is None else [hints[body._contains(hints)]]
-        parts.append(body._nodes(n_points, rng))
+        nodes = body._nodes(n_points, rng)
+        if body.intrinsic_dims > 3:  # there, uniform points all lie far from the middle
+            inwards = rng.uniform(0, 0.7, (n_points // 2, 1))
+            nodes[: len(inwards)] += inwards * (
+                body._frame.origin - nodes[: len(inwards)]
+            )
+        parts.append(nodes)
         if piece.masked:
             parts.append(piece.landmarks[:64])
         if not body.estimated:  # a concave loss is least at an extreme point
@@ -274,13 +281,25 @@ def survey(
         lonely = np.argsort(-apart, kind="stable")[: 2 * count]
         if len(best) > 2:
             lonely = lonely[apart[lonely] > 1.5 * np.median(apart)]
-        return [
-            Spot(piece, points[i], values[i]) for i in best[np.sort(lonely)[:count]]
-        ]
+        chosen = [*best[np.sort(lonely)[:count]], *_dents(body, points, values)[:count]]
+        return [Spot(piece, points[i], values[i]) for i in dict.fromkeys(chosen)]
 
     return [
         spot for some in together(objective, [*map(starts, pieces)]) for spot in some
     ]
+
+
+def _dents(body: ConvexSpace, points: Array, values: Array) -> Array:
+    """Up to two points far below the trend: a well may show in no other way."""
+    finite, n = np.flatnonzero(values < np.inf), body.intrinsic_dims
+    if len(finite) < 2 * (n + 1) * (n + 2):
+        return finite[:0]
+    z, values = body._frame.to_z(points[finite]), values[finite] - values[finite].min()
+    z = (z - z.mean(axis=0)) / z.std()
+    residuals = fit_quadratic(z, values, np.full(len(z), 1 / len(z)))[1]
+    deepest = np.argsort(residuals)[:2]
+    usual = np.median(np.abs(residuals)) + 1e-7 * values.max()
+    return finite[deepest[residuals[deepest] < -6 * usual]]
 
 
 def ranked(spots: Iterable[Spot]) -> list[Spot]:

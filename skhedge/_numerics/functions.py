@@ -1,6 +1,7 @@
 """Call users' functions safely."""
 
 from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ class UserFunction:
         if not callable(function):
             raise TypeError(f"The {role} must be a function, got {function!r}.")
         snapshots = snapshots or Snapshots()
+        if isinstance(method := type(function).__call__, FunctionType):
+            function = MethodType(method, function)  # so that its globals are kept too
         self._function = snapshots.take(function, n_arguments)
         self._copies, self._role, self._vectors = snapshots.copies, role, vectors
 

@@ -140,7 +140,7 @@ class Simplex(ConvexSpace):
         knots = np.take_along_axis(knots, order, axis=1)
         moving = np.cumsum(np.where(order < self.n_dims, 1, -1), axis=1)[:, :-1]
         drops = moving * np.diff(knots, axis=1)
-        excess: Array = self._high.sum() - 1 - (np.cumsum(drops, axis=1) - drops)
+        excess = np.sum(self._high) - 1 - (np.cumsum(drops, axis=1) - drops)
         last = np.maximum(np.sum(excess > 0, axis=1) - 1, 0)
         at = np.arange(len(points)), last
         shift = knots[at] + excess[at] / np.maximum(moving[at], 1)
