@@ -273,3 +273,39 @@ def test_constant_losses_teach_nothing(n_dims):
     assert learner.learning_rate_ == np.inf
     assert_allclose(learner.mean_, 1 / n_dims, atol=1e-3)
     assert learner.regret_ == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("n_dims", "steepness", "exact"), [(10, 10, 20.70), (20, 3, 25.09)]
+)
+def test_a_late_well_that_shows_only_as_a_dent(n_dims, steepness, exact):
+    """The exact cumulative losses are by quadrature around the axis of symmetry."""
+    c = np.full(n_dims, 0.6 / n_dims**0.5)
+
+    def wells(a, b):
+        return lambda s: np.minimum(
+            ((s - c) ** 2).sum(1) + a, steepness * ((s + c) ** 2).sum(1) + b
+        )
+
+    learner = ContinuumHedge(Ball([0] * n_dims, 1), theta=5, alpha=0, random_state=0)
+    learner.fit([wells(0, 0.3)] * 40 + [wells(0.3, 0)] * 100)
+    assert learner.regret_ == pytest.approx(exact - 12, rel=0.05)
+
+
+@pytest.mark.parametrize(("slope", "depth"), [(0.7, 10), (1, 1e4)])
+def test_draws_stay_in_a_thin_slanted_valley(slope, depth):
+    learner = fitted(
+        Box([-1, -1], [1, 1]), [lambda s: depth * abs(s @ [1, -slope])] * 200
+    )
+    assert abs(learner.sample(2000) @ [1, -slope]).mean() == pytest.approx(
+        1 / (200 * depth), rel=0.1
+    )
+
+
+@pytest.mark.parametrize("n_dims", [2, 3, 6])
+def test_the_adaptive_rate_survives_an_easy_discounted_stream(n_dims):
+    first = np.eye(n_dims)[0]
+    learner = ContinuumHedge(Box([-1] * n_dims, 1), discount=0.5, random_state=0)
+    learner.fit(np.tile(first, (3000, 1)))
+    assert learner.learning_rate_ < np.inf
+    assert_allclose(learner.mean_, -first, atol=0.01)

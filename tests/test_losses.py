@@ -110,6 +110,11 @@ def helper(s):
     return distance(s, GLOBAL)  # noqa: F821
 
 
+class Reader:
+    def __call__(self, s):
+        return helper(s)
+
+
 def loop_losses(targets):
     """Each round's loss in each way of naming a target that changes afterwards."""
     buffer, model, settings, seen = np.empty(2), Model(), {}, []
@@ -133,6 +138,7 @@ def loop_losses(targets):
             "partial": functools.partial(distance, target=buffer),
             "method": model.loss,
             "object": model,
+            "object that reads a global": Reader(),
         }
 
 

@@ -61,7 +61,7 @@ def test_hard_markets():
 
 
 @pytest.mark.parametrize(
-    ("n_assets", "tolerance"), [(2, 1e-4), (3, 0.02), (4, 0.05), (12, 0.2), (60, 0.5)]
+    ("n_assets", "tolerance"), [(2, 1e-4), (3, 0.02), (4, 0.05), (12, 0.2), (100, 0.5)]
 )
 def test_horse_races_give_a_dirichlet(n_assets, tolerance):
     """One asset pays in each round, and only two ever do: the mass goes to an edge."""

@@ -137,18 +137,15 @@ class Cells(Nodes):
         self._volumes = self._cells[:, 1 + self._n :].prod(axis=1)
         weights = np.outer(self._volumes, self._weights).ravel()
         base = np.bincount(self._index.ravel(), weights, len(self._keys))
+        self._per_weight = np.divide(1, base, np.zeros(len(base)), where=base > 0)
         self._wells = []
         if len(wells := np.flatnonzero(self._keys[:, 0] < 0)):
             places = self._places.T[:, self._index]
             low, high = places.min(axis=2), places.max(axis=2)
             middle, reach = (low + high) / 2, 0.55 * (high - low) + 1e-15 * np.abs(high)
             at = self._places[wells, :, None]
-            self._wells = list(
-                zip(
-                    wells,
-                    map(np.flatnonzero, (np.abs(at - middle) <= reach).all(axis=1)),
-                )
-            )
+            within = (np.abs(at - middle) <= reach).all(axis=1)
+            self._wells = list(zip(wells, map(np.flatnonzero, within)))
         for well, around in self._wells:
             base[well] = _TOKEN * self._volumes[around].max(initial=0)
         with np.errstate(divide="ignore"):
@@ -292,24 +289,47 @@ class Cells(Nodes):
         ceiling = 2 * cells.weighed(eta)[0] + 0.01 * min(tolerance, 1e-3) * tokens
         return cells._with(ceiling=ceiling, due=cells.scouts.due)
 
+    def _interpolated(
+        self, weights: Array, n_draws: int, key: tuple[int, int, int]
+    ) -> tuple[Array, Array]:
+        """The keys of draws for each row of `weights`, and their cells."""
+        n, densities = self._n, np.zeros((len(weights), len(self._keys)))
+        densities[:, self._elements > 0] = weights
+        densities *= self._per_weight
+        rule = self._index, self._volumes, self._weights
+        chosen, places = lattice.draw(densities, *rule, n, n_draws, key)
+        keys = self._cells[chosen, : 1 + n]
+        keys[:, 1:] += places * self._cells[chosen, 1 + n :]
+        return keys, chosen
+
+    @property
+    def draws_from_weights(self) -> bool:
+        """Whether nothing is ruled out, so that no draw can fail."""
+        whole = (
+            not any(piece.masked for piece, _ in self._charts)
+            and self.setting.prior is None
+        )
+        return whole and bool(np.isfinite(self.totals).all())
+
+    def first_draws(self, weights: Array, n_seen: int) -> Array:
+        """Each round's first draw, for the rounds after `n_seen` with these weights."""
+        return self._embed(
+            self._interpolated(weights, 1, (self.setting.seed, n_seen, 0))[0]
+        )[0]
+
     def draw(
         self, total: CumulativeLoss, eta: float, n_draws: int, call: int
     ) -> tuple[Self, Array]:
         """Draws from the density's piecewise quartic interpolant."""
-        n, exponents = self._n, self._exponents(eta)
-        exponents[self._keys[:, 0] < 0] = np.inf
-        density = np.exp(exponents.min() - exponents)
-        masses = np.cumsum(density[self._index] @ self._weights * self._volumes)
+        weights, barred = self.weighed(eta)[0][None], np.isinf(self._levels(eta))
         found, attempt = np.empty((0, self.points.shape[1])), 0
         while len(found) < n_draws:
             key = self.setting.seed + attempt, total.n_rounds, call
-            chosen, places = lattice.draw(density, self._index, masses, n, n_draws, key)
-            keys = self._cells[chosen, : 1 + n]
-            keys[:, 1:] += places * self._cells[chosen, 1 + n :]
+            keys, chosen = self._interpolated(weights, n_draws, key)
             points, elements = self._embed(keys)
             kept = elements > 0
             # Only next to what is ruled out can the interpolant not be trusted.
-            doubtful = kept & np.isinf(exponents[self._index[chosen]]).any(axis=1)
+            doubtful = kept & barred[self._index[chosen]].any(axis=1)
             kept[doubtful] = self.setting.log_measure(points[doubtful]) > -np.inf
             if np.isinf(self.totals).any():
                 kept[doubtful] &= total(points[doubtful]) < np.inf

@@ -67,44 +67,51 @@ def errors(
     return out
 
 
+@inline
+def _quartic(f: Array, k: int, x: float) -> float:
+    """The polynomial through f[k], …, f[k + 4] at k + x, by forward differences."""
+    a, b, c, d, e = f[k], f[k + 1], f[k + 2], f[k + 3], f[k + 4]
+    third = d - 3 * (c - b) - a + (x - 3) / 4 * (e - 4 * (d + b) + 6 * c + a)
+    return a + x * (b - a + (x - 1) / 2 * (c - 2 * b + a + (x - 2) / 3 * third))
+
+
 @kernel
 def draw(
-    density: Array,
+    densities: Array,
     index: Array,
-    masses: Array,
+    volumes: Array,
+    weights: Array,
     n_dims: int,
     n_draws: int,
     key: tuple[int, int, int],
 ) -> tuple[Array, Array]:
-    """Pick cells by cumulative `masses`, and a place in each from its interpolant."""
-    cells, places = np.empty(n_draws, np.int64), np.empty((n_draws, n_dims))
-    partial, state = np.empty(index.shape[1]), stream(*key)
-    for i in range(n_draws):
-        u, state = uniform(state)
-        cells[i] = c = np.searchsorted(masses, (1 - u) * masses[-1])
-        top = 0.0
-        for node in index[c]:
-            top = max(top, density[node])
-        while True:
-            size = len(partial)
-            for k in range(size):
-                partial[k] = density[index[c, k]]
-            for axis in range(n_dims - 1, -1, -1):  # Newton's forward differences
-                places[i, axis], state = uniform(state)
-                x, size = 4 * places[i, axis], size // 5
-                for k in range(size):
-                    a, b, d = partial[5 * k], partial[5 * k + 1], partial[5 * k + 2]
-                    e, f = partial[5 * k + 3], partial[5 * k + 4]
-                    high = (
-                        e
-                        - 3 * (d - b)
-                        - a
-                        + (x - 3) / 4 * (f - 4 * (e + b) + 6 * d + a)
-                    )
-                    partial[k] = a + x * (
-                        b - a + (x - 1) / 2 * (d - 2 * b + a + (x - 2) / 3 * high)
-                    )
+    """For each round's density in turn, pick cells and a place in each interpolant."""
+    n = len(densities) * n_draws
+    cells, places = np.empty(n, np.int64), np.empty((n, n_dims))
+    masses, partial = np.empty(len(index)), np.empty(len(weights))
+    for t in range(len(densities)):
+        density, state, below = densities[t], stream(key[0], key[1] + t, key[2]), 0.0
+        for c in range(len(index)):
+            mass = 0.0
+            for k in range(len(weights)):
+                mass += weights[k] * density[index[c, k]]
+            masses[c] = below = below + mass * volumes[c]
+        for i in range(t * n_draws, (t + 1) * n_draws):
             u, state = uniform(state)
-            if 1.2 * top * u < partial[0]:
-                break
+            cells[i] = c = int(np.searchsorted(masses, (1 - u) * below))
+            top = 0.0
+            for node in index[c]:
+                top = max(top, density[node])
+            while True:
+                size = len(partial)
+                for k in range(size):
+                    partial[k] = density[index[c, k]]
+                for axis in range(n_dims - 1, -1, -1):
+                    places[i, axis], state = uniform(state)
+                    size //= 5
+                    for k in range(size):
+                        partial[k] = _quartic(partial, 5 * k, 4 * places[i, axis])
+                u, state = uniform(state)
+                if 1.2 * top * u < partial[0]:
+                    break
     return cells, places

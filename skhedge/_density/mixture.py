@@ -220,11 +220,12 @@ class Mixture(DrawnNodes):
         best = best._with(born=total.n_rounds)
         if best_size < enough:
             best._standard = best_size
-        if best_size < 0.25 * usual and self._boost < _MOST_BOOST and best_size:
+        few = len(best._components) <= len(self._pieces) + 3  # cost grows as its square
+        if 0 < best_size < 0.25 * usual and self._boost < _MOST_BOOST and few:
             # No shape fits, so make up for it in numbers.
             best._boost, best._standard = 4 * self._boost, 4 * best_size
             return best._rebuilt(energy, best._basins(energy), [])
-        if best_size > 2 * usual and self._boost > 1:
+        if self._boost > 1 and (best_size > 2 * usual or not few):
             best._boost, best._standard = self._boost // 4, np.inf
         return best
 

@@ -43,6 +43,15 @@ class Nodes(Value, ABC):
         scales = np.sqrt(covariance.diagonal()) + 1e-100
         return np.linalg.eigvalsh(covariance / scales / scales[:, None])[0] < 0.03
 
+    @property
+    def draws_from_weights(self) -> bool:
+        """Whether `first_draws` is available."""
+        return False
+
+    def first_draws(self, weights: Array, n_seen: int) -> Array:
+        """Each round's first draw, for the rounds after `n_seen` with these weights."""
+        raise NotImplementedError
+
     def leaders(self) -> Array:
         """The nodes with the least L."""
         return self.points[np.argsort(self.totals)[:32]]

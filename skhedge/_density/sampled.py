@@ -43,9 +43,8 @@ class NodeDensity(Density):
         n = min(n, nodes.due - total.n_rounds, max(8, _BLOCK // n_nodes))
         n = min(n, 2 + (total.n_rounds - nodes.born) // (1 if loss._analytic else 4))
         actions = np.empty((0, 0))
-        if wanted.actions:
+        if wanted.actions and not nodes.draws_from_weights:
             n, (nodes, actions) = 1, nodes.draw(total, _finite(self.eta), 1, 0)
-            actions = setting.space._embed(actions)
         points = setting.space._embed(nodes.points)
         values = np.ascontiguousarray(loss._take(slice(n))._values(points))
         numerators = setting.rate.numerators(total.n_rounds, n + 1)
@@ -66,12 +65,11 @@ class NodeDensity(Density):
             record,
         )
         means = weights[: n * wanted.means] @ points
-        runs = np.empty((n, wanted.n_runs))
-        for t in range(n if wanted.n_runs else 0):
-            rng = np.random.default_rng([setting.seed, total.n_rounds + t])
-            runs[t] = rng.permuted(
-                values[t].repeat(rng.multinomial(wanted.n_runs, weights[t]))
-            )
+        if wanted.actions:
+            if not len(actions):
+                actions = nodes.first_draws(weights[:n], total.n_rounds)
+            actions = setting.space._embed(actions)
+        runs = self._runs(values[:n], weights, wanted.n_runs)
         losses, rates, ranges = record[:, :n]
         trace = Trace(losses, rates, means, actions, runs)
         loss = loss._take(slice(n))
@@ -83,6 +81,16 @@ class NodeDensity(Density):
         if state != FRESH or total.n_rounds == nodes.due:
             density = density._renewed(_finite(rate(numerators[n], scale)))
         return density, trace
+
+    def _runs(self, values: Array, weights: Array, n_runs: int) -> Array:
+        """The losses of independent runs that each pick a node in every round."""
+        runs = np.empty((len(values), n_runs))
+        for t in range(len(values) if n_runs else 0):
+            rng = np.random.default_rng([self.setting.seed, self.total.n_rounds + t, 4])
+            runs[t] = rng.permuted(
+                values[t].repeat(rng.multinomial(n_runs, weights[t]))
+            )
+        return runs
 
     def _renewed(self, eta: float) -> Self:
         nodes, t = self.nodes.renewed(self.total, eta), self.total.n_rounds

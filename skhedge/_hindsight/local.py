@@ -292,7 +292,7 @@ def survey(
 def _dents(body: ConvexSpace, points: Array, values: Array) -> Array:
     """Up to two points far below the trend: a well may show in no other way."""
     finite, n = np.flatnonzero(values < np.inf), body.intrinsic_dims
-    if len(finite) < 2 * (n + 1) * (n + 2):
+    if not n or len(finite) < 2 * (n + 1) * (n + 2):
         return finite[:0]
     z, values = body._frame.to_z(points[finite]), values[finite] - values[finite].min()
     z = (z - z.mean(axis=0)) / z.std()
