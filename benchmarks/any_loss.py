@@ -1,7 +1,6 @@
 """Losses given as functions: accuracy, cost and growth, and two baselines."""
 
-import tracemalloc
-
+import cloudpickle
 import numpy as np
 import streams
 from timing import timed
@@ -186,13 +185,9 @@ def growth():
 
     def cost(make, n_dims, n_rounds):
         stream = make(n_dims, n_rounds, np.random.default_rng(5))
-        seconds = timed(learner_for(stream).fit, stream.X, repeats=1)[0]
-        tracemalloc.start()
-        learner = learner_for(stream).fit(stream.X)
-        kept, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        del learner
-        return np.array([seconds, kept, peak])
+        learner = ContinuumHedge(stream.space, loss=stream.loss, random_state=0)
+        seconds = timed(learner.fit, stream.X, repeats=1)[0]
+        return np.array([seconds, len(cloudpickle.dumps(learner))])
 
     cost(streams.drift, 2, 100), cost(streams.drift, 10, 100)  # compile
     for make in (streams.narrow_wells, streams.drift):
@@ -200,12 +195,7 @@ def growth():
             short, long = (
                 cost(make, n_dims, n_rounds) for n_rounds in (10_000, 100_000)
             )
-            ratios = dict(
-                zip(
-                    ["time grows", "memory kept grows", "peak memory grows"],
-                    long / short,
-                )
-            )
+            ratios = dict(zip(["time grows", "state grows"], long / short))
             yield {
                 "stream": make.__name__,
                 "dimensions": n_dims,

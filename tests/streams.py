@@ -16,7 +16,7 @@ class Stream(NamedTuple):
     space: object
     loss: object  # f(points, X)
     X: np.ndarray
-    parts: list  # the set as disjoint products: lists of (log_weights, rows -> losses)
+    parts: list  # the set as disjoint products: lists of (nodes, log_weights, loss)
 
 
 def exact_regret(stream, rates):
@@ -25,11 +25,11 @@ def exact_regret(stream, rates):
     log_masses, expected, best = [], [], []
     for factors in stream.parts:
         log_mass, mean, least = np.zeros(len(eta)), np.zeros(len(eta)), 0.0
-        for log_weights, losses in factors:
+        for nodes, log_weights, losses in factors:
             total = np.zeros(len(log_weights))
             for start in range(0, len(eta), 200):
                 block = slice(start, start + 200)
-                values = losses(stream.X[block])
+                values = losses(nodes, stream.X[block])
                 before = total + np.cumsum(values, axis=0) - values
                 exponents = log_weights - eta[block] * before
                 top = exponents.max(axis=1, keepdims=True)
@@ -37,7 +37,11 @@ def exact_regret(stream, rates):
                 log_mass[block] += top[:, 0] + np.log(weights.sum(axis=1))
                 mean[block] += np.vecdot(weights, values) / weights.sum(axis=1)
                 total = before[-1] + values[-1]
-            least += total.min()
+            order = np.argsort(nodes)
+            at = total[order].argmin()
+            around = nodes[order][np.clip([at - 1, at + 1], 0, len(nodes) - 1)]
+            closer = losses(np.linspace(*around, 201), stream.X).sum(axis=0)
+            least += min(total.min(), closer.min())
         log_masses.append(log_mass)
         expected.append(mean)
         best.append(least)
@@ -66,8 +70,7 @@ def separable(term, X, boxes, scale=1.0, shift=0.0):
         return sum(term(u[:, i], X[:, i, None]) for i in range(u.shape[1]))
 
     def factor(i, low, high):
-        grid, log_weights = _panels(low, high)
-        return log_weights, lambda X: term(grid, X[:, i, None])
+        return *_panels(low, high), lambda u, X: term(u, X[:, i, None])
 
     members = [
         Box(shift + scale * np.array(a), shift + scale * np.array(b)) for a, b in boxes
@@ -169,8 +172,7 @@ def valley(n, n_rounds, rng):
         return sum(k * (u[:, i] - X[:, i, None]) ** 2 for i, k in enumerate(stiffness))
 
     def factor(i):
-        grid, log_weights = _panels(-1, 1, 1000)
-        return log_weights, lambda X: stiffness[i] * (grid - X[:, i, None]) ** 2
+        return *_panels(-1, 1, 1000), lambda u, X: stiffness[i] * square(u, X[:, [i]])
 
     space = Polytope(np.vstack([turn.T, -turn.T]), np.ones(2 * n))
     return Stream(space, loss, X, [[factor(i) for i in range(n)]])
@@ -194,8 +196,8 @@ def narrow_wells(n, n_rounds, rng, n_switches=1):
         np.log(n) + n / 2 * np.log(np.pi) - gammaln(n / 2 + 1) + (n - 1) * np.log(r)
     )
     floor = np.log([2 - 2 * np.exp(logsumexp(log_weights))])
-    parts = [[(log_weights, lambda X, k=k: X[:, k, None] * depth(r))] for k in (0, 1)]
-    parts.append([(floor, lambda X: np.zeros((len(X), 1)))])
+    parts = [[(r, log_weights, lambda r, X, k=k: X[:, [k]] * depth(r))] for k in (0, 1)]
+    parts.append([(np.zeros(1), floor, lambda r, X: np.zeros((len(X), len(r))))])
     return Stream(Box([0] * n, [2] + [1] * (n - 1)), loss, X, parts)
 
 

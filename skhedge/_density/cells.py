@@ -20,8 +20,8 @@ from skhedge.losses._cumulative import CumulativeLoss
 
 # By dimension. Cells per side are odd, so that round periods do not alias.
 _SIDE = {1: 63, 2: 7, 3: 3}
-_TOLERANCE = {1: 2e-6, 2: 1.2e-2, 3: 1e-2}
-_MOST_NODES = {1: 2500, 2: 3000, 3: 24_000}
+_TOLERANCE = {1: 2e-6, 2: 3e-2, 3: 1e-2}
+_MOST_NODES = {1: 2500, 2: 2200, 3: 24_000}
 _FINEST = 2.0**-42
 _MOST_WELLS = 100
 _TOKEN = 1e-12  # the weight of a well's node, relative to the cell that it watches
@@ -152,7 +152,7 @@ class Cells(Nodes):
             self.log_base = np.log((base * self._elements)[self._elements > 0])
         return self
 
-    def _scouted(self, total: CumulativeLoss) -> Self:
+    def _scouted(self, total: CumulativeLoss, eta: float) -> Self:
         """Add the wells that scouts find and the lattice misses; drop the worst."""
         if total.convex:
             return self._with(scouts=self.scouts.rested(total))
@@ -167,8 +167,9 @@ class Cells(Nodes):
         recent = self.scouts.recent(total)(self.points[near.ravel()]).reshape(
             near.shape
         )
-        depths = np.minimum(recent, 1e300) - [[spot.value] for spot in found]
-        places = places[depths.min(axis=1) > 0.1 * depths.max(axis=1)]
+        depths = recent.min(axis=1) - [spot.value for spot in found]
+        # In nats, how far below its nearest nodes would a well lie if it lasted?
+        places = places[depths > (0.5 / (eta * max(1, total.memory / 4)) if eta else 0)]
         if not len(places):
             return cells
         wells = np.flatnonzero(self._keys[:, 0] < 0)
@@ -266,14 +267,14 @@ class Cells(Nodes):
 
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
         """Check the error, and refine if it has grown too large."""
-        cells = self._scouted(total) if total.n_rounds >= self.scouts.due else self
-        tolerance = self._tolerance
+        cells = self._scouted(total, eta) if total.n_rounds >= self.scouts.due else self
+        cells, tolerance = cells._with(shortfall=0.0), self._tolerance
         if np.linalg.norm(cells._errors(eta)) > max(tolerance, self._allowed):
             most = (
                 _MOST_NODES[self._n] * self.setting.accuracy
                 + len(self._charts) * 5**self._n
             )
-            cells, error = cells._refined(total, eta, tolerance / 3, most)
+            cells, error = cells._refined(total, eta, tolerance / 2.5, most)
             if error > tolerance and len(cells.points) > 1.5 * self._settled:
                 # Out of room: free the nodes that the density has left behind.
                 cells, error = cells._coarsest(total)._refined(

@@ -59,7 +59,7 @@ def errors(
                 error = abs(difference) / 12
                 rise = exp(-max(least, -300.0)) - exp(-max(most, -300.0))
                 if n_dims > 1 and abs(difference) > 0.7 * rise:
-                    error *= 4  # a jump goes on through the neighbours: errors add up
+                    error *= 12  # a jump goes on through the neighbours: errors add up
                 floor = _hidden_floor(line) if least + 2 < most < np.inf else least
                 if floor < least - 1:
                     error = max(error, exp(min(-floor, 300.0)) / 4)

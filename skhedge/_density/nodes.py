@@ -35,13 +35,19 @@ class Nodes(Value, ABC):
             raise ValueError(RULED_OUT)
         return weights, log_mass, size
 
-    def is_slanted(self, eta: float) -> bool:
-        """Whether the density is far thinner in some direction than along any axis."""
-        weights, frame = self.weighed(eta)[0], self.setting.space._pieces[0].body._frame
-        z = (self.points - weights @ self.points) @ frame.inverse
-        covariance = (z.T * weights) @ z
-        scales = np.sqrt(covariance.diagonal()) + 1e-100
-        return np.linalg.eigvalsh(covariance / scales / scales[:, None])[0] < 0.03
+    def is_valley(self, total: CumulativeLoss, eta: float) -> bool:
+        """Whether the density is far longer than it is wide, with mass all along."""
+        weights, space = self.weighed(eta)[0], self.setting.space._domain
+        mean, frame = weights @ self.points, space._pieces[0].body._frame
+        z = (self.points - mean) @ frame.inverse
+        variances, axes = np.linalg.eigh((z.T * weights) @ z)
+        if variances[0] >= 0.02 * variances[-1]:
+            return False
+        along = np.outer(
+            [-0.5, 0, 0.5], np.sqrt(variances[-1]) * axes[:, -1] @ frame.basis
+        )
+        highest = total(space.project(mean + along)).max()
+        return eta * (highest - weights @ np.minimum(self.totals, 1e200)) < 3
 
     @property
     def draws_from_weights(self) -> bool:

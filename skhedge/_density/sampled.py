@@ -94,7 +94,11 @@ class NodeDensity(Density):
 
     def _renewed(self, eta: float) -> Self:
         nodes, t = self.nodes.renewed(self.total, eta), self.total.n_rounds
-        if nodes.shortfall < 1.5 or t < 1.5 * self._tried or not nodes.is_slanted(eta):
+        if (
+            nodes.shortfall < 0.9
+            or t < 1.5 * self._tried
+            or not nodes.is_valley(self.total, eta)
+        ):
             return self._with(nodes=nodes)
         # A thin, slanted valley takes many cells, but only one Gaussian.
         setting = self.setting._replace(
