@@ -52,10 +52,8 @@ def grid():
         (streams.far_corner, 10_000),
         (streams.narrow_wells, 10_000),
     ]:
-        stream, rates = (
-            make(2, n_rounds, np.random.default_rng(3)),
-            np.arange(1, n_rounds + 1) ** -0.5,
-        )
+        stream = make(2, n_rounds, np.random.default_rng(3))
+        rates = np.arange(1, n_rounds + 1) ** -0.5
         functions = [lambda s, x=x, f=stream.loss: f(s, x[None])[0] for x in stream.X]
         theirs = (
             timed(numpy_grid, functions[:300], stream.space, rates, repeats=1)[0]

@@ -121,14 +121,12 @@ class OnlineLearner(BaseEstimator, ABC):
             the round's first call of ``sample()`` would have given.
         """
         rounds = read_rounds(X, y, self.loss, one_row=True)
-        state, blocks = self._ready(self._going(), rounds), []
-        for state, _, trace in self._run(state, rounds, Wanted(actions=True)):  # noqa: B020, B007
+        state = self._ready(self._going(), rounds)
+        blocks = [np.empty((0, state.density.setting.space.n_dims))]
+        for after, _, trace in self._run(state, rounds, Wanted(actions=True)):
+            state = after
             blocks.append(trace.actions)
-        actions = (
-            np.concatenate(blocks)
-            if blocks
-            else np.empty((0, rounds.losses[0].n_dims or 0))
-        )
+        actions = np.concatenate(blocks)
         if rounds.index is not None:
             columns = X.columns if rounds.losses[0].n_dims else None
             actions = pd.DataFrame(actions, rounds.index, columns)
@@ -327,8 +325,8 @@ class OnlineLearner(BaseEstimator, ABC):
 
     def _after(self, state: State | None, rounds: Rounds) -> State:
         state = self._ready(state, rounds)
-        for state, _, _ in self._run(state, rounds, Wanted()):  # noqa: B020, B007
-            pass
+        for after, _, _ in self._run(state, rounds, Wanted()):
+            state = after
         return state
 
     def _run(

@@ -165,15 +165,11 @@ def test_against_the_formulas(rate, discount, as_functions):
             if eta
             else least(loss)
         )
-        gaps, largest = (
-            discount * gaps + mean - mix,
-            max(discount * largest, -least(-loss) - least(loss)),
-        )
-        total, expected, age = (
-            discount * total + loss,
-            expected + mean,
-            discount * age + 1,
-        )
+        gaps = discount * gaps + mean - mix
+        largest = max(discount * largest, -least(-loss) - least(loss))
+        total = discount * total + loss
+        expected = expected + mean
+        age = discount * age + 1
 
     learner = ContinuumHedge(Box(0, 1) | Box(2, 4), discount=discount, **rate)
     learner.fit(

@@ -62,10 +62,8 @@ def test_runs_have_the_right_quantiles(as_functions):
 
 def test_runs_are_not_held_for_all_rounds():
     space = make_s_shape()
-    learner, losses = (
-        ContinuumHedge(space, random_state=0),
-        make_quadratic_losses(space, 4000, random_state=0),
-    )
+    learner = ContinuumHedge(space, random_state=0)
+    losses = make_quadratic_losses(space, 4000, random_state=0)
     regret_curve(learner, losses[:5], n_runs=2)
     tracemalloc.start()
     curve = regret_curve(learner, losses, n_runs=2500)

@@ -150,16 +150,12 @@ def test_chunks_and_reading_change_nothing(case):
 @pytest.mark.parametrize("change", [{"scale": 1e-7}, {"scale": 3e5}, {"shift": -1e3}])
 def test_units_do_not_matter(case, change, rate):
     if case.losses is wealth or (case.losses is absolute and "shift" in change):
-        change, moved = (
-            {},
-            case.losses(case.table() * (2.0 if case.losses is wealth else 1)),
-        )
+        change = {}
+        moved = case.losses(case.table() * (2.0 if case.losses is wealth else 1))
     else:
         moved = case.losses(case.table(), **change)
-    plain, changed = (
-        case.fresh(**rate).fit(case.losses(case.table())),
-        case.fresh(**rate).fit(moved),
-    )
+    plain = case.fresh(**rate).fit(case.losses(case.table()))
+    changed = case.fresh(**rate).fit(moved)
     assert_allclose(changed.mean_, plain.mean_, atol=10 * case.tolerance)
     assert_allclose(changed.sample(5), plain.sample(5), atol=10 * case.tolerance)
     assert changed.regret_ == pytest.approx(

@@ -124,10 +124,8 @@ def test_geometry(name):
 @pytest.mark.parametrize("name", SPACES)
 def test_a_learner_starts_uniform_and_finds_the_best(name):
     space, volume, diameter, _ = SPACES[name]
-    learner, uniform = (
-        ContinuumHedge(space, random_state=0),
-        space.sample(3000, random_state=1),
-    )
+    learner = ContinuumHedge(space, random_state=0)
+    uniform = space.sample(3000, random_state=1)
     assert_allclose(learner.log_density(uniform[:5]), -np.log(volume), atol=0.02)
     assert stats.ks_2samp(learner.sample(3000)[:, 0], uniform[:, 0]).pvalue > 1e-3
     aim = uniform[0] + diameter * np.cos(np.arange(space.n_dims))
@@ -196,10 +194,8 @@ def test_boxes_against_counting_cells(seed):
     lows = rng.integers(0, 5, (4, n))
     highs = lows + rng.integers(1, 4, (4, n))
     a, b, c, hole = map(Box, lows, highs)
-    space, cells = (
-        (a | b | c | Box([8] * n, [9] * n)) - hole,
-        np.array(list(product(range(9), repeat=n))) + 0.5,
-    )
+    space = (a | b | c | Box([8] * n, [9] * n)) - hole
+    cells = np.array(list(product(range(9), repeat=n))) + 0.5
     within = ((lows[:, None] < cells) & (cells < highs[:, None])).all(axis=2)
     expected = (within[:3].any(axis=0) | (cells > 8).all(axis=1)) & ~within[3]
     assert space.volume == expected.sum()

@@ -80,10 +80,8 @@ class Cells(Nodes):
 
     def _embed(self, keys: Array) -> tuple[Array, Array]:
         """The points at `keys`, and the volume element there."""
-        points, elements = (
-            np.empty((len(keys), self.points.shape[1])),
-            np.empty(len(keys)),
-        )
+        points = np.empty((len(keys), self.points.shape[1]))
+        elements = np.empty(len(keys))
         for c in np.unique(keys[:, 0]):
             piece, chart = self._charts[int(c)]
             own = keys[:, 0] == c
@@ -110,10 +108,8 @@ class Cells(Nodes):
         keys = keys[distinct]
         points, elements = self._embed(keys[n_known:])
         if len(kept):
-            new, index = (
-                np.vstack([self._cells[kept], new]),
-                np.vstack([self._index[kept], index]),
-            )
+            new = np.vstack([self._cells[kept], new])
+            index = np.vstack([self._index[kept], index])
         cells = self._with(_cells=new, _index=index, born=total.n_rounds)
         return cells._extended(keys[n_known:], points, elements, total)
 
@@ -159,10 +155,8 @@ class Cells(Nodes):
         cells = self._with(scouts=self.scouts.sent(self.setting, total))
         if not (found := cells.scouts.found):
             return cells
-        places, k = (
-            np.array([spot.point for spot in found]),
-            min(4**self._n, len(self.points)),
-        )
+        places = np.array([spot.point for spot in found])
+        k = min(4**self._n, len(self.points))
         near = KDTree(self.points).query(places, range(1, k + 1))[1]
         recent = self.scouts.recent(total)(self.points[near.ravel()]).reshape(
             near.shape
@@ -235,10 +229,8 @@ class Cells(Nodes):
             cells[axes[:, axis], 1 + n + axis] /= 2
             upper = cells[axes[:, axis]]
             upper[:, 1 + axis] += upper[:, 1 + n + axis]
-            cells, axes = (
-                np.vstack([cells, upper]),
-                np.vstack([axes, axes[axes[:, axis]]]),
-            )
+            cells = np.vstack([cells, upper])
+            axes = np.vstack([axes, axes[axes[:, axis]]])
         return self._regrown(np.flatnonzero(~chosen), cells, total)
 
     def _refined(

@@ -69,10 +69,8 @@ class DrawnNodes(Nodes):
             for c, points, own in drawn
         ]
         fresh = np.vstack([points for _, points, _ in drawn])
-        new.points, new.totals = (
-            np.vstack([self.points, fresh]),
-            np.append(self.totals, total(fresh)),
-        )
+        new.points = np.vstack([self.points, fresh])
+        new.totals = np.append(self.totals, total(fresh))
         new._owners = np.repeat(np.arange(len(log_q)), [len(q) for q in log_q])
         new.log_base = self.setting.log_measure(new.points) - np.concatenate(log_q)
         return new
@@ -115,14 +113,10 @@ class DrawnNodes(Nodes):
         )
         basins = []
         for i in np.argsort(-masses)[: min(MOST_BASINS, np.sum(masses > 1e-4))]:
-            (piece, proposal, _), own = (
-                self._components[i],
-                (self._owners == i) & (log_weights > -np.inf),
-            )
-            points, energies = (
-                self.points[own],
-                energy.given(self.points[own], self.totals[own]),
-            )
+            (piece, proposal, _) = self._components[i]
+            own = (self._owners == i) & (log_weights > -np.inf)
+            points = self.points[own]
+            energies = energy.given(self.points[own], self.totals[own])
             best = Spot(piece, points[energies.argmin()], energies.min())
             basins.append(Basin(best, proposal, points, energies, log_weights[own]))
         return basins

@@ -89,10 +89,8 @@ class ExactDensity(Density):
 
     def _summary(self) -> tuple[Array, Array, float]:
         """The mode, the mean and the log normaliser, all measured from the mode."""
-        q, room = (
-            plane.unpack(self.total.row, self._n_dims),
-            tiles.workspace(self._rectangles),
-        )
+        q = plane.unpack(self.total.row, self._n_dims)
+        room = tiles.workspace(self._rectangles)
         count, *mode = tiles.cover(q, self.eta, self._rectangles, room)
         log_mass, *moments = tiles.integrate(room, count)
         return (

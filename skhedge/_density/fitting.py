@@ -104,10 +104,8 @@ def widths(gradient: Array, hessian: Array) -> tuple[Array, Array]:
 
 def settle(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]:
     """The bottom of a well, with its gradient and Hessian at the density's scale."""
-    spot, radius = (
-        (yield from newton(energy, spot, 0.0, least_gain=1.0, radius=3e-3, tries=1)),
-        3e-3,
-    )
+    spot = yield from newton(energy, spot, 0.0, least_gain=1.0, radius=3e-3, tries=1)
+    radius = 3e-3
     for _ in range(6):
         gradient, hessian = yield from model(energy, spot.piece, spot.point, radius)
         reach = (
@@ -173,15 +171,11 @@ def separate(energy: Energy, basin: Basin) -> Search[Proposal | None]:
         lines = np.clip(lines.reshape(-1, len(point)), *piece.body.bounds)
         values, inside = np.full(len(lines), np.inf), piece.body._contains(lines)
         values[inside] = yield from values_in(piece, lines[inside])
-        knots, energies = (
-            np.hstack([knots, new]),
-            np.hstack([energies, values.reshape(n, -1)]),
-        )
+        knots = np.hstack([knots, new])
+        energies = np.hstack([energies, values.reshape(n, -1)])
         order = np.argsort(knots, axis=1)
-        knots, energies = (
-            np.take_along_axis(knots, order, 1),
-            np.take_along_axis(energies, order, 1),
-        )
+        knots = np.take_along_axis(knots, order, 1)
+        energies = np.take_along_axis(energies, order, 1)
         profiles = [Profile(k, (power or 1) * e) for k, e in zip(knots, energies)]
         new = np.array(
             [profile.quantile(0.002 + 0.996 * shares) for profile in profiles]

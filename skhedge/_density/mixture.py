@@ -44,11 +44,9 @@ class Mixture(DrawnNodes):
     _wells: list[Well]
 
     def __init__(self, setting: Setting) -> None:
-        self.setting, self.scouts, self._pieces = (
-            setting,
-            Scouts(),
-            setting.space._domain._pieces,
-        )
+        self.setting = setting
+        self.scouts = Scouts()
+        self._pieces = setting.space._domain._pieces
         self._n_nodes = int(_N_NODES * setting.accuracy)
         self._method: Method = follow
         self._boost = 1  # how many times the usual number of nodes a basin gets
@@ -76,11 +74,9 @@ class Mixture(DrawnNodes):
             for piece, share in zip(new._pieces, shares)
         ]
         new._components, new._wells = [], []
-        new.points, new.totals, new._owners = (
-            np.empty((0, drawn[0][1].shape[1])),
-            np.empty(0),
-            np.empty(0, int),
-        )
+        new.points = np.empty((0, drawn[0][1].shape[1]))
+        new.totals = np.empty(0)
+        new._owners = np.empty(0, int)
         new = new._joined(drawn, total)
         new._size = len(new.points)
         if hints is not None:
@@ -111,11 +107,9 @@ class Mixture(DrawnNodes):
 
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
         """Look at the wells, and draw new nodes if too few count or a well wakes."""
-        energy, t, n = (
-            Energy(self.setting, total, eta),
-            total.n_rounds,
-            len(self._owners),
-        )
+        energy = Energy(self.setting, total, eta)
+        t = total.n_rounds
+        n = len(self._owners)
         nodes, values = self._only(slice(None)), energy.given(self.points, self.totals)
         log_mass, size = weigh(nodes.log_base, nodes.totals, eta, np.empty(n))
         wells = [

@@ -46,10 +46,8 @@ def reject(
     found = np.empty((0, nodes.points.shape[1]))
     if n_draws == 1 and call == 0:
         cache = _ahead(nodes, n_tried, total, cache)
-        points, log_base = (
-            cache.points[t - cache.first],
-            cache.log_base[t - cache.first],
-        )
+        points = cache.points[t - cache.first]
+        log_base = cache.log_base[t - cache.first]
         inside = log_base > -np.inf
         points, past = points[inside], cache.past[t - cache.first, inside]
         values = total.resume(points, past, cache.seen)[1]
@@ -59,10 +57,8 @@ def reject(
         n = int(min((1.2 * (n_draws - len(found)) + 3) * envelope * n_tried + 1, 2**15))
         points, log_base = nodes.propose(n, rng)
         inside = log_base > -np.inf
-        points, log_base = (
-            points[inside],
-            (log_base + rng.standard_exponential(n))[inside],
-        )
+        points = points[inside]
+        log_base = (log_base + rng.standard_exponential(n))[inside]
         found = np.vstack([found, points[log_base - eta * total(points) > level]])
     return found[:n_draws], cache
 

@@ -144,11 +144,9 @@ def newton(
     Where the model is by differences, that must happen `tries` times in a row.
     """
     (piece, point, value), calm = start, 0
-    body, frame, smooth = (
-        piece.body,
-        piece.body._frame,
-        objective.analytic and not objective.kinked,
-    )
+    body = piece.body
+    frame = piece.body._frame
+    smooth = objective.analytic and not objective.kinked
     for _ in range(60 * bool(body.intrinsic_dims)):
         gradient, hessian = yield from model(objective, piece, point, radius)
         gain = moved = 0.0
@@ -161,10 +159,8 @@ def newton(
             trials = body._project(point + np.vstack(steps) @ frame.basis)
             values = yield from values_in(piece, trials)
             if values[best := values.argmin()] < value:
-                gain, moved = (
-                    value - values[best],
-                    np.abs((trials[best] - point) @ frame.inverse).max(),
-                )
+                gain = value - values[best]
+                moved = np.abs((trials[best] - point) @ frame.inverse).max()
                 point, value = trials[best], values[best]
         calm = (
             calm + 1

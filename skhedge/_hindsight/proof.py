@@ -79,15 +79,11 @@ def branch_and_bound(
     body, frame, n = piece.body, piece.body._frame, piece.body.intrinsic_dims
     signs = np.array(list(product((-1.0, 1.0), repeat=n)))
     tips = frame.to_z(body._argmin_linear(np.vstack([frame.basis, -frame.basis])))
-    centres, halves = (
-        (tips.max(axis=0) + tips.min(axis=0))[None] / 2,
-        np.ptp(tips, axis=0)[None] / 2,
-    )
-    floors, seen, seen_values = (
-        np.array([-np.inf]),
-        best.point[None],
-        np.array([best.value]),
-    )
+    centres = (tips.max(axis=0) + tips.min(axis=0))[None] / 2
+    halves = np.ptp(tips, axis=0)[None] / 2
+    floors = np.array([-np.inf])
+    seen = best.point[None]
+    seen_values = np.array([best.value])
     budget = _MOST_EVALUATIONS
     while budget > 0 and floors.min(initial=np.inf) < best.value - 1e-9 * abs(
         best.value
@@ -99,10 +95,8 @@ def branch_and_bound(
             signs, (len(worst), 1)
         )
         budget -= len(new)
-        middles, radii = (
-            frame.to_points(new),
-            np.linalg.norm(half @ frame.basis, axis=1),
-        )
+        middles = frame.to_points(new)
+        radii = np.linalg.norm(half @ frame.basis, axis=1)
         # Projection brings the middle no farther from any point of the body.
         points = body._project(middles)
         live = np.linalg.norm(points - middles, axis=1) <= radii
@@ -112,10 +106,8 @@ def branch_and_bound(
         new, half, points, radii = new[live], half[live], points[live], radii[live]
         kept, values = piece.keeps(points), np.empty(len(points))
         values[kept] = total(points[kept])
-        seen, seen_values = (
-            np.vstack([seen, points[kept]]),
-            np.append(seen_values, values[kept]),
-        )
+        seen = np.vstack([seen, points[kept]])
+        seen_values = np.append(seen_values, values[kept])
         if not kept.all():
             distances, nearest = KDTree(seen).query(points[~kept])
             values[~kept] = seen_values[nearest] - lipschitz * distances

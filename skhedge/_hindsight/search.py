@@ -53,11 +53,9 @@ def minimize(
         exact := _exact_minima(space, total.origin, total.row[None])
     ):
         return Optimum(space._project(exact[0])[0], exact[1][0], 0.0)
-    pieces, n_dims, convex = (
-        space._domain._loose_pieces,
-        space.intrinsic_dims,
-        total.convex,
-    )
+    pieces = space._domain._loose_pieces
+    n_dims = space.intrinsic_dims
+    convex = total.convex
     spots, floors = [], dict.fromkeys(pieces, -np.inf)
     for piece in pieces if convex and total.analytic else ():
         spot, floors[piece] = convex_minimum(

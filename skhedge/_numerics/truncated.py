@@ -38,12 +38,10 @@ def _standardise(factors: Array) -> Array:
         centre = mode + slope / precision
         root = np.copysign(np.sqrt(precision), 2 * centre - low - high)
         a, b = (low - centre) * root, (high - centre) * root
-        out[0, i], out[1, i], out[2, i], out[3, i] = (
-            centre,
-            1 / root,
-            min(a, b),
-            max(a, b),
-        )
+        out[0, i] = centre
+        out[1, i] = 1 / root
+        out[2, i] = min(a, b)
+        out[3, i] = max(a, b)
     return out
 
 
@@ -53,10 +51,8 @@ def _propagate(
     """One parallel update of the sites (precision, shift), and their misfit."""
     normals, low, high = slabs
     spread = normals @ np.linalg.inv(hessian + (normals.T * sites[0]) @ normals)
-    variance, mean = (
-        np.vecdot(spread, normals),
-        spread @ (sites[1] @ normals - gradient),
-    )
+    variance = np.vecdot(spread, normals)
+    mean = spread @ (sites[1] @ normals - gradient)
     cavity = np.maximum(1 / variance - sites[0], 0), mean / variance - sites[1]
     centre, scale, first, last = _standardise(np.array([low, high, *cavity]))
     edges = np.exp(-0.5 * np.array([first, last]) ** 2 - _LOG_SQRT_2PI)
@@ -158,11 +154,9 @@ def _walk(
             for i in range(n):
                 expected[i] += weight * noise[j, i]
         inverse, shift, row = 1 / root[k, k], own[k, 3], y[k]
-        factors[0], factors[1], factors[2] = (
-            own[k, 0],
-            own[k, 1],
-            inverse**2 - own[k, 2],
-        )
+        factors[0] = own[k, 0]
+        factors[1] = own[k, 1]
+        factors[2] = inverse**2 - own[k, 2]
         for i in range(n):
             factors[3, i] = expected[i] * inverse * inverse - shift
         if k == n_dims - 1:

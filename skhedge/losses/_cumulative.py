@@ -152,10 +152,8 @@ class CumulativeLoss(Value):
         return np.maximum(self.discount**ages, 1e-200)  # what is ruled out stays so
 
     def _matters(self, chunk: Chunk) -> Array:
-        weights, least = (
-            self._weights(chunk),
-            _FORGOTTEN * (1 - self.discount) * self._size,
-        )
+        weights = self._weights(chunk)
+        least = _FORGOTTEN * (1 - self.discount) * self._size
         return (weights > _FORGOTTEN) | (weights * chunk.ranges > least)
 
     def _terms(self, since: int = 0) -> Iterator[tuple[Loss, Array, Array]]:
@@ -191,10 +189,8 @@ class CumulativeLoss(Value):
         if not len(points):
             return past, past
         actions = self._embed(points) if self._embed else points
-        past, rest = (
-            past * max(self.discount ** (self.n_rounds - since), 1e-200),
-            self._summed(actions),
-        )
+        past = past * max(self.discount ** (self.n_rounds - since), 1e-200)
+        rest = self._summed(actions)
         for loss, weights, baselines in self._terms(since):
             (rest if loss._sums else past)[:] += loss._sum(actions, weights, baselines)
         return past, past + rest

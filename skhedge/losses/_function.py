@@ -27,10 +27,8 @@ class _BlackBox(Loss):
         convex: bool,
         *table: Array,
     ) -> None:
-        n, constants = (
-            len(functions),
-            np.asarray(np.inf if lipschitz is None else lipschitz, float),
-        )
+        n = len(functions)
+        constants = np.asarray(np.inf if lipschitz is None else lipschitz, float)
         if constants.shape not in ((), (n,)) or not (constants >= 0).all():
             raise ValueError(
                 f"lipschitz must be at least 0, and a number or of shape ({n},)."
@@ -142,10 +140,8 @@ class FunctionLoss(_BlackBox):
         self._set_functions(copies, lipschitz, convex)
 
     def _call(self, points: Array) -> Array:
-        values, points = (
-            np.empty((self.n_rounds, len(points))),
-            np.asfortranarray(points),
-        )
+        values = np.empty((self.n_rounds, len(points)))
+        points = np.asfortranarray(points)
         for t, function in enumerate(self._rows[0]):
             values[t] = function(points)
         return values

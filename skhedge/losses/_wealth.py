@@ -83,12 +83,10 @@ def _log_wealth(X: Array, points: Array) -> Array:
                 a0, a1, a2, a3 = x[0, j], x[0, j + 1], x[0, j + 2], x[0, j + 3]
                 b0, b1, b2, b3 = x[1, j], x[1, j + 1], x[1, j + 2], x[1, j + 3]
                 for i in range(size):
-                    p, q, r, s = (
-                        tile[j, i],
-                        tile[j + 1, i],
-                        tile[j + 2, i],
-                        tile[j + 3, i],
-                    )
+                    p = tile[j, i]
+                    q = tile[j + 1, i]
+                    r = tile[j + 2, i]
+                    s = tile[j + 3, i]
                     a[i] = a[i] + a0 * p + a1 * q + a2 * r + a3 * s
                     b[i] = b[i] + b0 * p + b1 * q + b2 * r + b3 * s
             for i in range(size):

@@ -52,10 +52,8 @@ class MappedSpace(ContinuumSpace):
             raise TypeError(
                 f"parameters must be a space that is not mapped, got {parameters!r}."
             )
-        self._function, self._parameters = (
-            UserFunction(function, "map", vectors=True),
-            parameters,
-        )
+        self._function = UserFunction(function, "map", vectors=True)
+        self._parameters = parameters
         rng, self._pieces = np.random.default_rng(0), parameters._pieces
         nodes = [p.body._nodes(2**14, rng) for p in self._pieces]
         nodes = [u[p.keeps(u)] for p, u in zip(self._pieces, nodes)]

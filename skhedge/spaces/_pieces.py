@@ -152,11 +152,9 @@ def _project(piece: Piece, points: Array) -> Array:
 
 def _search(piece: Piece, points: Array, aims: Array) -> Array:
     """Walk along the boundary of a masked piece, from the nearest landmarks."""
-    rng, (n, n_dims), each = (
-        np.random.default_rng(0),
-        points.shape,
-        np.arange(len(points)),
-    )
+    rng = np.random.default_rng(0)
+    (n, n_dims) = points.shape
+    each = np.arange(len(points))
     best = piece.landmarks[KDTree(piece.landmarks).query(points)[1]]
     reach = np.linalg.norm(best - aims, axis=1)[:, None, None]
 
@@ -172,10 +170,8 @@ def _search(piece: Piece, points: Array, aims: Array) -> Array:
         for _ in range(30):
             middle = (trials + outside) / 2
             good = kept(middle)
-            trials, outside = (
-                np.where(good, middle, trials),
-                np.where(good, outside, middle),
-            )
+            trials = np.where(good, middle, trials)
+            outside = np.where(good, outside, middle)
         choice = np.linalg.norm(trials - points[:, None], axis=2).argmin(axis=1)
         best = trials[each, choice]
         reach = reach * np.where(choice, 0.95, 0.6)[:, None, None]

@@ -187,10 +187,8 @@ class Polytope(ConvexSpace):
 
     def _solve(self, gradients: Array) -> Array:
         frame = self._frame
-        A, b = (
-            frame.slabs.normals / frame.slabs.high[:, None],
-            np.ones(len(frame.slabs.high)),
-        )
+        A = frame.slabs.normals / frame.slabs.high[:, None]
+        b = np.ones(len(frame.slabs.high))
         return frame.to_points(
             np.array([_lowest(frame.basis @ g, A, b) for g in gradients])
         )
