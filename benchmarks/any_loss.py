@@ -179,7 +179,7 @@ def hard_streams():
 
 
 def growth():
-    """From 10,000 rounds to 100,000."""
+    """The cost of ten times the rounds."""
 
     def cost(make, n_dims, n_rounds):
         stream = make(n_dims, n_rounds, np.random.default_rng(5))
@@ -188,14 +188,17 @@ def growth():
         return np.array([seconds, len(cloudpickle.dumps(learner))])
 
     cost(streams.drift, 2, 100), cost(streams.drift, 10, 100)  # compile
-    for make in (streams.narrow_wells, streams.drift):
-        for n_dims in (2, 10):
-            short, long = (
-                cost(make, n_dims, n_rounds) for n_rounds in (10_000, 100_000)
-            )
-            ratios = dict(zip(["time grows", "state grows"], long / short))
-            yield {
-                "stream": make.__name__,
-                "dimensions": n_dims,
-                "seconds": long[0],
-            } | ratios
+    for make, n_dims, n_rounds in [
+        (streams.narrow_wells, 2, 10_000),
+        (streams.narrow_wells, 10, 10_000),
+        (streams.drift, 2, 10_000),
+        (streams.drift, 10, 1000),
+    ]:
+        short, long = cost(make, n_dims, n_rounds), cost(make, n_dims, 10 * n_rounds)
+        yield {
+            "stream": make.__name__,
+            "dimensions": n_dims,
+            "from rounds": n_rounds,
+            "time grows": long[0] / short[0],
+            "state grows": long[1] / short[1],
+        }

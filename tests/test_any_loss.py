@@ -309,3 +309,14 @@ def test_the_adaptive_rate_survives_an_easy_discounted_stream(n_dims):
     learner.fit(np.tile(first, (3000, 1)))
     assert learner.learning_rate_ < np.inf
     assert_allclose(learner.mean_, -first, atol=0.01)
+
+
+def test_thinning_the_cells_loses_no_well():
+    stream = streams.many_wells(3, 700, np.random.default_rng(7))
+    learner = ContinuumHedge(
+        stream.space, loss=stream.loss, accuracy=0.3, random_state=0
+    )
+    rates = streams.fit_and_record_rates(learner, stream.X)
+    assert learner.regret_ == pytest.approx(
+        streams.exact_regret(stream, rates), rel=0.01
+    )

@@ -19,11 +19,11 @@ from skhedge._numerics.arrays import Array
 from skhedge.losses._cumulative import CumulativeLoss
 
 # By dimension. Cells per side are odd, so that round periods do not alias.
-_SIDE = {1: 63, 2: 7, 3: 3}
+_SIDE = {1: 63, 2: 7, 3: 5}
 _TOLERANCE = {1: 2e-6, 2: 3e-2, 3: 1e-2}
-_MOST_NODES = {1: 2500, 2: 2200, 3: 24_000}
+_MOST_NODES = {1: 2500, 2: 2200, 3: 30_000}
 _FINEST = 2.0**-42
-_MOST_WELLS = 100
+_MOST_WELLS = 128
 _TOKEN = 1e-12  # the weight of a well's node, relative to the cell that it watches
 
 
@@ -164,17 +164,34 @@ class Cells(Nodes):
         depths = recent.min(axis=1) - [spot.value for spot in found]
         # In nats, how far below its nearest nodes would a well lie if it lasted?
         places = places[depths > (0.5 / (eta * max(1, total.memory / 4)) if eta else 0)]
+        return cells._watching(places, total)
+
+    def _bottoms(self, eta: float) -> Array:
+        """The best nodes that lead all their cells, unless a well stands for them."""
+        levels, size = self._levels(eta), len(self._keys)
+        best = self._index[
+            np.arange(len(self._index)), levels[self._index].argmin(axis=1)
+        ]
+        leads = np.bincount(best, minlength=size) == np.bincount(
+            self._index.ravel(), minlength=size
+        )
+        for well, around in self._wells:
+            leads[best[around][levels[best[around]] > levels[well] - 1]] = False
+        found = np.flatnonzero(leads & (levels < np.inf) & (self._keys[:, 0] >= 0))
+        return self._places[found[np.argsort(levels[found])[: _MOST_WELLS // 2]]]
+
+    def _watching(self, places: Array, total: CumulativeLoss) -> Self:
+        """Put wells on the lattice, and drop the worst if there are too many."""
         if not len(places):
-            return cells
+            return self
         wells = np.flatnonzero(self._keys[:, 0] < 0)
         spare = wells[np.argsort(self._levels(1.0)[wells])[_MOST_WELLS:]]
-        cells = cells._only(~np.isin(np.arange(len(self._keys)), spare))
+        cells = self._only(~np.isin(np.arange(len(self._keys)), spare))
         keys = np.full((len(places), 1 + self._n), -1.0)
-        keys[:, 1] = total.n_rounds + np.arange(len(places)) / len(places)
-        element = (
-            self.setting.space._domain.volume / len(self._charts) / self._side**self._n
-        )
-        return cells._extended(keys, places, np.full(len(places), element), total)
+        keys[:, 1] = self._keys[wells, 1].max(initial=0) + 1 + np.arange(len(places))
+        n_cells = len(self._charts) * self._side**self._n
+        elements = np.full(len(places), self.setting.space._domain.volume / n_cells)
+        return cells._extended(keys, places, elements, total)
 
     def leaders(self) -> Array:
         """The nodes with the least L, and the bottoms of the known wells."""
@@ -257,6 +274,20 @@ class Cells(Nodes):
             )
             cells = cells._halved(axes, total)
 
+    def _thinned(
+        self, total: CumulativeLoss, eta: float, error: float, most: float
+    ) -> tuple[Self, float]:
+        """Refine afresh, to free the nodes that the density has left behind.
+
+        The bottom of every well is watched first, or coarse cells could lose it.
+        """
+        new = self._watching(self._bottoms(eta), total)._coarsest(total)
+        new, new_error = new._refined(total, eta, self._tolerance / 2, most)
+        new = new._without_spare_nodes()
+        if new.weighed(eta)[1] < self.weighed(eta)[1] - 2 * error:  # mass went missing
+            new, new_error = self, error
+        return new._with(_settled=len(new.points)), new_error
+
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
         """Check the error, and refine if it has grown too large."""
         cells = self._scouted(total, eta) if total.n_rounds >= self.scouts.due else self
@@ -268,12 +299,7 @@ class Cells(Nodes):
             )
             cells, error = cells._refined(total, eta, tolerance / 2.5, most)
             if error > tolerance and len(cells.points) > 1.5 * self._settled:
-                # Out of room: free the nodes that the density has left behind.
-                cells, error = cells._coarsest(total)._refined(
-                    total, eta, tolerance / 2, most
-                )
-                cells = cells._without_spare_nodes()
-                cells._settled = len(cells.points)
+                cells, error = cells._thinned(total, eta, error, most)
             cells.shortfall = error / tolerance
             if error > tolerance:  # accuracy comes before cost
                 cells, error = cells._refined(total, eta, 0.7 * tolerance, 4 * most)
