@@ -1,11 +1,11 @@
-"""Cover's universal portfolio, beside the package universal-portfolios."""
+"""Portfolio selection, beside the package universal-portfolios."""
 
 import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 from timing import timed
 
-from skhedge import ContinuumHedge
+from skhedge import ContinuumHedge, FollowTheRegularizedLeader, OnlineNewtonStep
 
 
 def ours(relatives, seed):
@@ -15,14 +15,14 @@ def ours(relatives, seed):
     return learner.play(relatives)
 
 
-def peer(relatives, seed):
-    from universal.algos import UP
+def peer(relatives, seed, name="UP"):
+    from universal import algos
 
     np.random.seed(seed)  # noqa: NPY002
     prices = pd.DataFrame(
         np.vstack([np.ones(relatives.shape[1]), relatives.cumprod(axis=0)])
     )
-    return UP().run(prices).B.to_numpy()[1:]
+    return getattr(algos, name)().run(prices).B.to_numpy()[1:]
 
 
 def compare(relatives, log_wealth, weights=None):
@@ -59,13 +59,37 @@ def brute_force(relatives):
     return moments / moments.sum(axis=1, keepdims=True)
 
 
-def nyse(path):
+def tables(path):
     """36 NYSE stocks from 1962 to 1984, and a part of them."""
     if not path.exists():
         print(f"\nThere is no {path}; pass --nyse.")
-        return
+        return []
     table = pd.read_csv(path).to_numpy()
-    for relatives in (table, table[:2000, 10:20]):
+    return [table, table[:2000, 10:20]]
+
+
+def gradients(path):
+    """Exponentiated gradient and the online Newton step."""
+    learners = {
+        "EG": FollowTheRegularizedLeader(loss="log_wealth", rate=0.05),
+        "ONS": OnlineNewtonStep(loss="log_wealth", beta=1, epsilon=1, delta=1 / 8),
+    }
+    for relatives in tables(path):
+        for name, learner in learners.items():
+            seconds = timed(learner.fit, relatives, repeats=10)[0]
+            theirs, weights = timed(peer, relatives, 0, name, repeats=2)
+            yield {
+                "shape": relatives.shape,
+                "method": name,
+                "seconds": seconds,
+                "times faster": theirs / seconds,
+                "log-wealth less the peer's": -learner.cumulative_loss_
+                - np.log(np.vecdot(weights, relatives)).sum(),
+            }
+
+
+def nyse(path):
+    for relatives in tables(path):
         weights = brute_force(relatives)
         log_wealth = np.log(np.vecdot(weights, relatives)).sum()
         yield {"shape": relatives.shape} | compare(relatives, log_wealth, weights)

@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))  # for the streams with exact references
 
 import any_loss  # noqa: E402
+import learners  # noqa: E402
 import paper  # noqa: E402
 import portfolios  # noqa: E402
 
@@ -22,6 +23,9 @@ BENCHMARKS = {
     "smc": any_loss.smc,
     "streams": any_loss.hard_streams,
     "growth": any_loss.growth,
+    "gradients": lambda: portfolios.gradients(arguments.nyse),
+    "cover": learners.cover,
+    "dual": learners.dual,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -13,9 +13,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from skhedge import ContinuumHedge
-from skhedge.bounds import best_constant_rate, hedge_bound
+from skhedge.bounds import hedge_bound
 from skhedge.datasets import make_quadratic_losses, make_s_shape
 from skhedge.metrics import regret_curve
+from skhedge.rates import best_constant_rate
 
 T, M, L = 10_000, 10, 5
 space = make_s_shape()

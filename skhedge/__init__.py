@@ -1,7 +1,22 @@
 """Online decisions on continuous sets, in the style of scikit-learn."""
 
-from skhedge import bounds, datasets, losses, metrics, spaces
-from skhedge._continuum_hedge import ContinuumHedge
+from skhedge import (
+    bounds,
+    datasets,
+    losses,
+    metrics,
+    optimize,
+    rates,
+    regularizers,
+    spaces,
+)
+from skhedge._learners.continuum_hedge import ContinuumHedge
+from skhedge._learners.cover_hedge import CoverHedge
+from skhedge._learners.dual_averaging import DualAveraging
+from skhedge._learners.gradient_descent import OnlineGradientDescent
+from skhedge._learners.leader import FollowTheLeader
+from skhedge._learners.newton_step import OnlineNewtonStep
+from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
 from skhedge.spaces import ContinuumSpace
 
 __version__ = "0.1.0.dev0"
@@ -9,9 +24,18 @@ __version__ = "0.1.0.dev0"
 __all__ = [
     "ContinuumHedge",
     "ContinuumSpace",
+    "CoverHedge",
+    "DualAveraging",
+    "FollowTheLeader",
+    "FollowTheRegularizedLeader",
+    "OnlineGradientDescent",
+    "OnlineNewtonStep",
     "bounds",
     "datasets",
     "losses",
     "metrics",
+    "optimize",
+    "rates",
+    "regularizers",
     "spaces",
 ]

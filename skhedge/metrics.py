@@ -9,11 +9,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from skhedge._density import Trace, Wanted
 from skhedge._hindsight import running_minima
-from skhedge._learner import OnlineLearner, State
-from skhedge._numerics.arrays import Array, check_count
-from skhedge._rounds import read_rounds
+from skhedge._learners.base import OnlineLearner
+from skhedge._learners.rounds import read_rounds
+from skhedge._learners.state import Run, State
+from skhedge._numerics.arrays import Array, check_action, check_count
+from skhedge._strategy import Trace, Wanted
+from skhedge.bounds import _never_rise
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import padded
 
@@ -26,6 +28,7 @@ def regret_curve(
     y: Any = None,
     *,
     rounds: int | ArrayLike | None = None,
+    against: ArrayLike | None = None,
     n_runs: int = 0,
     quantiles: Sequence[float] = (0.1, 0.9),
 ) -> pd.DataFrame:
@@ -41,6 +44,9 @@ def regret_curve(
         The rounds to report, counted from 1, or about how many to spread evenly.
         By default every round if the losses sum in closed form. Otherwise 100,
         since each costs a global minimisation.
+    against : array-like of shape (n_dims,), optional
+        A fixed action to compare with, in place of the best one in hindsight.
+        Every round is then reported by default.
     n_runs : int, default=0
         Also simulate this many runs that each draw their own actions. Memory
         grows with `n_runs` plus the number of rounds, not with their product.
@@ -51,7 +57,9 @@ def regret_curve(
     -------
     DataFrame
         Indexed by round, with the columns ``loss`` (expected, in that round),
-        ``learning_rate``, ``cumulative_loss``, ``regret`` and ``average_regret``.
+        ``learning_rate``, ``cumulative_loss``, ``regret``, ``average_regret`` and
+        ``bound``. The last is the most regret that theory allows this learner on
+        such losses, and NaN where the hypotheses fail or a constant is unknown.
         With `n_runs`, also the mean and quantiles over the runs of the realised
         time-averaged regret: ``runs_mean``, ``runs_q0.1`` and so on.
 
@@ -64,7 +72,7 @@ def regret_curve(
     >>> losses = make_quadratic_losses(space, 1000, random_state=0)
     >>> curve = regret_curve(ContinuumHedge(space), losses, n_runs=100)
     >>> curve.shape
-    (1000, 8)
+    (1000, 9)
     >>> bool(curve.loc[1000, "average_regret"] < 0.03)
     True
     """
@@ -74,20 +82,28 @@ def regret_curve(
     learner = clone(learner)
     stream = read_rounds(X, y, learner.loss, one_row=False)
     before = learner._ready(None, stream)
-    sums = (
+    if against is not None:
+        against = check_action(against, before.space.n_dims)
+    sums = against is not None or (
         all(loss._closed_form for loss in stream.losses)
-        and before.density.total.closed_form
+        and before.strategy.total.closed_form
     )
     reported = _choose(rounds, sum(loss.n_rounds for loss in stream.losses), sums)
-    if not sums:  # stop at each reported round, to minimise there
-        stream = stream._replace(losses=_cut(stream.losses, reported))
+    whole = _cut(stream.losses, reported[-1:])
+    # Where losses do not sum, stop at each reported round to minimise there.
+    stream = stream._replace(losses=whole if sums else _cut(whole, reported))
 
-    luck, blocks = np.zeros(n_runs), []
+    luck, blocks, rates, norms, lead = np.zeros(n_runs), [], [], [], np.zeros(1)
     for state, loss, trace in learner._run(before, stream, Wanted(n_runs=n_runs)):
-        start, stop = before.density.total.n_rounds, state.density.total.n_rounds
+        start, stop = before.strategy.n_rounds, state.strategy.n_rounds
         t = reported[slice(*np.searchsorted(reported, [start, stop], "right"))]
         at, losses = t - start - 1, trace.losses + loss._offsets
-        if sums:
+        if against is not None:
+            lead = lead[-1] + np.cumsum(
+                trace.losses - loss._values(against[None])[:, 0]
+            )
+            regret = lead[at]
+        elif sums:
             regret = _running_regret(before, loss, trace, at)
         else:
             regret = np.array([state.regret() for _ in t])
@@ -99,13 +115,33 @@ def regret_curve(
                 luck = np.add(row, luck, out=row)
             columns += [(regret + x) / t for x in _summarise(lucks[at], quantiles)]
         blocks.append(np.transpose(columns))
+        rates.append(trace.rates)
+        norms.append(trace.norms)
         before = state
-        if stop >= reported[-1]:
-            break
     names = ["loss", "learning_rate", "cumulative_loss", "regret", "average_regret"]
     if n_runs:
         names += ["runs_mean", *(f"runs_q{q:g}" for q in quantiles)]
-    return pd.DataFrame(np.concatenate(blocks), pd.Index(reported, name="round"), names)
+    curve = pd.DataFrame(
+        np.concatenate(blocks), pd.Index(reported, name="round"), names
+    )
+    run = Run(
+        before.strategy, whole, np.concatenate(rates), np.concatenate(norms), against
+    )
+    curve.insert(5, "bound", _bound(learner, run)[reported - 1])
+    return curve
+
+
+def _bound(learner: OnlineLearner, run: Run) -> Array:
+    """The learner's bound, if the hypotheses that all of them share hold."""
+    holds = (
+        learner.discount == 1
+        and _never_rise(run.rates)
+        and (learner.decision != "mean" or run.is_convex)
+        and (run.against is None or run.space.contains(run.against)[0])
+    )
+    if not holds or (bound := learner._bound(run)) is None:
+        return np.full(len(run.rates), np.nan)
+    return np.where(bound < np.inf, bound, np.nan)
 
 
 def _choose(rounds: int | ArrayLike | None, n_rounds: int, every: bool) -> Array:
@@ -130,10 +166,11 @@ def _choose(rounds: int | ArrayLike | None, n_rounds: int, every: bool) -> Array
 
 
 def _cut(losses: list[Loss], ends: Array) -> list[Loss]:
-    """The same stream, in runs that also end at each of `ends`."""
+    """The same stream, up to the last of `ends`, in runs that also end at each."""
     runs = []
     for loss in losses:
-        edges = [0, *ends[(ends > 0) & (ends < loss.n_rounds)], loss.n_rounds]
+        last = np.clip(ends[-1], 0, loss.n_rounds)
+        edges = np.unique([0, *ends[(ends > 0) & (ends < last)], last])
         runs += [loss._take(slice(a, b)) for a, b in pairwise(edges)]
         ends = ends - loss.n_rounds
     return runs
@@ -141,11 +178,11 @@ def _cut(losses: list[Loss], ends: Array) -> list[Loss]:
 
 def _running_regret(before: State, loss: Loss, trace: Trace, at: Array) -> Array:
     """The regret after the rounds `at` of a block whose losses sum in closed form."""
-    total = before.density.total.undiscounted()
+    total = before.strategy.total.undiscounted()
     rows = padded(loss._taylor(total.origin), len(total.row))
     rows[:, 0] -= trace.losses
     rows = padded(total.row, rows.shape[1]) + np.cumsum(rows, axis=0)[at]
-    return -running_minima(before.density.setting.space, total, rows) - before.saved
+    return -running_minima(before.space, total, rows) - before.saved
 
 
 def _summarise(rows: Array, quantiles: Sequence[float]) -> list[Array]:

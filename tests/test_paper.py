@@ -5,10 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from skhedge import ContinuumHedge
-from skhedge.bounds import best_constant_rate, hedge_bound
+from skhedge.bounds import hedge_bound
 from skhedge.datasets import make_quadratic_losses, make_s_shape
 from skhedge.losses import LinearLoss
 from skhedge.metrics import regret_curve
+from skhedge.rates import best_constant_rate
 from skhedge.spaces import Ball, Box
 
 S = make_s_shape()

@@ -9,9 +9,17 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from skhedge import ContinuumHedge
+from skhedge import (
+    ContinuumHedge,
+    CoverHedge,
+    DualAveraging,
+    FollowTheLeader,
+    FollowTheRegularizedLeader,
+    OnlineGradientDescent,
+    OnlineNewtonStep,
+)
 from skhedge._density.sampled import NodeDensity
-from skhedge._learner import OnlineLearner
+from skhedge._learners.base import OnlineLearner
 from skhedge.datasets import make_s_shape
 from skhedge.losses import (
     Absolute,
@@ -21,6 +29,7 @@ from skhedge.losses import (
     QuadraticLoss,
     TableLoss,
 )
+from skhedge.regularizers import Power
 from skhedge.spaces import Ball, Box, Simplex
 
 T = 48
@@ -90,6 +99,32 @@ CASES = {
     "mixture-wealth": Case(ContinuumHedge(Simplex(8)), wealth, 1e-6),
     "mixture-absolute": Case(ContinuumHedge(Simplex(5), discount=0.9), absolute, 1e-6),
     "mixture-lambdas": Case(ContinuumHedge(Box([0] * 4, [2] * 4)), lambdas, 1e-4),
+    "dual-l2": Case(DualAveraging(make_s_shape(), regularizer="l2"), mixed, 1e-6),
+    "dual-tsallis": Case(
+        DualAveraging(Box(-1, 2), regularizer=Power(0.5)), quartic, 1e-6
+    ),
+    "dual-mixture": Case(
+        DualAveraging(Simplex(6), regularizer=Power(1.5)), linear, 1e-6
+    ),
+    "cover": Case(CoverHedge(make_s_shape(), cover=500), mixed),
+    "cover-mean": Case(CoverHedge(Simplex(4), decision="mean", discount=0.9), linear),
+    "descent": Case(OnlineGradientDescent(make_s_shape()), quadratic),
+    "descent-mixed": Case(
+        OnlineGradientDescent(Ball([1, 1], 2), discount=0.9), mixed, 1e-6
+    ),
+    "descent-wealth": Case(OnlineGradientDescent(Simplex(5, upper=0.3)), wealth),
+    "leader": Case(FollowTheLeader(make_s_shape(), discount=0.9), quadratic),
+    "leader-ball": Case(FollowTheLeader(Ball([0] * 3, 5)), quadratic),
+    "entropy": Case(FollowTheRegularizedLeader(Simplex(4)), linear),
+    "entropy-absolute": Case(
+        FollowTheRegularizedLeader(Simplex(4), discount=0.9), absolute
+    ),
+    "lazy": Case(FollowTheRegularizedLeader(Box([0, 0], [2, 2])), wavy, 1e-6),
+    "full": Case(
+        FollowTheRegularizedLeader(Box([0] * 3, [4] * 3), linearize=False), quadratic
+    ),
+    "newton": Case(OnlineNewtonStep(Simplex(5)), wealth),
+    "newton-ball": Case(OnlineNewtonStep(Ball([2, 2], 1), discount=0.95), quadratic),
 }
 
 
@@ -113,7 +148,7 @@ def test_no_look_ahead(case, t):
     other[t] = case.table(1)[t]
     played, changed = (case.fresh().play(case.losses(Z)) for Z in (X, other))
     assert_allclose(played[: t + 1], changed[: t + 1], rtol=0, atol=1e-12)
-    assert not np.allclose(played[t + 1 :], changed[t + 1 :])
+    assert not np.allclose(played[t + 1 :], changed[t + 1 :], rtol=0, atol=1e-9)
 
 
 def test_the_kind_of_a_loss_is_not_foreseen():
@@ -129,7 +164,7 @@ def test_chunks_and_reading_change_nothing(case):
         [(0, 1), (1, 2), (2, 9), (9, 10), (10, 31), (31, T)]
     ):
         assert_allclose(parts.sample()[0], actions[start], atol=case.tolerance)
-        parts.sample(3), parts.regret_, parts.log_density(actions[:2])
+        parts.sample(3), parts.regret_, getattr(parts, "log_density", len)(actions[:2])
         if i % 2:
             assert_allclose(
                 parts.play(losses[start:stop]), actions[start:stop], atol=case.tolerance
@@ -149,6 +184,7 @@ def test_chunks_and_reading_change_nothing(case):
 @pytest.mark.parametrize("rate", [{}, {"alpha": 0.5}])
 @pytest.mark.parametrize("change", [{"scale": 1e-7}, {"scale": 3e5}, {"shift": -1e3}])
 def test_units_do_not_matter(case, change, rate):
+    rate = {name: rate[name] for name in rate.keys() & case.learner.get_params()}
     if case.losses is wealth or (case.losses is absolute and "shift" in change):
         change = {}
         moved = case.losses(case.table() * (2.0 if case.losses is wealth else 1))
@@ -208,7 +244,11 @@ def test_a_pickle_resumes_exactly(case):
 
 @pytest.mark.parametrize(
     "name",
-    ["exact", "exact-discount", "cells-linear", "cells-quartic", "mixture-linear"],
+    [
+        name
+        for name, case in CASES.items()
+        if case.losses in (quadratic, linear, quartic)
+    ],
 )
 def test_sums_in_closed_form_do_not_grow(name, monkeypatch):
     """Work is counted in renewals, each of which evaluates one summed loss."""

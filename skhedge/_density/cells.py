@@ -22,6 +22,7 @@ from skhedge.losses._cumulative import CumulativeLoss
 _SIDE = {1: 63, 2: 7, 3: 5}
 _TOLERANCE = {1: 2e-6, 2: 3e-2, 3: 1e-2}
 _MOST_NODES = {1: 2500, 2: 2200, 3: 30_000}
+_SHAPE = {1: 0.02, 2: 1.0, 3: 1.0}
 _FINEST = 2.0**-42
 _MOST_WELLS = 128
 _TOKEN = 1e-12  # the weight of a well's node, relative to the cell that it watches
@@ -229,6 +230,14 @@ class Cells(Nodes):
         errors = lattice.errors(
             exponents, self._index, self._volumes, self._weights, self._n
         )
+        if self.shape:  # a kink where the density ends soon moves, so it counts less
+            own = np.full(len(self._keys), np.inf)
+            log_density = self.tilted(eta)[1](self.totals)
+            own[self._elements > 0] = -log_density - np.log(
+                self._elements[self._elements > 0]
+            )
+            rule = self._index, self._volumes, self._weights, self._n
+            errors = np.maximum(errors, _SHAPE[self._n] * lattice.errors(own, *rule))
         levels = self._levels(eta)
         for well, around in self._wells:  # does it lie far below the cells around it?
             if levels[well] + 1 < levels[self._index[around]].min(initial=np.inf):
@@ -328,7 +337,7 @@ class Cells(Nodes):
             not any(piece.masked for piece, _ in self._charts)
             and self.setting.prior is None
         )
-        return whole and bool(np.isfinite(self.totals).all())
+        return whole and not self.shape and bool(np.isfinite(self.totals).all())
 
     def first_draws(self, weights: Array, n_seen: int) -> Array:
         """Each round's first draw, for the rounds after `n_seen` with these weights."""
@@ -340,17 +349,20 @@ class Cells(Nodes):
         self, total: CumulativeLoss, eta: float, n_draws: int, call: int
     ) -> tuple[Self, Array]:
         """Draws from the density's piecewise quartic interpolant."""
-        weights, barred = self.weighed(eta)[0][None], np.isinf(self._levels(eta))
+        weights, log_density = self.tilted(eta)
+        barred = np.isinf(self._levels(eta))
+        if self.shape:
+            barred[self._elements > 0] |= weights == 0
         found, attempt = np.empty((0, self.points.shape[1])), 0
         while len(found) < n_draws:
             key = self.setting.seed + attempt, total.n_rounds, call
-            keys, chosen = self._interpolated(weights, n_draws, key)
+            keys, chosen = self._interpolated(weights[None], n_draws, key)
             points, elements = self._embed(keys)
             kept = elements > 0
             # Only next to what is ruled out can the interpolant not be trusted.
             doubtful = kept & barred[self._index[chosen]].any(axis=1)
             kept[doubtful] = self.setting.log_measure(points[doubtful]) > -np.inf
-            if np.isinf(self.totals).any():
-                kept[doubtful] &= total(points[doubtful]) < np.inf
+            if barred[self._elements > 0].any():
+                kept[doubtful] &= log_density(total(points[doubtful])) > -np.inf
             found, attempt = np.vstack([found, points[kept]]), attempt + 1
         return self, found[:n_draws]

@@ -4,12 +4,13 @@ from typing import Self
 
 import numpy as np
 
-from skhedge._density.base import Density, Setting, Trace, Wanted
-from skhedge._density.pace import FIXED, GAP, rate, rescale
+from skhedge._density.base import Density, Setting
 from skhedge._density.sampled import NodeDensity
 from skhedge._numerics import plane, tiles
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline, kernel, stream
+from skhedge._numerics.pace import FIXED, GAP, rate, rescale
+from skhedge._strategy import Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
 
@@ -23,8 +24,7 @@ class ExactDensity(Density):
     def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
         super().__init__(setting, total, scale)
         assert setting.space._boxes is not None
-        self._boxes = setting.space._boxes
-        self._rectangles = plane.as_rectangles(self._boxes - total.origin)
+        self._rectangles = plane.as_rectangles(setting.space._boxes - total.origin)
         self._n_dims = setting.space.n_dims
 
     @staticmethod
@@ -78,9 +78,7 @@ class ExactDensity(Density):
 
     def _place(self, steps: Array) -> Array:
         """The points that lie `steps` from the origin, with rounding undone."""
-        points = steps[:, : self._n_dims] + self.total.origin
-        _pull_in(points, self._boxes)
-        return points
+        return self.space._project(steps[:, : self._n_dims] + self.total.origin)
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """Exact draws."""
@@ -191,20 +189,3 @@ def _evaluate(rows: Array, steps: Array, n_dims: int) -> Array:
         for i in range(steps.shape[1]):
             out[t, i] = rows[t, 0] + plane.value(loss, steps[t, i, 0], steps[t, i, 1])
     return out
-
-
-@kernel
-def _pull_in(points: Array, boxes: Array) -> None:
-    """Move each point into the box that it is closest to."""
-    for point in points:
-        least, nearest = np.inf, 0
-        for b in range(len(boxes)):
-            outside = 0.0
-            for i in range(len(point)):
-                outside += max(
-                    boxes[b, 0, i] - point[i], point[i] - boxes[b, 1, i], 0.0
-                )
-            if outside < least:
-                least, nearest = outside, b
-        for i in range(len(point)):
-            point[i] = min(max(point[i], boxes[nearest, 0, i]), boxes[nearest, 1, i])

@@ -1,7 +1,8 @@
 """Weighted nodes with the cumulative loss cached on them."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from skhedge._density.sweep import weigh
 from skhedge._hindsight import RULED_OUT
 from skhedge._numerics.arrays import Array, Value
 from skhedge.losses._cumulative import CumulativeLoss
+
+if TYPE_CHECKING:
+    from skhedge._density.dual import Shape
 
 
 class Nodes(Value, ABC):
@@ -26,6 +30,7 @@ class Nodes(Value, ABC):
     born = 0  # the round in which the nodes were placed
     shortfall = 0.0  # the estimated error over the one accepted, at the usual cost
     scouts: Scouts
+    shape: "Shape | None" = None  # the density, if exp(-η L) only guides the nodes
 
     def weighed(self, eta: float) -> tuple[Array, float, float]:
         """The weights at rate `eta`, the log mass and the effective number of nodes."""
@@ -34,6 +39,14 @@ class Nodes(Value, ABC):
         if not size:
             raise ValueError(RULED_OUT)
         return weights, log_mass, size
+
+    def tilted(self, eta: float) -> tuple[Array, Callable[[Array], Array]]:
+        """The weights, and the log of the density over the prior as a function of L."""
+        if self.shape:
+            return self.shape.fitted(self.log_base, self.totals)[::-1]
+        weights, log_mass, _ = self.weighed(eta)
+        eta = max(eta, 1e-300) if eta < np.inf else 1e-300
+        return weights, lambda totals: -eta * totals - log_mass
 
     def is_valley(self, total: CumulativeLoss, eta: float) -> bool:
         """Whether the density is far longer than it is wide, with mass all along."""

@@ -37,12 +37,12 @@ def reject(
     cache: Candidates | None,
 ) -> tuple[Array, Candidates | None]:
     """Draws, and candidates to keep. The nodes came from `n_tried` proposals."""
-    weights, log_mass, _ = nodes.weighed(eta)
+    weights, log_density = nodes.tilted(eta)
     # The envelope cuts off a little mass: a single outlier must not set it.
     weights = np.sort(weights)[::-1]
     excess = np.cumsum(weights) - weights * np.arange(1, len(weights) + 1)
     envelope = 1.1 * weights[np.searchsorted(excess, 1e-3 / nodes.setting.accuracy) - 1]
-    level, eta, t = log_mass + np.log(envelope), max(eta, 1e-300), total.n_rounds
+    level, t = np.log(envelope), total.n_rounds
     found = np.empty((0, nodes.points.shape[1]))
     if n_draws == 1 and call == 0:
         cache = _ahead(nodes, n_tried, total, cache)
@@ -51,7 +51,7 @@ def reject(
         inside = log_base > -np.inf
         points, past = points[inside], cache.past[t - cache.first, inside]
         values = total.resume(points, past, cache.seen)[1]
-        found = points[log_base[inside] - eta * values > level]
+        found = points[log_base[inside] + log_density(values) > level]
     rng = np.random.default_rng([nodes.setting.seed, t, 2, call])
     while len(found) < n_draws:
         n = int(min((1.2 * (n_draws - len(found)) + 3) * envelope * n_tried + 1, 2**15))
@@ -59,7 +59,8 @@ def reject(
         inside = log_base > -np.inf
         points = points[inside]
         log_base = (log_base + rng.standard_exponential(n))[inside]
-        found = np.vstack([found, points[log_base - eta * total(points) > level]])
+        kept = log_base + log_density(total(points)) > level
+        found = np.vstack([found, points[kept]])
     return found[:n_draws], cache
 
 

@@ -4,14 +4,15 @@ from typing import Self
 
 import numpy as np
 
-from skhedge._density.base import Density, Setting, Trace, Wanted
+from skhedge._density.base import Density, Setting
 from skhedge._density.cells import Cells
 from skhedge._density.mixture import Mixture
 from skhedge._density.nodes import Nodes
-from skhedge._density.pace import GAP, rate, rescale
 from skhedge._density.sweep import FRESH, SHAKEN, sweep
 from skhedge._hindsight import minimize
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.pace import GAP, rate, rescale
+from skhedge._strategy import Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
 
@@ -26,9 +27,8 @@ def _finite(eta: float) -> float:
 class NodeDensity(Density):
     """Cells in up to three dimensions, importance sampling above."""
 
-    _tried = (
-        0  # the round in which importance sampling was last tried in place of cells
-    )
+    surveys = True
+    _tried = 0  # when importance sampling was last tried in place of cells
 
     def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
         super().__init__(setting, total, scale)
@@ -49,21 +49,9 @@ class NodeDensity(Density):
         values = np.ascontiguousarray(loss._take(slice(n))._values(points))
         numerators = setting.rate.numerators(total.n_rounds, n + 1)
         weights, record = np.empty((n + 1, n_nodes)), np.empty((3, n))
-        weights[0] = nodes.weighed(self.eta)[0]
+        weights[0] = nodes.tilted(self.eta)[0]
         nodes = nodes._with(totals=nodes.totals.copy())
-        n, state, scale = sweep(
-            values,
-            nodes.log_base,
-            nodes.ceiling,
-            nodes.least_size,
-            nodes.totals,
-            weights,
-            numerators,
-            setting.rate.rule,
-            self.scale,
-            total.discount,
-            record,
-        )
+        n, state, scale = self._sweep(nodes, values, weights, numerators, record)
         means = weights[: n * wanted.means] @ points
         if wanted.actions:
             if not len(actions):
@@ -81,6 +69,29 @@ class NodeDensity(Density):
         if state != FRESH or total.n_rounds == nodes.due:
             density = density._renewed(_finite(rate(numerators[n], scale)))
         return density, trace
+
+    def _sweep(
+        self,
+        nodes: Nodes,
+        values: Array,
+        weights: Array,
+        numerators: Array,
+        record: Array,
+    ) -> tuple[int, int, float]:
+        """Play rounds on `nodes`, which change in place."""
+        return sweep(
+            values,
+            nodes.log_base,
+            nodes.ceiling,
+            nodes.least_size,
+            nodes.totals,
+            weights,
+            numerators,
+            self.setting.rate.rule,
+            self.scale,
+            self.total.discount,
+            record,
+        )
 
     def _runs(self, values: Array, weights: Array, n_runs: int) -> Array:
         """The losses of independent runs that each pick a node in every round."""
@@ -140,9 +151,7 @@ class NodeDensity(Density):
 
     def mean(self) -> Array:
         """The mean action."""
-        return self.nodes.weighed(self.eta)[0] @ self.setting.space._embed(
-            self.nodes.points
-        )
+        return self.nodes.tilted(self.eta)[0] @ self.space._embed(self.nodes.points)
 
     def hints(self) -> Array:
         """The most promising nodes."""
@@ -150,6 +159,5 @@ class NodeDensity(Density):
 
     def log_density(self, points: Array) -> Array:
         """The log density at points of the space."""
-        eta = max(_finite(self.eta), 1e-300)
-        exponents = self.setting.log_prior(points) - eta * self.total.on_actions(points)
-        return exponents - self.nodes.weighed(eta)[1]
+        log_density = self.nodes.tilted(self.eta)[1](self.total.on_actions(points))
+        return self.setting.log_prior(points) + log_density

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from skhedge._density.pace import GAP, rate, rescale
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import exp, larger, vector_kernel
+from skhedge._numerics.pace import GAP, rate, rescale
 
 FRESH = 0  # the nodes still resolve the density
 STALE = 1  # they may not
@@ -35,6 +35,62 @@ def weigh(
 
 
 @vector_kernel
+def charge(values: Array, weights: Array) -> tuple[float, float, float, float]:
+    """A round's expected loss, the weight behind it, its least value and its range.
+
+    A round is charged where its loss is finite.
+    """
+    mass = loss = 0.0
+    deepest = high = -np.inf
+    for i in range(len(values)):
+        finite = values[i] < 1e308
+        value = values[i] if finite else 0.0
+        mass += weights[i] if finite else 0.0
+        loss += weights[i] * value
+        deepest = larger(deepest, -values[i])
+        high = larger(high, values[i] if finite else -np.inf)
+    low = -deepest
+    loss = loss / mass if mass > 0 else (low if low < np.inf else 0.0)
+    # A loss that is constant up to rounding must not set the scale.
+    flat = low == np.inf or high - low <= 4e-15 * max(abs(low), abs(high))
+    return loss, mass, low, 0.0 if flat else high - low
+
+
+@vector_kernel
+def tilt(values: Array, weights: Array, eta: float, low: float) -> tuple[float, float]:
+    """The weighted sums of exp(-η (ℓ - low)) and of its square."""
+    first = second = 0.0
+    for i in range(len(values) * (eta < np.inf)):
+        factor = exp(larger(eta * (low - values[i]), -700.0))
+        first += weights[i] * factor
+        second += weights[i] * factor * factor if factor > 1e-100 else 0.0
+    return first, second
+
+
+@vector_kernel
+def accumulate(
+    totals: Array, discount: float, values: Array, loss: float, spread: float
+) -> tuple[int, float]:
+    """Add a round less its `loss`; give how many it rules out, and the least total."""
+    ruled_out, deepest, flat = 0, -np.inf, spread == 0
+    for i in range(len(values)):
+        ruled_out += (values[i] > 1e308) & (totals[i] < 1e308)
+        step = 0.0 if flat & (values[i] < 1e308) else values[i] - loss
+        totals[i] = total = discount * totals[i] + step
+        deepest = larger(deepest, -total)
+    return ruled_out, -deepest
+
+
+@vector_kernel
+def passes(weights: Array, ceiling: Array) -> bool:
+    """Whether a weight is above its ceiling."""
+    over = 0
+    for i in range(len(weights)):
+        over += weights[i] > ceiling[i]
+    return over > 0
+
+
+@vector_kernel
 def sweep(
     values: Array,
     log_base: Array,
@@ -57,30 +113,10 @@ def sweep(
     shakes the nodes is only ever played first, and alone.
     """
     for t in range(len(values)):
-        row, now = values[t], weights[t]
-        mass = loss = 0.0
-        deepest = high = -np.inf
-        for i in range(len(row)):  # a round is charged where its loss is finite
-            finite = row[i] < 1e308
-            value = row[i] if finite else 0.0
-            mass += now[i] if finite else 0.0
-            loss += now[i] * value
-            deepest = larger(deepest, -row[i])
-            high = larger(high, row[i] if finite else -np.inf)
-        low = -deepest
-        loss = loss / mass if mass > 0 else (low if low < np.inf else 0.0)
-        eta = rate(numerators[t], scale)
-        # A loss that is constant up to rounding must not set the scale.
-        flat = low == np.inf or high - low <= 4e-15 * max(abs(low), abs(high))
-        spread, gap, state = 0.0 if flat else high - low, 0.0, FRESH
-        record[0, t], record[1, t], record[2, t] = loss, eta, spread
-        if rule == GAP and not flat:
-            first = second = 0.0
-            if eta < np.inf:
-                for i in range(len(row)):
-                    tilt = exp(larger(eta * (low - row[i]), -700.0))
-                    first += now[i] * tilt
-                    second += now[i] * tilt * tilt if tilt > 1e-100 else 0.0
+        loss, mass, low, spread = charge(values[t], weights[t])
+        eta, gap, state = rate(numerators[t], scale), 0.0, FRESH
+        if rule == GAP and spread:
+            first, second = tilt(values[t], weights[t], eta, low)
             gap = max(loss - low, 0.0)
             if first > 1e-80:
                 gap = max(gap + np.log(first / mass) / eta, 0.0)
@@ -89,18 +125,11 @@ def sweep(
                     return t, FRESH, scale
                 state = SHAKEN
         scale = rescale(rule, scale, discount, gap, spread)
-        ruled_out = 0
-        for i in range(len(row)):
-            ruled_out += (row[i] > 1e308) & (totals[i] < 1e308)
-            step = 0.0 if flat & (row[i] < 1e308) else row[i] - loss
-            totals[i] = discount * totals[i] + step
-        if ruled_out:
-            record[2, t] = np.inf
+        ruled_out = accumulate(totals, discount, values[t], loss, spread)[0]
+        record[0, t], record[1, t] = loss, eta
+        record[2, t] = np.inf if ruled_out else spread
         now = weights[t + 1]
         size = weigh(log_base, totals, rate(numerators[t + 1], scale), now)[1]
-        over = 0
-        for i in range(len(row)):
-            over += now[i] > ceiling[i]
-        if over or ruled_out or size < least_size or state == SHAKEN:
+        if passes(now, ceiling) or ruled_out or size < least_size or state == SHAKEN:
             return t + 1, max(state, STALE), scale
     return len(values), FRESH, scale

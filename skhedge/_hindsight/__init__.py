@@ -1,5 +1,13 @@
 """Find the best fixed action for a cumulative loss."""
 
+from skhedge._hindsight.formulas import exact_minima, exact_ranges
 from skhedge._hindsight.search import RULED_OUT, Optimum, minimize, running_minima
 
-__all__ = ["RULED_OUT", "Optimum", "minimize", "running_minima"]
+__all__ = [
+    "RULED_OUT",
+    "Optimum",
+    "exact_minima",
+    "exact_ranges",
+    "minimize",
+    "running_minima",
+]

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skhedge._hindsight.formulas import exact_minima
 from skhedge._hindsight.local import (
     Search,
     Spot,
@@ -16,11 +17,9 @@ from skhedge._hindsight.local import (
     together,
 )
 from skhedge._hindsight.proof import branch_and_bound, convex_minimum, secant_floor
-from skhedge._numerics import plane
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import kernel
 from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.spaces import ContinuumSpace
+from skhedge.spaces import Box, ContinuumSpace
 from skhedge.spaces._pieces import Piece
 
 RULED_OUT = (
@@ -43,6 +42,7 @@ def minimize(
     *,
     surveyed: bool = False,
     prove: bool = True,
+    seed: int = 0,
 ) -> Optimum:
     """Minimise `total` over `space`.
 
@@ -50,9 +50,15 @@ def minimize(
     search of the whole space for this same sum.
     """
     if total.closed_form and (
-        exact := _exact_minima(space, total.origin, total.row[None])
+        exact := exact_minima(space, total.origin, total.row[None])
     ):
         return Optimum(space._project(exact[0])[0], exact[1][0], 0.0)
+    if total.closed_form:
+        point = space._argmin_quadratic(total.origin, *total.expand(total.origin)[1:])
+        if point is not None:
+            return Optimum(point, total(point[None])[0], 0.0)
+    if not space._is_bounded:
+        return _unbounded(total, hints)
     pieces = space._domain._loose_pieces
     n_dims = space.intrinsic_dims
     convex = total.convex
@@ -65,7 +71,10 @@ def minimize(
             spots.append(spot._replace(piece=piece))
     unsolved = [p for p in pieces if all(p is not spot.piece for spot in spots)]
     if unsolved:
-        rng, n_starts = np.random.default_rng(0), 1 if convex and space.is_convex else 8
+        rng, n_starts = (
+            np.random.default_rng(seed),
+            1 if convex and space.is_convex else 8,
+        )
         starts = survey(
             total, unsolved, 256 if surveyed else 2048, n_starts, rng, hints
         )
@@ -77,11 +86,29 @@ def minimize(
         own = ranked(spot for spot in spots if spot.piece is piece)
         if convex and own and not total.analytic:
             floors[piece] = secant_floor(total, own[0])
-        if n_dims <= 3 and (lipschitz := total.lipschitz(space.bounds)) < np.inf:
+        if n_dims <= 3 and (lipschitz := total.lipschitz(space)) < np.inf:
             best, floor = branch_and_bound(total, piece, lipschitz, best)
             floors[piece] = max(floor, floors[piece])
     gap = max(best.value - min(floors.values()), 0.0) if n_dims else 0.0
     return Optimum(space._embed(best.point[None])[0].copy(), best.value, gap)
+
+
+def _unbounded(total: CumulativeLoss, hints: Array | None) -> Optimum:
+    """Search ever larger boxes until that gains nothing. There is then no proof."""
+    centre = total.origin if hints is None else hints[0]
+    best, reach = Optimum(centre, np.inf, np.inf), max(np.abs(centre).max(), 1)
+    for _ in range(14):
+        box = Box(centre - reach, centre + reach)
+        found = minimize(box, total, best.point[None], prove=False)._replace(gap=np.inf)
+        if found.value >= best.value - 1e-9 * abs(found.value):
+            return best
+        if total.convex and np.abs(found.point - centre).max() < reach / 2:
+            return found
+        best, reach = found, 10 * reach
+    raise ValueError(
+        "The losses have no minimum on an unbounded space. Compare with a point of "
+        "your choice, as in regret_against(point), or use a bounded space."
+    )
 
 
 def _inside(piece: Piece, total: CumulativeLoss, hints: Array | None) -> Spot:
@@ -121,38 +148,10 @@ def _search(
 
 def running_minima(space: ContinuumSpace, total: CumulativeLoss, rows: Array) -> Array:
     """The minima of Taylor `rows`, each a later state of `total`."""
-    if exact := _exact_minima(space, total.origin, rows):
+    if exact := exact_minima(space, total.origin, rows):
         return exact[1]
     minima, hint = np.empty(len(rows)), None
     for t, row in enumerate(rows):
         point, minima[t], _ = minimize(space, total._with(row=row), hint, prove=False)
         hint = point[None]
     return minima
-
-
-def _exact_minima(
-    space: ContinuumSpace, origin: Array, rows: Array
-) -> tuple[Array, Array] | None:
-    """Minimisers and minima of Taylor rows, where they have a formula."""
-    n = space.n_dims
-    if space._boxes is not None and n <= 2:
-        found = _on_rectangles(rows, n, plane.as_rectangles(space._boxes - origin))
-        return found[:, 1 : 1 + n] + origin, rows[:, 0] + found[:, 0]
-    if rows[:, 1 + n :].any() or any(piece.masked for piece in space._loose_pieces):
-        return None
-    slopes = rows[:, 1 : 1 + n]
-    points = np.array(
-        [piece.body._argmin_linear(slopes) for piece in space._loose_pieces]
-    )
-    values = rows[:, 0] + np.vecdot(points - origin, slopes)
-    return points[values.argmin(axis=0), np.arange(len(rows))], values.min(axis=0)
-
-
-@kernel
-def _on_rectangles(rows: Array, n_dims: int, rectangles: Array) -> Array:
-    out = np.empty((len(rows), 3))
-    for t in range(len(rows)):
-        out[t, 0], out[t, 1], out[t, 2] = plane.lowest_of_all(
-            plane.unpack(rows[t], n_dims), rectangles
-        )
-    return out

@@ -1,5 +1,6 @@
 """Turn what callers pass into arrays, with errors that name the cause."""
 
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -53,6 +54,14 @@ def check_points(points: Any, n_dims: int) -> Array:
     return np.atleast_2d(array)
 
 
+def check_action(action: Any, n_dims: int, name: str = "The action") -> Array:
+    """Give one point the shape (n_dims,)."""
+    array = finite_array(action, name)
+    if array.size != n_dims:
+        raise ValueError(f"{name} must have shape ({n_dims},), got {array.shape}.")
+    return array.ravel()
+
+
 def check_count(value: Any, name: str, least: int = 1) -> int:
     """Return `value` if it is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
@@ -60,6 +69,13 @@ def check_count(value: Any, name: str, least: int = 1) -> int:
     if value < least:
         raise ValueError(f"{name} must be at least {least}, got {value}.")
     return int(value)
+
+
+def check_positive(value: Any, name: str) -> float:
+    """Return `value` if it is a finite number above 0."""
+    if not (isinstance(value, float | Real) and 0 < value < np.inf):
+        raise ValueError(f"{name} must be a finite number above 0, got {value!r}.")
+    return float(value)
 
 
 def read_only(array: Array) -> Array:

@@ -16,19 +16,14 @@ _FIX = (
 )
 
 
-class UserFunction:
-    """A snapshot of a function of many points, whose results are checked.
-
-    It returns one number for each point, or with `vectors` one row. Given a
-    table as well, it returns a row of such numbers for each row of the table.
-    """
+class FrozenFunction:
+    """A snapshot of a function, which later changes to its variables do not reach."""
 
     def __init__(
         self,
         function: Callable[..., Any],
         role: str,
         *,
-        vectors: bool = False,
         n_arguments: int = 1,
         snapshots: Snapshots | None = None,
     ) -> None:
@@ -38,16 +33,50 @@ class UserFunction:
         if isinstance(method := type(function).__call__, FunctionType):
             function = MethodType(method, function)  # so that its globals are kept too
         self._function = snapshots.take(function, n_arguments)
-        self._copies, self._role, self._vectors = snapshots.copies, role, vectors
+        self._copies, self._role = snapshots.copies, role
 
-    def __call__(self, points: Array, *table: Array) -> Array:
+    def __call__(self, *arguments: Any) -> Any:
+        """The function's result."""
+        return self._function(*arguments)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FrozenFunction) and self._function is other._function
+
+    def __hash__(self) -> int:
+        return id(self._function)
+
+    def __repr__(self) -> str:
+        return getattr(self._function, "__name__", type(self._function).__name__)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Pickle by value, since a snapshot cannot be imported by name.
+
+        Arrays are left to the outer pickle, which stores shared ones once.
+        """
+        return *dump(self._function, is_plain_array), self._role
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        code, arrays, self._role = state
+        self._function = load(code, arrays)
+
+
+class UserFunction(FrozenFunction):
+    """A snapshot of a function of many points, whose results are checked.
+
+    It returns one number for each point. Given a table as well, it returns a row
+    of such numbers for each row of the table.
+    """
+
+    _vectors = False
+
+    def __call__(self, points: Array, *table: Array) -> Array:  # type: ignore[override]
         """The function's values, as floats."""
         n, n_dims = points.shape
         shape = (len(table[0]), n) if table else (n,)
         # With as many points as coordinates or rounds, a wrong shape could look right.
         if n == n_dims or (table and n == shape[0]):
             values = self(np.vstack([points, points[:1]]), *table)
-            return values[:n] if self._vectors else values[..., :n]
+            return values[:, :n] if table else values[:n]
         try:
             # Column by column, sums over coordinates are several times faster.
             result = self._function(points.copy("F"), *map(np.array, table))
@@ -63,12 +92,9 @@ class UserFunction:
 
     def _conformed(self, result: Array, shape: tuple[int, ...]) -> Array:
         if self._vectors:
-            shape += result.shape[1:2] or (1,)
-        if result.shape not in (
-            shape,
-            (*shape, 1),
-            shape[:1] if self._vectors else shape,
-        ):
+            shape += result.shape[len(shape) :][:1] or (1,)
+        flat = shape[:-1] if self._vectors else shape
+        if result.shape not in (shape, (*shape, 1), flat):
             raise ValueError(
                 f"The {self._role} function returned shape {result.shape}, but must "
                 f"return {shape}. {_FIX}"
@@ -87,22 +113,8 @@ class UserFunction:
             return False
         return True
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, UserFunction) and self._function is other._function
 
-    def __hash__(self) -> int:
-        return id(self._function)
+class VectorFunction(UserFunction):
+    """A `UserFunction` that returns a row for each point."""
 
-    def __repr__(self) -> str:
-        return getattr(self._function, "__name__", type(self._function).__name__)
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        """Pickle by value, since a snapshot cannot be imported by name.
-
-        Arrays are left to the outer pickle, which stores shared ones once.
-        """
-        return *dump(self._function, is_plain_array), self._role, self._vectors
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        code, arrays, self._role, self._vectors = state
-        self._function = load(code, arrays)
+    _vectors = True

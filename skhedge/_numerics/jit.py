@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
+_VECTOR = {"contract", "reassoc", "nsz", "nnan"}
 
 
 def kernel(function: F) -> F:
@@ -21,8 +22,12 @@ def kernel(function: F) -> F:
 
 def vector_kernel(function: F) -> F:
     """Compile so that sums vectorise. Infinities work; NaN must not occur."""
-    flags = {"contract", "reassoc", "nsz", "nnan"}
-    return njit(fastmath=flags, **_OPTIONS)(function)
+    return njit(fastmath=_VECTOR, **_OPTIONS)(function)
+
+
+def vector_inline(function: F) -> F:
+    """Compile a short loop, as `vector_kernel` does, into the loops that call it."""
+    return njit(fastmath=_VECTOR, forceinline=True, **_OPTIONS)(function)
 
 
 def inline(function: F) -> F:

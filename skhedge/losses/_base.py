@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, Value, check_points, finite_array
+from skhedge._numerics.routines import Routine
+from skhedge.spaces import ContinuumSpace
 
 _BLOCK = 2**15  # values computed at a time, so that they stay in the cache
 
@@ -170,9 +172,37 @@ class Loss(Value, ABC):
         """The weighted sum of the rounds, as one round."""
         raise NotImplementedError
 
-    def _lipschitz(self, bounds: Array) -> Array:
-        """For each round, a Lipschitz constant on the box `bounds`; inf if unknown."""
+    def _gradients(self, space: ContinuumSpace) -> Routine:
+        """The routine from a point to its gradient, with a row of data a round."""
+
+        def replace(point: Array, row: Array) -> None:
+            t = int(row[0])
+            point[:] = self._take(slice(t, t + 1))._gradient(point.copy(), space)
+
+        return replace, np.arange(float(self.n_rounds))[:, None]
+
+    def _gradient(self, point: Array, space: ContinuumSpace) -> Array:
+        """The gradient of a single round."""
+        return self._taylor(point)[0, 1 : 1 + len(point)]
+
+    @property
+    def _all_convex(self) -> bool:
+        """Whether every round is convex, which may take work to find out."""
+        return self._convex
+
+    def _lipschitz(self, space: ContinuumSpace) -> Array:
+        """For each round, a Lipschitz constant on the space; inf if unknown."""
         return np.full(self.n_rounds, np.inf)
+
+    def _ranges(self, space: ContinuumSpace) -> Array:
+        """For each round, a bound on the maximum minus the minimum; inf if unknown."""
+        if not space.diameter:
+            return np.zeros(self.n_rounds)
+        return self._lipschitz(space) * space.diameter
+
+    def _exp_concavity(self, space: ContinuumSpace) -> Array:
+        """For each round, an a for which exp(-a loss) is concave; 0 if unknown."""
+        return np.zeros(self.n_rounds)
 
     def _stamped(self, probes: Array, times: Array) -> Self:
         """The loss as it is to be stored, for rounds numbered `times`."""

@@ -8,6 +8,7 @@ import numpy as np
 from skhedge._numerics.arrays import Array, Value
 from skhedge.losses._base import Loss
 from skhedge.losses._history import Chunk, History
+from skhedge.spaces import ContinuumSpace
 
 _FORGOTTEN = 1e-6  # the share of L below which discounted rounds are left out
 
@@ -57,6 +58,13 @@ class CumulativeLoss(Value):
         self._boost = 0  # rounds up to this one are discounted once less
         self._plain = None if discount == 1 else CumulativeLoss(probes, 1.0, embed)
 
+    @classmethod
+    def on(cls, space: ContinuumSpace, discount: float = 1.0) -> Self:
+        """The empty sum, as a function on the space's domain."""
+        return cls(
+            space._probes, discount, None if space._domain is space else space._embed
+        )
+
     @property
     def closed_form(self) -> bool:
         """Whether `row` is the whole sum."""
@@ -99,6 +107,10 @@ class CumulativeLoss(Value):
         return self._with(
             row=self.row / self.discount, _boost=self.n_rounds, _plain=None
         )
+
+    def plus(self, loss: Loss) -> Self:
+        """The sum with one more term, and no further discount."""
+        return self.unfaded().add(loss, np.zeros(1))
 
     def add(self, loss: Loss, baselines: Array, ranges: Array | None = None) -> Self:
         """The sum after the rounds of `loss`.
@@ -241,13 +253,13 @@ class CumulativeLoss(Value):
         history = History(dict(enumerate((c,) for c in picked if len(c.times))))
         return self._with(_history=history, row=0 * self.row, discount=1.0)
 
-    def lipschitz(self, bounds: Array) -> float:
-        """A Lipschitz constant on the box `bounds`; inf if none is known."""
+    def lipschitz(self, space: ContinuumSpace) -> float:
+        """A Lipschitz constant on the space; inf if none is known."""
         if self._embed:
             return np.inf
         _, gradient, hessian = Expansion.unpack(self.row, len(self.origin))
-        reach = np.abs(bounds - self.origin).max(axis=0)
+        reach = np.abs(space.bounds - self.origin).max(axis=0)
         constant = np.linalg.norm(np.abs(gradient) + np.abs(hessian) @ reach)
         return constant + sum(
-            weights @ loss._lipschitz(bounds) for loss, weights, _ in self._terms()
+            weights @ loss._lipschitz(space) for loss, weights, _ in self._terms()
         )

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.functions import UserFunction
+from skhedge._numerics.functions import UserFunction, VectorFunction
 from skhedge._numerics.snapshot import Snapshots
 from skhedge.losses._base import Loss
+from skhedge.losses._differences import gradient_within
+from skhedge.spaces import ContinuumSpace
 
 
 class _BlackBox(Loss):
-    """Rows are (function, Lipschitz constant, fingerprint, *table)."""
+    """Rows are (function, Lipschitz constant, fingerprint, gradient, *table)."""
 
     _analytic = False
     _probes: Array | None = None  # where the fingerprints were taken
@@ -23,6 +25,7 @@ class _BlackBox(Loss):
     def _set_functions(
         self,
         functions: list[UserFunction],
+        gradients: list[VectorFunction] | None,
         lipschitz: ArrayLike | None,
         convex: bool,
         *table: Array,
@@ -37,13 +40,14 @@ class _BlackBox(Loss):
             np.array(functions, object),
             np.full(n, constants),
             np.empty((n, 0)),
+            np.array(gradients or [None] * n, object),
             *table,
         )
         self._convex = bool(convex)
 
     @property
     def _kind(self) -> Hashable:
-        return type(self), self._convex, *(row.shape[1:] for row in self._rows[3:])
+        return type(self), self._convex, *(row.shape[1:] for row in self._rows[4:])
 
     def _call(self, points: Array) -> Array:
         raise NotImplementedError
@@ -88,7 +92,18 @@ class _BlackBox(Loss):
                 "module or class. Bind such values: lambda s, c=config.value: ..."
             )
 
-    def _lipschitz(self, bounds: Array) -> Array:
+    def _gradient(self, point: Array, space: ContinuumSpace) -> Array:
+        if (given := self._rows[3][0]) is None:
+            return gradient_within(space, lambda s: self._values(s)[0], point)
+        gradient = given(point[None], *self._rows[4:]).ravel()
+        if gradient.shape != point.shape or not np.isfinite(gradient).all():
+            raise ValueError(
+                f"The gradient at {point} must be {len(point)} finite numbers, "
+                f"got {gradient}."
+            )
+        return gradient
+
+    def _lipschitz(self, space: ContinuumSpace) -> Array:
         return self._rows[1]
 
     def _stamped(self, probes: Array, times: Array) -> Self:
@@ -110,6 +125,9 @@ class FunctionLoss(_BlackBox):
     function : callable or list of callables
         From points of shape (n_points, n_dims) to losses of shape (n_points,).
         A loss of +inf rules a point out for good.
+    gradient : callable or list of callables, optional
+        From the same points to shape (n_points, n_dims). Without it, learners
+        that need gradients take finite differences within the space.
     lipschitz : float or array-like of shape (n_rounds,), optional
         A Lipschitz constant. In up to 3 dimensions it yields a proven
         ``optimality_gap_``.
@@ -131,13 +149,23 @@ class FunctionLoss(_BlackBox):
         self,
         function: Callable[[Array], Any] | Iterable[Callable[[Array], Any]],
         *,
+        gradient: Any = None,
         lipschitz: ArrayLike | None = None,
         convex: bool = False,
     ) -> None:
         self._single, snapshots = callable(function), Snapshots()
         functions = [function] if callable(function) else function
         copies = [UserFunction(f, "loss", snapshots=snapshots) for f in functions]
-        self._set_functions(copies, lipschitz, convex)
+        if gradient is not None:
+            given = [gradient] * len(copies) if callable(gradient) else gradient
+            gradient = [
+                VectorFunction(g, "gradient", snapshots=snapshots) for g in given
+            ]
+            if len(gradient) != len(copies):
+                raise ValueError(
+                    f"There are {len(copies)} functions, but {len(gradient)} gradients."
+                )
+        self._set_functions(copies, gradient, lipschitz, convex)
 
     def _call(self, points: Array) -> Array:
         values = np.empty((self.n_rounds, len(points)))
@@ -161,6 +189,8 @@ class TableLoss(_BlackBox):
     X : array-like of shape (n_rounds, n_features)
     y : array-like of shape (n_rounds,), optional
         Ignored if the function does not take it.
+    gradient : callable, optional
+        From the same arguments to shape (n_rounds, n_points, n_dims).
     lipschitz, convex
         As for `FunctionLoss`.
 
@@ -180,6 +210,7 @@ class TableLoss(_BlackBox):
         X: ArrayLike,
         y: ArrayLike | None = None,
         *,
+        gradient: Any = None,
         lipschitz: ArrayLike | None = None,
         convex: bool = False,
     ) -> None:
@@ -190,15 +221,18 @@ class TableLoss(_BlackBox):
             )
         self._set_rows(X=(X, 1), y=(y if takes_y else 0, 0))
         copy = UserFunction(function, "loss", n_arguments=2 + takes_y)
-        self._set_functions(
-            [copy] * self.n_rounds, lipschitz, convex, *self._rows[: 1 + takes_y]
-        )
+        table, n = self._rows[: 1 + takes_y], self.n_rounds
+        if gradient is not None:
+            gradient = n * [
+                VectorFunction(gradient, "gradient", n_arguments=2 + takes_y)
+            ]
+        self._set_functions(n * [copy], gradient, lipschitz, convex, *table)
 
     def _call(self, points: Array) -> Array:
         values, start = np.empty((self.n_rounds, len(points))), 0
         for function, run in groupby(self._rows[0]):
             rounds = slice(start, start := start + len(list(run)))
-            values[rounds] = function(points, *(row[rounds] for row in self._rows[3:]))
+            values[rounds] = function(points, *(row[rounds] for row in self._rows[4:]))
         return values
 
 

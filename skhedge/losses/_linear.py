@@ -1,10 +1,14 @@
 """Affine losses."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.routines import Routine, routine
 from skhedge.losses._base import Loss
+from skhedge.spaces import ContinuumSpace
 
 
 class LinearLoss(Loss):
@@ -41,3 +45,18 @@ class LinearLoss(Loss):
     def _taylor(self, point: Array) -> Array:
         coef = self._rows[0]
         return np.concatenate((coef @ point[:, None], coef), axis=1)
+
+    def _gradients(self, space: ContinuumSpace) -> Routine:
+        return _gradient(self._rows[0].copy())
+
+    def _lipschitz(self, space: ContinuumSpace) -> Array:
+        return space._lengths(self._rows[0])
+
+    def _ranges(self, space: ContinuumSpace) -> Array:
+        return np.ptp(space._extent(self._rows[0]), axis=0)
+
+
+@routine
+def _gradient(s: Any, n: int, coef: Any, size: int) -> None:
+    for i in range(n):
+        s[i] = coef[i]

@@ -1,7 +1,7 @@
 """Losses that are a function, the link, of x·s and a target y."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from itertools import product
 from typing import Self
 
@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.routines import Routine
 from skhedge.losses._base import Loss
+from skhedge.spaces import ContinuumSpace
 
 
 class Link(ABC):
@@ -27,6 +29,16 @@ class Link(ABC):
     needs_y = True
     is_quadratic = False
     is_kinked = False
+    # A compiled gradient, whose data are x, y and `_shape`.
+    _gradient: Callable[[Array], Routine] | None = None
+
+    @property
+    def _shape(self) -> tuple[float, ...]:
+        return ()
+
+    def _exp_concavity(self, steepest: Array) -> Array:
+        """An a for which exp(-a loss) is concave, as far as it is no steeper."""
+        return np.zeros(len(steepest))
 
     @abstractmethod
     def value(self, z: Array, y: Array) -> Array:
@@ -129,10 +141,28 @@ class LinkLoss(Loss):
         width = radius * np.linalg.norm(self._rows[0], axis=1).mean()
         return self._with(_link=self._link.smoothed(width or 1.0), _kinked=False)
 
-    def _lipschitz(self, bounds: Array) -> Array:
+    def _gradients(self, space: ContinuumSpace) -> Routine:
+        if (compiled := self._link._gradient) is None:
+            return super()._gradients(space)
+        (X, y), n = self._rows, space.n_dims
+        table = np.empty((len(X), n + 1 + len(self._link._shape)))
+        table[:, :n], table[:, n], table[:, n + 1 :] = X, y, self._link._shape
+        return compiled(table)
+
+    def _steepest(self, space: ContinuumSpace) -> tuple[Array, Array]:
+        """The largest slope of the link on the space, and the extent of x·s there."""
         X, y = self._rows
-        ends = X * bounds[:, None]
-        with np.errstate(divide="ignore", over="ignore"):
-            z = np.array([ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1)])
-            slopes = np.abs(self._link.derivatives(z, y)[0]).max(axis=0)
-        return slopes * np.linalg.norm(X, axis=1)
+        z = np.clip(space._extent(X), -1e100, 1e100)
+        slopes = np.abs(self._link.derivatives(z, y)[0]).max(axis=0)
+        return np.where(slopes < 1e90, slopes, np.inf), np.ptp(z, axis=0)
+
+    def _lipschitz(self, space: ContinuumSpace) -> Array:
+        slopes, lengths = self._steepest(space)[0], space._lengths(self._rows[0])
+        return np.where(lengths > 0, slopes, 0) * lengths
+
+    def _ranges(self, space: ContinuumSpace) -> Array:
+        slopes, widths = self._steepest(space)
+        return np.where(widths > 0, slopes, 0) * widths
+
+    def _exp_concavity(self, space: ContinuumSpace) -> Array:
+        return self._link._exp_concavity(self._steepest(space)[0])

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, finite_array
 from skhedge.losses._base import Loss
+from skhedge.spaces import ContinuumSpace
 
 
 class PolynomialLoss(Loss):
@@ -90,6 +91,6 @@ class PolynomialLoss(Loss):
     def _collapsed(self, weights: Array) -> Self:
         return self._with(_rows=tuple(weights[None] @ row for row in self._rows))
 
-    def _lipschitz(self, bounds: Array) -> Array:
-        steepest = self._slopes(np.abs(bounds).max(axis=0))[0]
+    def _lipschitz(self, space: ContinuumSpace) -> Array:
+        steepest = self._slopes(np.abs(space.bounds).max(axis=0))[0]
         return np.linalg.norm(np.abs(self._rows[0]) @ steepest, axis=1)

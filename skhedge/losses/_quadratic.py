@@ -1,11 +1,15 @@
 """Quadratic losses."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel, vector_kernel
+from skhedge._numerics.routines import Routine, routine
 from skhedge.losses._base import Loss
+from skhedge.spaces import ContinuumSpace
 
 
 class QuadraticLoss(Loss):
@@ -50,7 +54,7 @@ class QuadraticLoss(Loss):
         return self._rows[0].copy(), self._rows[1].copy()
 
     def _values(self, points: Array) -> Array:
-        return _values(*self._arrays, points.T.copy())
+        return _values(*self._arrays, np.require(points.T, None, "CW"))
 
     def _at(self, points: Array) -> Array:
         return _taylor(*self._arrays, points)[:, 0]
@@ -58,22 +62,51 @@ class QuadraticLoss(Loss):
     def _taylor(self, point: Array) -> Array:
         return _taylor(*self._arrays, point[None])
 
+    def _gradients(self, space: ContinuumSpace) -> Routine:
+        Q, center, _ = self._rows
+        return _gradient(np.hstack([center, Q.reshape(len(Q), -1)]))
+
+    @property
+    def _all_convex(self) -> bool:
+        curvatures = np.linalg.eigvalsh(self._rows[0] + self._rows[0].mT)
+        return bool((curvatures[:, 0] >= -1e-12 * curvatures[:, -1]).all())
+
+    def _lipschitz(self, space: ContinuumSpace) -> Array:
+        (low, high), n = space.bounds, space.n_dims
+        rows = self._taylor((low + high) / 2)[:, 1:]
+        sway = np.abs(rows[:, n:]).reshape(-1, n) @ ((high - low) / 2)
+        return np.linalg.norm(np.abs(rows[:, :n]) + sway.reshape(-1, n), axis=1)
+
+
+@routine
+def _gradient(s: Any, n: int, row: Any, size: int) -> None:
+    """The row holds the centre and then Q."""
+    step = np.empty(n)
+    for i in range(n):
+        step[i] = s[i] - row[i]
+    for i in range(n):
+        s[i] = 0.0
+        for j in range(n):
+            s[i] += 0.5 * (row[n + i * n + j] + row[n + j * n + i]) * step[j]
+
 
 @vector_kernel
 def _values(Q: Array, center: Array, coordinates: Array) -> Array:
     n_dims, n_points = coordinates.shape
-    out, pull = np.zeros((len(Q), n_points)), np.empty(n_points)
+    out, pull = np.zeros((len(Q), n_points)), np.empty(1024)
     for t in range(len(Q)):
-        for i in range(n_dims):
-            pull[:] = 0.0
-            for j in range(i + 1):
-                weight = 0.5 * (Q[t, i, j] + Q[t, j, i] * (j < i))
-                middle = center[t, j]
-                for p in range(n_points * (weight != 0)):
-                    pull[p] += weight * (coordinates[j, p] - middle)
-            middle = center[t, i]
-            for p in range(n_points):
-                out[t, p] += pull[p] * (coordinates[i, p] - middle)
+        for start in range(0, n_points, 1024):  # a tile that stays in the cache
+            values = out[t, start : start + 1024]
+            for i in range(n_dims):
+                pull[: len(values)] = 0.0
+                for j in range(i + 1):
+                    weight = 0.5 * (Q[t, i, j] + Q[t, j, i] * (j < i))
+                    s, middle = coordinates[j, start:], center[t, j]
+                    for p in range(len(values) * (weight != 0)):
+                        pull[p] += weight * (s[p] - middle)
+                s, middle = coordinates[i, start:], center[t, i]
+                for p in range(len(values)):
+                    values[p] += pull[p] * (s[p] - middle)
     return out
 
 

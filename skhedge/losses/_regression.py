@@ -1,16 +1,47 @@
 """Links that compare a prediction with a target."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from numba import carray
+from numba.extending import register_jitable
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.routines import routine
+from skhedge._numerics.vectors import assign, dot
 from skhedge.losses._link import Link
+
+
+@register_jitable
+def _envelope_slope(r: Any, low: float, high: float, width: float) -> Any:
+    if not width:
+        return high * (r > 0) + low * (r < 0)
+    return np.minimum(np.maximum(r / width, low), high)
+
+
+@register_jitable
+def _logistic_slope(z: Any, y: Any) -> Any:
+    sign = 2.0 * (y > 0) - 1
+    return -sign / (1 + np.exp(np.minimum(sign * z, 700.0)))
+
+
+@routine
+def _envelope_gradient(point: Any, n: int, row: Any, size: int) -> None:
+    s, x = carray(point, n), carray(row, size)
+    assign(s, _envelope_slope(dot(s, x) - x[n], x[n + 1], x[n + 2], x[n + 3]), x)
+
+
+@routine
+def _logistic_gradient(point: Any, n: int, row: Any, size: int) -> None:
+    s, x = carray(point, n), carray(row, size)
+    assign(s, _logistic_slope(dot(s, x), x[n]), x)
 
 
 class _Envelope(Link):
     """The maximum of u r - width u²/2 over low <= u <= high, where r = z - y."""
+
+    _gradient = staticmethod(_envelope_gradient)
 
     @property
     def _shape(self) -> tuple[float, float, float]:
@@ -22,16 +53,14 @@ class _Envelope(Link):
         (low, high, width), r = self._shape, np.subtract(z, y, out=z)
         if not width:
             return np.maximum(low * r, high * r, out=r)
-        u = np.clip(r / width, low, high)
+        u = _envelope_slope(r, low, high, width)
         return u * (r - 0.5 * width * u)
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         """The first and second derivative in `z`."""
-        (low, high, width), r = self._shape, z - y
-        if not width:
-            return np.where(r > 0, high, low), 0 * r
-        u = np.clip(r / width, low, high)
-        return u, ((low < u) & (u < high)) / width
+        low, high, width = self._shape
+        u = _envelope_slope(z - y, low, high, width)
+        return u, ((low < u) & (u < high)) / (width or np.inf)
 
     def smoothed(self, width: float) -> Link:
         """A smooth lower bound that differs only within about `width` of the kink."""
@@ -63,6 +92,9 @@ class Squared(_Envelope):
 
     is_quadratic = True
     _shape = (-np.inf, np.inf, 0.5)
+
+    def _exp_concavity(self, steepest: Array) -> Array:
+        return 2 / np.maximum(steepest, 1e-100) ** 2
 
 
 @dataclass(frozen=True)
@@ -145,6 +177,8 @@ class Logistic(Link):
     array([0.693, 0.127])
     """
 
+    _gradient = staticmethod(_logistic_gradient)
+
     def value(self, z: Array, y: Array) -> Array:
         """The loss at scores `z`."""
         z *= np.where(y > 0, -1.0, 1.0)
@@ -152,7 +186,8 @@ class Logistic(Link):
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         """The first and second derivative in `z`."""
-        return np.where(y > 0, -expit(-z), expit(z)), expit(z) * expit(-z)
+        slope = _logistic_slope(z, y)
+        return slope, slope * _logistic_slope(-z, y)
 
     def check(self, X: Array, y: Array) -> None:
         """Refuse targets that are not labels."""

@@ -1,12 +1,24 @@
 """The link of portfolio selection."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numba import carray
 
 from skhedge._numerics.arrays import Array, locate
 from skhedge._numerics.jit import kernel, larger, log, vector_kernel
+from skhedge._numerics.routines import routine
+from skhedge._numerics.vectors import assign, dot
 from skhedge.losses._link import Link
+
+_RUIN = 1e-100  # slopes are taken no nearer to zero wealth
+
+
+@routine
+def _gradient(point: Any, n: int, row: Any, size: int) -> None:
+    s, x = carray(point, n), carray(row, size)
+    assign(s, -1 / max(dot(s, x), _RUIN), x)
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,10 @@ class LogWealth(Link):
     """
 
     needs_y = False
+    _gradient = staticmethod(_gradient)
+
+    def _exp_concavity(self, steepest: Array) -> Array:
+        return np.ones(len(steepest))
 
     def value(self, z: Array, y: Array) -> Array:
         """The loss at portfolio relatives `z`."""
@@ -31,7 +47,7 @@ class LogWealth(Link):
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         """The first and second derivative in `z`."""
-        z = np.maximum(z, 1e-100)
+        z = np.maximum(z, _RUIN)
         return -1 / z, 1 / z**2
 
     def total(self, X: Array, y: Array, points: Array, weights: Array) -> Array:

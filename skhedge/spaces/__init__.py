@@ -3,6 +3,7 @@
 from skhedge.spaces._ball import Ball
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
+from skhedge.spaces._euclidean import Euclidean
 from skhedge.spaces._implicit import ImplicitSpace
 from skhedge.spaces._mapped import MappedSpace
 from skhedge.spaces._polytope import Polytope
@@ -12,6 +13,7 @@ __all__ = [
     "Ball",
     "Box",
     "ContinuumSpace",
+    "Euclidean",
     "ImplicitSpace",
     "MappedSpace",
     "Polytope",

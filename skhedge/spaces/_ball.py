@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from scipy.special import ndtri
 
 from skhedge._numerics.arrays import Array, finite_array, read_only
 from skhedge._numerics.polyhedra import Slabs
+from skhedge._numerics.routines import Routine, applied, routine
 from skhedge._numerics.sobol import sobol
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame
 
@@ -46,7 +48,7 @@ class Ball(ConvexSpace):
             raise ValueError(
                 f"The ball is empty: radius must be a number above 0, got {radius}."
             )
-        self._radius = float(size)
+        self._radius, self._shape = float(size), np.append(self._center, size)
 
     @property
     def center(self) -> Array:
@@ -81,11 +83,11 @@ class Ball(ConvexSpace):
         return np.linalg.norm(points - self._center, axis=1) <= self.radius + slack
 
     def _project(self, points: Array) -> Array:
-        steps = points - self._center
-        excess = np.linalg.norm(steps, axis=1, keepdims=True) / self.radius
-        return np.where(
-            excess > 1, self._center + steps / np.maximum(excess, 1), points
-        )
+        return applied(self._projector, points)
+
+    @property
+    def _projector(self) -> Routine:
+        return _nearest(self._shape)
 
     def _drop_two(self, normals: Array) -> Array:
         """A sphere seen with two coordinates left out is a uniform ball."""
@@ -153,3 +155,17 @@ class Ball(ConvexSpace):
 
     def __repr__(self) -> str:
         return f"Ball({self._center.tolist()}, {self.radius})"
+
+
+@routine
+def _nearest(s: Any, n: int, shape: Any, size: int) -> None:
+    """Move s into the ball whose centre and radius are `shape`."""
+    largest = squares = 0.0
+    for i in range(n):
+        largest = max(largest, abs(s[i] - shape[i]))
+    inverse = 1 / max(largest, shape[n])  # so that squares stay finite
+    for i in range(n):
+        squares += ((s[i] - shape[i]) * inverse) ** 2
+    share = shape[n] * inverse / np.sqrt(squares)
+    for i in range(n * (share < 1)):
+        s[i] = shape[i] + share * (s[i] - shape[i])

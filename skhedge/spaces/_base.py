@@ -1,14 +1,23 @@
 """The interface of every set of actions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._numerics.arrays import Array, Seed, check_count, check_points
+from skhedge._numerics.arrays import (
+    Array,
+    Seed,
+    check_count,
+    check_points,
+    check_positive,
+)
+from skhedge._numerics.polyhedra import Slabs
+from skhedge._numerics.routines import Routine, interpreted
+from skhedge.spaces import _cover
 from skhedge.spaces import _pieces as generic
 from skhedge.spaces._pieces import Piece
 
@@ -53,7 +62,9 @@ class ContinuumSpace(ABC):
     """
 
     is_convex = False
+    _is_bounded = True
     _boxes: Array | None = None  # disjoint boxes, (n_boxes, 2, n_dims), that make it up
+    _stretch_limit = 1.0  # the most by which `_embed` multiplies a distance
 
     @property
     @abstractmethod
@@ -136,7 +147,37 @@ class ContinuumSpace(ABC):
         ndarray of shape (n_samples, n_dims)
         """
         n_samples = check_count(n_samples, "n_samples")
+        _cover.check_size(n_samples, self.n_dims, "This sample")
         return self._sample(n_samples, np.random.default_rng(random_state))
+
+    def cover(
+        self, n_points: int | None = None, *, radius: float | None = None
+    ) -> Array:
+        """Spread points over the set, its corners and edges included.
+
+        Parameters
+        ----------
+        n_points : int, optional
+            So many points: the finest lattice that fits, and then uniform ones.
+        radius : float, optional
+            Or a lattice that comes this near to every point of the set. Along
+            curved holes and on a `MappedSpace` that is an estimate.
+
+        Returns
+        -------
+        ndarray of shape (n_points, n_dims)
+
+        Examples
+        --------
+        >>> from skhedge.spaces import Box
+        >>> Box(0, 1).cover(radius=0.125).ravel()
+        array([0.  , 0.25, 0.5 , 0.75, 1.  ])
+        """
+        if (n_points is None) == (radius is None):
+            raise ValueError("A cover takes either n_points or radius.")
+        if radius is None:
+            return _cover.by_count(self, check_count(n_points, "n_points"))
+        return _cover.by_radius(self, check_positive(radius, "radius"))
 
     def _contains(self, points: Array) -> Array:
         raise NotImplementedError(f"{type(self).__name__} must define contains.")
@@ -146,6 +187,57 @@ class ContinuumSpace(ABC):
 
     def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
         return generic.sample(self._pieces, n_samples, rng)
+
+    def _nodes(self, n_nodes: int, rng: np.random.Generator) -> Array:
+        """Points of equal weight that integrate the uniform distribution well."""
+        return self._sample(n_nodes, rng)
+
+    @property
+    def _projector(self) -> Routine:
+        """`project`, for compiled loops."""
+        return interpreted(lambda point: self.project(point[None])[0])
+
+    @property
+    def _softmax(self) -> Routine | None:
+        """From x to the point that maximises x·s + entropy, if that has a formula."""
+        return None
+
+    @cached_property
+    def _middle(self) -> Array:
+        """A point of the set near its centre."""
+        centres = [piece.body._frame.origin for piece in self._loose_pieces]
+        return self.project(np.mean(centres, axis=0))[0]
+
+    @cached_property
+    def _normals(self) -> Array:
+        """Orthonormal rows for the directions in which the set has no extent."""
+        return generic.normals(self._loose_pieces)
+
+    def _lengths(self, vectors: Array) -> Array:
+        """The length along the set of each row."""
+        vectors = vectors - vectors @ self._normals.T @ self._normals
+        return np.sqrt(np.vecdot(vectors, vectors))
+
+    @property
+    def _faces(self) -> Slabs | None:
+        """For a convex polyhedron: its faces, as seen from `_middle`."""
+        return None
+
+    def _extent(self, directions: Array) -> Array:
+        """For each row x, bounds on x·s over the set, of shape (2, n_directions)."""
+        return generic.extent(self._loose_pieces, directions)
+
+    def _argmin_quadratic(
+        self, point: Array, gradient: Array, hessian: Array
+    ) -> Array | None:
+        """The minimiser of a strictly convex quadratic, if it has a formula."""
+        if self._domain is not self:
+            return None
+        return generic.argmin_quadratic(self._loose_pieces, point, gradient, hessian)
+
+    def _argmin_separable(self, best: Callable[[float], Array]) -> Array | None:
+        """The minimiser of Σ f_i(s_i), if it follows from the solutions of f_i' = ν."""
+        return None
 
     @cached_property
     def _pieces(self) -> tuple[Piece, ...]:
@@ -170,6 +262,9 @@ class ContinuumSpace(ABC):
         return self
 
     def _embed(self, points: Array) -> Array:
+        return points
+
+    def _unembed(self, points: Array) -> Array:
         return points
 
     def _log_stretch(self, points: Array) -> Array:

@@ -1,12 +1,15 @@
 """Axis-aligned boxes."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, finite_array, read_only
 from skhedge._numerics.polyhedra import Slabs
+from skhedge._numerics.routines import Routine, routine
 from skhedge._numerics.sobol import sobol
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame
 
@@ -86,6 +89,13 @@ class Box(ConvexSpace):
     def _project(self, points: Array) -> Array:
         return np.clip(points, self.low, self.high)
 
+    @property
+    def _projector(self) -> Routine:
+        return nearest_in_boxes(self._corners.ravel())
+
+    def _argmin_separable(self, best: Callable[[float], Array]) -> Array:
+        return self._project(best(0.0))
+
     def _stretch(self, cube: Array) -> Array:
         points = np.tile(self.low, (len(cube), 1))
         points[:, self._free] += cube * self._widths[self._free]
@@ -123,3 +133,18 @@ class Box(ConvexSpace):
 
     def __repr__(self) -> str:
         return f"Box({self.low.tolist()}, {self.high.tolist()})"
+
+
+@routine
+def nearest_in_boxes(s: Any, n: int, corners: Any, size: int) -> None:
+    """Move s to the nearest box, if any. Each has n lower limits, then n upper."""
+    least, nearest = np.inf, 0
+    for box in range(0, size * (size > 2 * n), 2 * n):
+        distance = 0.0
+        for i in range(n):
+            gap = max(corners[box + i] - s[i], s[i] - corners[box + n + i], 0.0)
+            distance += gap * gap
+        if distance < least:
+            least, nearest = distance, box
+    for i in range(n * (size > 0)):
+        s[i] = min(max(s[i], corners[nearest + i]), corners[nearest + n + i])

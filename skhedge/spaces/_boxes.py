@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from skhedge._numerics.arrays import Array, read_only
+from skhedge._numerics.routines import Routine, applied
 from skhedge.spaces._base import ContinuumSpace
-from skhedge.spaces._box import Box
+from skhedge.spaces._box import Box, nearest_in_boxes
 from skhedge.spaces._pieces import Piece
 
 
@@ -98,6 +99,13 @@ class BoxUnion(ContinuumSpace):
 
     def _contains(self, points: Array) -> Array:
         return np.any([box._contains(points) for box in self._members], axis=0)
+
+    def _project(self, points: Array) -> Array:
+        return applied(self._projector, points)
+
+    @property
+    def _projector(self) -> Routine:
+        return nearest_in_boxes(self._given.ravel())
 
     @cached_property
     def _pieces(self) -> tuple[Piece, ...]:

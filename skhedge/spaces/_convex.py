@@ -56,6 +56,7 @@ class ConvexSpace(ContinuumSpace):
 
     is_convex = True
     _is_polyhedron = True  # whether the slabs of its frame are all there is to it
+    _solves_programs = False  # whether `_argmin_linear` solves a linear program a row
 
     @cached_property
     def intrinsic_dims(self) -> int:
@@ -137,9 +138,46 @@ class ConvexSpace(ContinuumSpace):
         normals, low, high = self._frame.slabs
         return (np.minimum(-low, high) / np.linalg.norm(normals, axis=1)).min()
 
-    def _nodes(self, n_nodes: int, rng: np.random.Generator) -> Array:
-        """Points of equal weight that integrate the uniform distribution well."""
-        return self._sample(n_nodes, rng)
+    @property
+    def _middle(self) -> Array:  # type: ignore[override]
+        return self._frame.origin
+
+    @property
+    def _faces(self) -> Slabs | None:
+        if not self._is_polyhedron:
+            return None
+        normals, low, high = self._frame.slabs
+        normals = normals @ self._frame.inverse.T
+        lengths, flat = np.linalg.norm(normals, axis=1), np.zeros(len(self._normals))
+        return Slabs(
+            np.vstack([self._normals, normals / lengths[:, None]]),
+            np.append(flat, low / lengths),
+            np.append(flat, high / lengths),
+        )
+
+    @cached_property
+    def _span(self) -> tuple[Array, Array]:
+        """Orthonormal axes, and how far the body reaches from its middle along each."""
+        axes = self._frame.basis / np.linalg.norm(self._frame.basis, axis=1)[:, None]
+        ends = [self._argmin_linear(way) - self._middle for way in (axes, -axes)]
+        return axes, np.vecdot(axes, ends)
+
+    def _lattice_sides(self, radius: float) -> list[int]:
+        widths = np.ptp(self._span[1], axis=0) * math.sqrt(self.intrinsic_dims)
+        steps = np.minimum(widths / (2 * radius), 1e300) * (1 - 1e-12)
+        return [1 + math.ceil(k) * (k > 0.5) for k in steps.tolist()]
+
+    def _lattice_size(self, radius: float) -> int:
+        """The most points that `_lattice` gives."""
+        return math.prod(self._lattice_sides(radius))
+
+    def _lattice(self, radius: float) -> Array:
+        """Points, perhaps outside, that come within `radius` of all in the body."""
+        (axes, ends), points = self._span, self._middle[None]
+        for axis, (low, high), k in zip(axes, ends.T, self._lattice_sides(radius)):
+            steps = np.linspace(low, high, k) if k > 1 else [(low + high) / 2]
+            points = (points[:, None] + np.outer(steps, axis)).reshape(-1, self.n_dims)
+        return points
 
 
 def hull_charts(vertices: Array, frame: Frame) -> list[Chart]:

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist
 
 from skhedge._numerics.arrays import Array, finite_array, read_only
-from skhedge._numerics.functions import UserFunction
+from skhedge._numerics.functions import VectorFunction
 from skhedge.spaces._base import ContinuumSpace
 
 
@@ -52,7 +52,7 @@ class MappedSpace(ContinuumSpace):
             raise TypeError(
                 f"parameters must be a space that is not mapped, got {parameters!r}."
             )
-        self._function = UserFunction(function, "map", vectors=True)
+        self._function = VectorFunction(function, "map")
         self._parameters = parameters
         rng, self._pieces = np.random.default_rng(0), parameters._pieces
         nodes = [p.body._nodes(2**14, rng) for p in self._pieces]
@@ -123,7 +123,26 @@ class MappedSpace(ContinuumSpace):
             found = np.vstack([found, u[kept]])
         return self._embed(found[:n_samples])
 
+    @cached_property
+    def _stretch_limit(self) -> float:  # type: ignore[override]
+        steps, moves = self._jacobians(self._marks)
+        return 1.1 * np.linalg.norm(np.linalg.pinv(steps) @ moves, 2, (1, 2)).max()
+
+    @cached_property
+    def _normals(self) -> Array:
+        return np.empty((0, self.n_dims))
+
+    @cached_property
+    def _middle(self) -> Array:
+        return self._embed(self._parameters._middle[None])[0]
+
+    def _extent(self, directions: Array) -> Array:
+        return np.full((2, len(directions)), [[-np.inf], [np.inf]])
+
     def _project(self, points: Array) -> Array:
+        return self._embed(self._unembed(points))
+
+    def _unembed(self, points: Array) -> Array:
         """Damped Gauss-Newton from several landmarks, since a seam may lie between."""
         u = self._marks[KDTree(self._images).query(points, k=6)[1].ravel()]
         aims, damping = points.repeat(6, axis=0), np.ones((len(u), 1))
@@ -142,7 +161,7 @@ class MappedSpace(ContinuumSpace):
             ):
                 break
         choice = np.vecdot(misses, misses).reshape(-1, 6).argmin(axis=1)
-        return self._embed(u[6 * np.arange(len(points)) + choice])
+        return u[6 * np.arange(len(points)) + choice]
 
     @property
     def _slack(self) -> float:

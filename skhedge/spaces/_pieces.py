@@ -65,6 +65,27 @@ class Piece:
         """Some points that are spread over the piece."""
         return self._survey[1]
 
+    def edge(self, points: Array, reach: float) -> Array:
+        """Points of the piece's edge within `reach` of `points`, which lie outside."""
+        frame, rng = self.body._frame, np.random.default_rng(0)
+        axes = frame.basis / np.linalg.norm(frame.basis, axis=1, keepdims=True)
+        found = points[:0]
+        for way in rng.standard_normal((16 * len(axes), len(axes))) @ axes:
+            trials = self.body._project(points + reach * way / np.linalg.norm(way))
+            kept = self.keeps(trials)
+            found = np.vstack([found, self.towards(trials[kept], points[kept])])
+            points = points[~kept]
+        return found
+
+    def towards(self, inside: Array, outside: Array) -> Array:
+        """The last points of the piece on the ways from `inside` to `outside`."""
+        for _ in range(30 * bool(len(inside))):
+            middle = (inside + outside) / 2
+            good = self.keeps(middle)[:, None]
+            inside = np.where(good, middle, inside)
+            outside = np.where(good, outside, middle)
+        return inside
+
     @cached_property
     def is_exact(self) -> bool:
         """Whether `share` is: all holes are convex, within the body and apart."""
@@ -158,24 +179,66 @@ def _search(piece: Piece, points: Array, aims: Array) -> Array:
     best = piece.landmarks[KDTree(piece.landmarks).query(points)[1]]
     reach = np.linalg.norm(best - aims, axis=1)[:, None, None]
 
-    def kept(trials: Array) -> Array:
-        return piece.keeps(trials.reshape(-1, n_dims)).reshape(n, -1, 1)
-
     for _ in range(40 + 10 * n_dims):
         trials = best[:, None] + reach * rng.standard_normal((16, n_dims))
-        trials = piece.body._project(trials.reshape(-1, n_dims)).reshape(trials.shape)
-        trials = np.where(kept(trials), trials, best[:, None])
+        flat = piece.body._project(trials.reshape(-1, n_dims))
+        kept = piece.keeps(flat).reshape(n, -1, 1)
+        trials = np.where(kept, flat.reshape(trials.shape), best[:, None])
         trials[:, 0] = best
-        outside = np.broadcast_to(aims[:, None], trials.shape)
-        for _ in range(30):
-            middle = (trials + outside) / 2
-            good = kept(middle)
-            trials = np.where(good, middle, trials)
-            outside = np.where(good, outside, middle)
+        ends = piece.towards(trials.reshape(-1, n_dims), aims.repeat(16, axis=0))
+        trials = ends.reshape(trials.shape)
         choice = np.linalg.norm(trials - points[:, None], axis=2).argmin(axis=1)
         best = trials[each, choice]
         reach = reach * np.where(choice, 0.95, 0.6)[:, None, None]
     return best
+
+
+def normals(pieces: Pieces) -> Array:
+    """Orthonormal rows for the directions in which no piece or gap extends."""
+    frames = [piece.body._frame for piece in pieces]
+    n_dims = len(frames[0].origin)
+    if len(frames[0].basis) == n_dims:
+        return np.empty((0, n_dims))
+    axes = np.vstack([frame.basis for frame in frames])
+    lengths = np.linalg.norm(axes, axis=1, keepdims=True)
+    gaps = np.array([frame.origin - frames[0].origin for frame in frames])
+    spans = np.vstack([axes / lengths, gaps / (lengths.max(initial=0) or 1)])
+    sizes, directions = np.linalg.eigh(spans.T @ spans)
+    return directions.T[sizes <= 1e-13 * sizes[-1]].copy()
+
+
+def extent(pieces: Pieces, directions: Array) -> Array:
+    """For each row x, bounds on x·s over the bodies."""
+    ends = []
+    for body in (piece.body for piece in pieces):
+        for signed in (directions, -directions):
+            if body._solves_programs:  # spare one for each row
+                tips = np.where(signed < 0, body.bounds[1], body.bounds[0])
+            else:
+                tips = body._argmin_linear(signed)
+            ends.append(np.vecdot(directions, tips))
+    return np.array([np.min(ends, axis=0), np.max(ends, axis=0)])
+
+
+def argmin_quadratic(
+    pieces: Pieces, point: Array, gradient: Array, hessian: Array
+) -> Array | None:
+    """The minimiser of a quadratic, unless it is flat somewhere or least in a hole."""
+    found = []
+    for piece in pieces:
+        body, frame = piece.body, piece.body._frame
+        best, inner = frame.origin, frame.basis @ hessian @ frame.basis.T
+        if len(inner):
+            curvatures = np.linalg.eigvalsh(inner)
+            slopes = frame.basis @ (gradient + hessian @ (best - point))
+            if not curvatures[0] > 1e-7 * (curvatures[-1] + np.abs(slopes).max()):
+                return None
+            step = body._newton_step(best, inner, slopes)
+            best = body._project(frame.to_points(step[None]))[0]
+        value = (gradient + hessian @ (best - point) / 2) @ (best - point)
+        found.append((value, best, piece))
+    _, best, piece = min(found, key=lambda item: item[0])
+    return best if piece.keeps(best[None])[0] else None
 
 
 def diameter(pieces: Pieces) -> float:

@@ -185,6 +185,10 @@ class Polytope(ConvexSpace):
     def _charts(self) -> list[Chart]:
         return hull_charts(self._vertices, self._frame)
 
+    @property
+    def _solves_programs(self) -> bool:  # type: ignore[override]
+        return bool(self.estimated)
+
     def _solve(self, gradients: Array) -> Array:
         frame = self._frame
         A = frame.slabs.normals / frame.slabs.high[:, None]
@@ -193,8 +197,12 @@ class Polytope(ConvexSpace):
             np.array([_lowest(frame.basis @ g, A, b) for g in gradients])
         )
 
+    def _lattice(self, radius: float) -> Array:
+        points = super()._lattice(radius)
+        return points[(points @ self._A.T <= self._b + radius).all(axis=1)]
+
     def _argmin_linear(self, gradients: Array) -> Array:
-        if self.estimated:
+        if self._solves_programs:
             return self._solve(gradients)
         return self._vertices[
             (gradients @ (self._vertices - self._frame.origin).T).argmin(axis=1)

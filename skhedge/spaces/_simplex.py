@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from fractions import Fraction
 from functools import cached_property
 from itertools import permutations
+from typing import Any
 
 import numpy as np
+from numba import carray
 from numpy.typing import ArrayLike
 from scipy.linalg import helmert
 from scipy.optimize import brentq
@@ -15,7 +17,9 @@ from scipy.special import exprel
 
 from skhedge._numerics.arrays import Array, check_count, finite_array, read_only
 from skhedge._numerics.polyhedra import Slabs
+from skhedge._numerics.routines import Routine, applied, routine
 from skhedge._numerics.sobol import sobol
+from skhedge._numerics.vectors import allot
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame, hull_charts
 
 _SLACK = 1e-12
@@ -90,6 +94,11 @@ class Simplex(ConvexSpace):
         return 0.5 * math.log(m) + log_total - math.lgamma(m)
 
     @cached_property
+    def intrinsic_dims(self) -> int:
+        """One less than the number of weights that can vary."""
+        return max(len(self._free) - 1, 0)
+
+    @cached_property
     def _terms(self) -> Counter[Fraction] | None:
         """Inclusion and exclusion over exceeded caps: what is left, and how often."""
         terms = Counter({Fraction(self._budget): 1})
@@ -133,18 +142,56 @@ class Simplex(ConvexSpace):
         return within.all(axis=1) & (np.abs(points.sum(axis=1) - 1) <= 1e-9)
 
     def _project(self, points: Array) -> Array:
-        """Clip points - shift to the limits, for the shift that makes the sum 1."""
-        points = points - points.max(axis=1, keepdims=True)
-        knots = np.hstack([points - self._high, points - self._low])
-        order = np.argsort(knots, axis=1)
-        knots = np.take_along_axis(knots, order, axis=1)
-        moving = np.cumsum(np.where(order < self.n_dims, 1, -1), axis=1)[:, :-1]
-        drops = moving * np.diff(knots, axis=1)
-        excess = np.sum(self._high) - 1 - (np.cumsum(drops, axis=1) - drops)
-        last = np.maximum(np.sum(excess > 0, axis=1) - 1, 0)
-        at = np.arange(len(points)), last
-        shift = knots[at] + excess[at] / np.maximum(moving[at], 1)
-        return np.clip(points - shift[:, None], *self._clip_limits)
+        return applied(self._projector, points)
+
+    @property
+    def _projector(self) -> Routine:
+        return _nearest(self._clip_limits.ravel())
+
+    @property
+    def _softmax(self) -> Routine | None:
+        return _softmax(self._clip_limits.ravel()) if self._low.min() >= 0 else None
+
+    @cached_property
+    def _normals(self) -> Array:
+        fixed = self._high == self._low
+        normals = np.vstack(
+            [~fixed, np.flatnonzero(fixed)[:, None] == range(len(fixed))]
+        )
+        normals = normals[normals.any(axis=1)]
+        return normals / np.sqrt(normals.sum(axis=1, keepdims=True))
+
+    def _argmin_separable(self, best: Callable[[float], Array]) -> Array:
+        def excess(level: float) -> float:
+            return np.clip(best(level), *self._clip_limits).sum() - 1
+
+        reach = 1.0
+        while excess(-reach) > 0 or excess(reach) < 0:
+            if (reach := 16 * reach) == np.inf:  # the limits leave a single point
+                return self._middle
+        level = brentq(excess, -reach, reach, xtol=1e-300, maxiter=2000)
+        return self._project(np.clip(best(level), *self._clip_limits)[None])[0]
+
+    def _lattice_steps(self, radius: float) -> int:
+        """Into how many parts to divide the budget: rounding moves by the radius."""
+        m = max(len(self._free), 1)
+        reach = self._budget * math.sqrt(m // 2 * (m - m // 2) / m)
+        return max(math.ceil(min(reach / radius, 1e300) * (1 - 1e-12)), 1)
+
+    def _lattice_size(self, radius: float) -> int:
+        return math.comb(
+            self._lattice_steps(radius) + self.intrinsic_dims, self.intrinsic_dims
+        )
+
+    def _lattice(self, radius: float) -> Array:
+        steps, points = self._lattice_steps(radius), self._low[None].copy()
+        left = np.array([steps])
+        for i in self._free:  # every way to spend some of what is left
+            ways = left + 1 if i < self._free[-1] else np.ones_like(left)
+            points, before = points.repeat(ways, axis=0), left.repeat(ways)
+            left = np.cumsum(ways).repeat(ways) - 1 - np.arange(len(points))
+            points[:, i] += self._budget * ((before - left) / steps)
+        return points
 
     @cached_property
     def _clip_limits(self) -> Array:
@@ -259,3 +306,13 @@ class Simplex(ConvexSpace):
             if (limit != default).any():
                 text += f", {name}={(limit if np.ptp(limit) else limit[0]).tolist()}"
         return text + ")"
+
+
+@routine
+def _nearest(s: Any, n: int, limits: Any, size: int) -> None:
+    allot(carray(s, n), carray(limits, size), False)
+
+
+@routine
+def _softmax(s: Any, n: int, limits: Any, size: int) -> None:
+    allot(carray(s, n), carray(limits, size), True)

@@ -5,70 +5,45 @@ from collections.abc import Iterator
 from functools import cache
 from inspect import signature
 from numbers import Real
+from operator import is_
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from skhedge._density import Density, Trace, Wanted
-from skhedge._hindsight import Optimum, minimize
-from skhedge._numerics.arrays import Array, Seed, Value, check_count
-from skhedge._rounds import Rounds, read_rounds, row_reader
+from skhedge._learners.rounds import Rounds, read_rounds, row_reader
+from skhedge._learners.state import Run, State
+from skhedge._numerics.arrays import Array, Seed, check_count
+from skhedge._strategy import Strategy, Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace, Simplex
-
-
-class State(Value):
-    """All that a learner knows. A call builds a new state and swaps it in last.
-
-    So a call that raises, or is interrupted, changes nothing.
-    """
-
-    fitted = False
-    width: int | None = None  # of the tables seen
-    columns: tuple[Any, ...] | None = None
-    loss = 0.0  # the cumulative loss
-    saved = 0.0  # by how much decisions have beaten the density's expected loss
-    n_calls = 0  # of `sample` in this round
-    optimum: Optimum | None = None  # kept once it has been asked for
-
-    def __init__(self, parameters: list[Any], density: Density) -> None:
-        self.parameters, self.density = parameters, density
-
-    def best(self) -> Optimum:
-        """The best fixed action; its value is minus the density's regret."""
-        if self.optimum is None:
-            space, total = self.density.setting.space, self.density.total
-            hints = self.density.hints()
-            surveyed = hints is not None and total.discount == 1 and not total.analytic
-            self.optimum = minimize(
-                space, total.undiscounted(), hints, surveyed=surveyed
-            )
-        return self.optimum
-
-    def regret(self) -> float:
-        """The regret of the decisions."""
-        return float(0.0 - self.best().value - self.saved)
+from skhedge.spaces._cover import check_size
 
 
 class OnlineLearner(BaseEstimator, ABC):
-    """The base class of learners. A subclass says how to start, in `_first_density`."""
+    """The base class of learners. A subclass gives its `_first_strategy`."""
 
     space: ContinuumSpace | None
     loss: Any
     discount: float
-    decision: str
+    decision = "sample"
     random_state: Seed
     _state: State | None = None
+    _takes_unbounded = False
 
     @abstractmethod
-    def _first_density(
+    def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
-    ) -> Density:
-        """The density before any loss."""
+    ) -> Strategy:
+        """The strategy before any loss."""
+
+    def _bound(self, run: Run) -> Array | None:
+        """The most regret possible after each round of `run`, if that is known."""
+        return None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Start afresh and learn from the rounds of `X` in order.
@@ -122,7 +97,7 @@ class OnlineLearner(BaseEstimator, ABC):
         """
         rounds = read_rounds(X, y, self.loss, one_row=True)
         state = self._ready(self._going(), rounds)
-        blocks = [np.empty((0, state.density.setting.space.n_dims))]
+        blocks = [np.empty((0, state.space.n_dims))]
         for after, _, trace in self._run(state, rounds, Wanted(actions=True)):
             state = after
             blocks.append(trace.actions)
@@ -154,7 +129,8 @@ class OnlineLearner(BaseEstimator, ABC):
     def sample(self, n_samples: int = 1) -> Array:
         """Actions for the coming round.
 
-        Draws are fresh at each call. Under ``decision="mean"`` every row is the mean.
+        Draws are fresh at each call. Under ``decision="mean"``, and for a learner
+        that plays one point, every row is this round's decision.
 
         Parameters
         ----------
@@ -165,27 +141,42 @@ class OnlineLearner(BaseEstimator, ABC):
         ndarray of shape (n_samples, n_dims)
         """
         n_samples, state = check_count(n_samples, "n_samples"), self._now()
+        check_size(n_samples, state.space.n_dims, "This sample")
         if self.decision == "mean":
-            mean = np.clip(state.density.mean(), *state.density.setting.space.bounds)
+            mean = np.clip(state.strategy.mean(), *state.space.bounds)
             return np.tile(mean, (n_samples, 1))
-        density, actions = state.density.draw(n_samples, state.n_calls)
-        self._state = state._with(density=density, n_calls=state.n_calls + 1)
+        strategy, actions = state.strategy.draw(n_samples, state.n_calls)
+        self._state = state._with(strategy=strategy, n_calls=state.n_calls + 1)
         return actions
+
+    def regret_against(self, action: ArrayLike) -> float:
+        """`cumulative_loss_` minus the cumulative loss of a fixed action.
+
+        Parameters
+        ----------
+        action : array-like of shape (n_dims,)
+            It need not lie in the space.
+
+        Returns
+        -------
+        float
+        """
+        return self._now().regret(action)
 
     @property
     def n_rounds_(self) -> int:
         """Number of rounds seen."""
-        return self._now().density.total.n_rounds
+        return self._now().strategy.n_rounds
 
     @property
     def mean_(self) -> Array:
         """The mean action of the coming round, of shape (n_dims,)."""
-        return self._now().density.mean()
+        return self._now().strategy.mean()
 
     @property
     def learning_rate_(self) -> float:
         """η of the coming round. If adaptive, infinite until a loss has varied."""
-        return self._now().density.eta
+        return self._now().strategy.eta
 
     @property
     def cumulative_loss_(self) -> float:
@@ -219,7 +210,7 @@ class OnlineLearner(BaseEstimator, ABC):
     def n_features_in_(self) -> int:
         """Number of columns of the tables seen, or else of coordinates of an action."""
         state = self._fitted()
-        return state.width or state.density.setting.space.n_dims
+        return state.width or state.space.n_dims
 
     @property
     def feature_names_in_(self) -> Array:
@@ -237,13 +228,15 @@ class OnlineLearner(BaseEstimator, ABC):
     def _going(self) -> State | None:
         """The state to go on from, if there is one."""
         state = self._state
-        if state is None or state.parameters == self._parameters():
+        if state is None or _same(state.parameters, self._parameters()):
             return state
         if state.fitted:
             pairs = zip(
                 _parameter_names(type(self)), state.parameters, self._parameters()
             )
-            changed = ", ".join(name for name, old, new in pairs if old != new)
+            changed = ", ".join(
+                name for name, old, new in pairs if not _same([old], [new])
+            )
             raise ChangedParametersError(
                 f"{changed} changed after learning began. Call fit to start afresh, "
                 "or set it back to go on."
@@ -272,6 +265,11 @@ class OnlineLearner(BaseEstimator, ABC):
             )
         if not (isinstance(self.discount, Real) and 0 < self.discount <= 1):
             raise ValueError(f"discount must be in (0, 1], got {self.discount!r}.")
+        if not (space._is_bounded or self._takes_unbounded):
+            raise ValueError(
+                f"{type(self).__name__} needs a bounded space, such as a Box. Only "
+                f"learners that follow gradients take {space!r}."
+            )
         if self.decision not in ("sample", "mean"):
             raise ValueError(
                 f'decision must be "sample" or "mean", got {self.decision!r}.'
@@ -283,9 +281,8 @@ class OnlineLearner(BaseEstimator, ABC):
             )
         row_reader(self.loss)
         seed = int(np.random.default_rng(self.random_state).integers(2**62))
-        embed = None if space._domain is space else space._embed
-        total = CumulativeLoss(space._probes, float(self.discount), embed)
-        return State(self._parameters(), self._first_density(space, total, seed))
+        total = CumulativeLoss.on(space, float(self.discount))
+        return State(self._parameters(), self._first_strategy(space, total, seed))
 
     def _ready(self, state: State | None, rounds: Rounds) -> State:
         """`state`, or a first one, once `rounds` are known to fit it."""
@@ -298,7 +295,7 @@ class OnlineLearner(BaseEstimator, ABC):
             state = self._start(
                 Simplex(n_dims or 0) if self.space is None else self.space
             )
-        n_dims = state.density.setting.space.n_dims
+        n_dims = state.space.n_dims
         expected = n_dims if rounds.losses[0].n_dims else state.width
         if rounds.width and expected and rounds.width != expected:
             raise ValueError(
@@ -337,18 +334,18 @@ class OnlineLearner(BaseEstimator, ABC):
         asked = Wanted(means=True) if plays_mean else wanted
         for rest in rounds.losses:
             while rest.n_rounds:
-                density, trace = state.density.advance(rest, asked)
+                strategy, trace = state.strategy.advance(rest, asked)
                 n, saved = len(trace.losses), state.saved
                 loss, rest = rest._take(slice(n)), rest._take(slice(n, None))
                 if plays_mean:
                     own = loss._at(trace.means)
                     saved += (trace.losses - own).sum()
-                    actions = np.clip(trace.means, *density.setting.space.bounds)
+                    actions = np.clip(trace.means, *strategy.space.bounds)
                     runs = own[:, None].repeat(wanted.n_runs, axis=1)
                     trace = trace._replace(losses=own, actions=actions, runs=runs)
                 total = state.loss + (trace.losses + loss._offsets).sum()
                 state = state._with(
-                    density=density, loss=total, saved=saved, n_calls=0, optimum=None
+                    strategy=strategy, loss=total, saved=saved, n_calls=0, optimum=None
                 )
                 yield state, loss, trace
 
@@ -357,12 +354,19 @@ class ChangedParametersError(ValueError, AttributeError):
     """A parameter changed in mid-stream. Attributes raise it too, hence both bases."""
 
 
+def _same(old: list[Any], new: list[Any]) -> bool:
+    return all(map(is_, old, new)) or all(
+        a is b or (np.array_equal(a, b) if np.ndim(a) + np.ndim(b) else a == b)
+        for a, b in zip(old, new)
+    )
+
+
 @cache
 def _parameter_names(cls: type) -> tuple[str, ...]:
     return tuple(signature(cls).parameters)
 
 
 def _n_seen(state: State) -> int:
-    if not state.density.total.n_rounds:
+    if not state.strategy.n_rounds:
         raise ValueError("There is no average regret over zero rounds.")
-    return state.density.total.n_rounds
+    return state.strategy.n_rounds

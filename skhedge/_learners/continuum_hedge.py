@@ -1,22 +1,24 @@
 """The Hedge algorithm on a continuum."""
 
+import math
 from collections.abc import Callable
-from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from skhedge._density import Density, Setting, gibbs_density
-from skhedge._learner import OnlineLearner
-from skhedge._numerics.arrays import Array, Seed, check_points
+from skhedge._learners.density import Decision, DensityLearner
+from skhedge._learners.state import Run
+from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.functions import UserFunction
+from skhedge._numerics.pace import GAP
+from skhedge.bounds import adaptive_hedge_bound, exp_concave_bound, hedge_bound
 from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.rates import Auto, HedgeRate
+from skhedge.rates import Auto, Schedule, _Rate
 from skhedge.spaces import ContinuumSpace
 
 
-class ContinuumHedge(OnlineLearner):
+class ContinuumHedge(DensityLearner):
     """Exponential weights on a continuous set of actions, convex or not.
 
     In round t the learner holds the density (equation 1 of [1]_)::
@@ -39,6 +41,8 @@ class ContinuumHedge(OnlineLearner):
         The rate ``η_t = theta * t**-alpha``. `theta` alone takes ``alpha=0.5``.
         `alpha` alone takes `theta` from the range of the losses. With neither,
         the rate adapts to the stream as in [2]_. See `skhedge.rates`.
+    rate : float or callable, optional
+        In their place, a constant η, or η as a function of the round t = 1, 2, ….
     discount : float in (0, 1], default=1.0
         Below 1, old rounds fade from the density, and t in the rate becomes
         ``1 + discount + … + discount**(t - 1)``. Regret is never discounted.
@@ -94,8 +98,9 @@ class ContinuumHedge(OnlineLearner):
         loss: Any = "linear",
         theta: Auto = "auto",
         alpha: Auto = "auto",
+        rate: Schedule = None,
         discount: float = 1.0,
-        decision: Literal["sample", "mean"] = "sample",
+        decision: Decision = "sample",
         prior: Callable[[Array], Array] | None = None,
         accuracy: float = 1.0,
         random_state: Seed = None,
@@ -104,39 +109,41 @@ class ContinuumHedge(OnlineLearner):
         self.loss = loss
         self.theta = theta
         self.alpha = alpha
+        self.rate = rate
         self.discount = discount
         self.decision = decision
         self.prior = prior
         self.accuracy = accuracy
         self.random_state = random_state
 
-    def _first_density(
+    def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Density:
-        rate = HedgeRate(self.theta, self.alpha, total.discount, space)
-        if not (isinstance(self.accuracy, Real) and 0.1 <= self.accuracy <= 100):
-            raise ValueError(
-                f"accuracy must be from 0.1 to 100, got {self.accuracy!r}."
-            )
+        rate = _Rate.for_hedge(self, complexity(space))
         prior = None if self.prior is None else UserFunction(self.prior, "prior")
-        return gibbs_density(Setting(space, rate, seed, prior, self.accuracy), total)
+        return gibbs_density(Setting(space, rate, seed, prior, self._accuracy), total)
 
-    def log_density(self, points: ArrayLike) -> Array:
-        """The log of the coming round's density, with respect to volume.
+    def _bound(self, run: Run) -> Array | None:
+        return gibbs_bound(self, run) if self.prior is None else None
 
-        Parameters
-        ----------
-        points : array-like of shape (n_points, n_dims)
 
-        Returns
-        -------
-        ndarray of shape (n_points,)
-            Minus infinity outside the space.
-        """
-        density = self._now().density
-        space = density.setting.space
-        points = check_points(points, space.n_dims)
-        inside, values = space.contains(points), np.full(len(points), -np.inf)
-        if inside.any():
-            values[inside] = density.log_density(points[inside])
-        return values
+def complexity(space: ContinuumSpace) -> float:
+    """The constant c = n + log(1/v) / 2 of the default rates."""
+    return max(space.intrinsic_dims, 1) - math.log(space.fatness or 1) / 2
+
+
+def gibbs_bound(learner: DensityLearner, run: Run) -> Array | None:
+    """The least of the bounds that hold for Hedge with a uniform prior."""
+    space, rates = run.space, run.rates
+    if not space.fatness:
+        return None
+    M, L = run.constants()
+    if run.last.setting.rate.rule == GAP:  # the rate is c over the sum of the gaps
+        sums = complexity(space) / np.append(rates, run.last.eta)
+        gaps = np.maximum(np.diff(sums), 0)
+        return adaptive_hedge_bound(space, rates, gaps=gaps, lipschitz=L)
+    bound = hedge_bound(space, rates, loss_range=M, lipschitz=L)
+    if learner.decision == "mean" and rates[0] == rates[-1] <= run.exp_concavity():
+        fast = exp_concave_bound(space, len(rates), exp_concavity=rates[0])
+        return np.minimum(bound, fast)
+    return bound

@@ -12,12 +12,13 @@ from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline
 
 FIXED = 0  # the scale stays 1
-RANGE = 1  # the largest range of a loss so far
+RANGE = 1  # the largest size so far: the range of a loss, or the norm of a gradient
 GAP = 2  # the sum of the mixability gaps so far
+NORM = 3  # the root of the sum of the squared sizes so far
 
 
 class Rate(Protocol):
-    """What a density needs of a learning rate."""
+    """What a strategy needs of a learning rate."""
 
     rule: int
     first_scale: float
@@ -36,7 +37,9 @@ def rate(numerator: float, scale: float) -> float:
 def rescale(
     rule: int, scale: float, discount: float, gap: float, spread: float
 ) -> float:
-    """The scale after a round with this mixability gap and this range."""
+    """The scale after a round with this mixability gap and this size."""
+    if rule == NORM:
+        return np.sqrt(discount * scale * scale + spread * spread)
     if rule == GAP:
         # On an easy stream, faded gaps would tend to zero and η would overflow.
         return max(discount * scale + gap, 1e-6 * spread if discount < 1 else 0.0)

@@ -1,0 +1,49 @@
+"""Minima of linear and quadratic functions, where they have a formula."""
+
+import numpy as np
+
+from skhedge._numerics import plane
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import kernel
+from skhedge.losses import Loss
+from skhedge.spaces import ContinuumSpace
+
+
+def exact_ranges(space: ContinuumSpace, loss: Loss) -> Array | None:
+    """The range of each round, for quadratics on boxes in one or two dimensions."""
+    if not loss._closed_form or space._boxes is None or space.n_dims > 2:
+        return None
+    origin = space.bounds.mean(axis=0)
+    rows, boxes = loss._taylor(origin), plane.as_rectangles(space._boxes - origin)
+    low, high = (_on_rectangles(r, space.n_dims, boxes)[:, 0] for r in (rows, -rows))
+    return np.maximum(-high - low, 0)
+
+
+def exact_minima(
+    space: ContinuumSpace, origin: Array, rows: Array
+) -> tuple[Array, Array] | None:
+    """Minimisers and minima of Taylor rows, where they have a formula."""
+    n = space.n_dims
+    if space._boxes is not None and n <= 2:
+        found = _on_rectangles(rows, n, plane.as_rectangles(space._boxes - origin))
+        return found[:, 1 : 1 + n] + origin, rows[:, 0] + found[:, 0]
+    if rows[:, 1 + n :].any() or not space._is_bounded:
+        return None
+    if any(piece.masked for piece in space._loose_pieces):
+        return None
+    slopes = rows[:, 1 : 1 + n]
+    points = np.array(
+        [piece.body._argmin_linear(slopes) for piece in space._loose_pieces]
+    )
+    values = rows[:, 0] + np.vecdot(points - origin, slopes)
+    return points[values.argmin(axis=0), np.arange(len(rows))], values.min(axis=0)
+
+
+@kernel
+def _on_rectangles(rows: Array, n_dims: int, rectangles: Array) -> Array:
+    out = np.empty((len(rows), 3))
+    for t in range(len(rows)):
+        out[t, 0], out[t, 1], out[t, 2] = plane.lowest_of_all(
+            plane.unpack(rows[t], n_dims), rectangles
+        )
+    return out

@@ -1,0 +1,1 @@
+"""The update rules, one to a file, and the base classes that they share."""

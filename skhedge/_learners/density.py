@@ -1,0 +1,46 @@
+"""The base class of learners that hold a continuous density."""
+
+from numbers import Real
+from typing import Literal, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._density import Density
+from skhedge._learners.base import OnlineLearner
+from skhedge._numerics.arrays import Array, check_points
+
+Decision = Literal["sample", "mean"]
+
+
+class DensityLearner(OnlineLearner):
+    """A learner whose action is drawn from a density on the space."""
+
+    accuracy: float
+
+    @property
+    def _accuracy(self) -> float:
+        if not (isinstance(self.accuracy, Real) and 0.1 <= self.accuracy <= 100):
+            raise ValueError(
+                f"accuracy must be from 0.1 to 100, got {self.accuracy!r}."
+            )
+        return float(self.accuracy)
+
+    def log_density(self, points: ArrayLike) -> Array:
+        """The log of the coming round's density, with respect to volume.
+
+        Parameters
+        ----------
+        points : array-like of shape (n_points, n_dims)
+
+        Returns
+        -------
+        ndarray of shape (n_points,)
+            Minus infinity outside the space.
+        """
+        density = cast(Density, self._now().strategy)
+        points = check_points(points, density.space.n_dims)
+        inside, values = density.space.contains(points), np.full(len(points), -np.inf)
+        if inside.any():
+            values[inside] = density.log_density(points[inside])
+        return values

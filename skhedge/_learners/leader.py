@@ -1,0 +1,148 @@
+"""Follow the leader."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from skhedge._hindsight import exact_minima, minimize
+from skhedge._learners.point import Point, PointLearner
+from skhedge._numerics.arrays import Array, Seed
+from skhedge._numerics.jit import kernel
+from skhedge._strategy import Trace, Wanted
+from skhedge.losses import LinearLoss, Loss
+from skhedge.losses._cumulative import CumulativeLoss, padded
+from skhedge.spaces import ContinuumSpace
+
+
+class FollowTheLeader(PointLearner):
+    """Play the action that has been best so far.
+
+    ::
+
+        s_t = argmin L_{t-1}(s)
+
+    It is fast to learn steady or strongly convex losses, but an adversary can make
+    its regret grow in proportion to t. The first action is the middle of the set.
+    Where losses do not sum in closed form, each round searches the whole history.
+
+    Parameters
+    ----------
+    space, loss, discount
+        As for `ContinuumHedge`.
+    linearize : bool, default=False
+        Whether to replace each loss by its tangent plane at the action played.
+    random_state : int, Generator, RandomState or None, default=None
+        Seeds the search for the leader, where the sum is not convex.
+
+    Attributes
+    ----------
+    average_action_ : ndarray of shape (n_dims,)
+        It also has the attributes of `ContinuumHedge`; `mean_` is the action.
+
+    Examples
+    --------
+    >>> from skhedge import FollowTheLeader
+    >>> FollowTheLeader().play([[0, 0.5], [1, 0], [0, 1], [1, 0]])[:, 0]
+    array([0.5, 1. , 0. , 1. ])
+    """
+
+    _takes_unbounded = False
+
+    def __init__(
+        self,
+        space: ContinuumSpace | None = None,
+        *,
+        loss: Any = "linear",
+        discount: float = 1.0,
+        linearize: bool = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.space = space
+        self.loss = loss
+        self.discount = discount
+        self.linearize = linearize
+        self.random_state = random_state
+
+    def _first_strategy(
+        self, space: ContinuumSpace, total: CumulativeLoss, seed: int
+    ) -> Point:
+        return Leader(space, total, space._middle, seed, bool(self.linearize))
+
+
+class Leader(Point):
+    """The minimiser of `led`: the discounted sum of the losses or their tangents."""
+
+    def __init__(
+        self,
+        space: ContinuumSpace,
+        total: CumulativeLoss,
+        point: Array,
+        seed: int,
+        linearize: bool = False,
+    ) -> None:
+        super().__init__(space, total, point)
+        self.led, self._seed, self._linearize = (
+            total._with(_plain=None),
+            seed,
+            linearize,
+        )
+
+    @property
+    def eta(self) -> float:
+        """Nothing holds the leader back."""
+        return np.inf
+
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
+        """Learn from a block of rounds, of which the sums must fit in memory."""
+        return super().advance(
+            loss._take(slice(1 + 2**20 // len(self.point) ** 2)), wanted
+        )
+
+    def _move(self, loss: Loss, actions: Array, record: Array) -> None:
+        record[0], record[1] = np.inf, np.nan
+        if loss._closed_form and self.led.closed_form and not self._linearize:
+            return self._move_by_formula(loss, actions)
+        for t in range(len(actions)):
+            actions[t], one = self.point, loss._take(slice(t, t + 1))
+            if self._linearize:
+                one = LinearLoss(one._gradient(self.point, self.space)[None])
+            self._add(one)
+            self.point = self._minimum(self.led)
+
+    def _add(self, one: Loss) -> None:
+        played = np.nan_to_num(one._at(self.point[None]), posinf=0)
+        self.led = self.led.add(one, played)
+
+    def _move_by_formula(self, loss: Loss, actions: Array) -> None:
+        """Sum in order, since rounding decides between leaders that tie."""
+        led, space = self.led, self.space
+        rows = padded(loss._taylor(led.origin), len(led.row))
+        rows = np.vstack([padded(led.row, rows.shape[1]), rows])
+        rows[:, 0] = 0
+        rows = _running_sums(rows, self.discount)[1:]
+        self.led = led._with(row=rows[-1].copy(), n_rounds=led.n_rounds + len(rows))
+        if exact := exact_minima(space, led.origin, rows):
+            points = np.vstack([self.point, space._project(exact[0])])
+            moves = np.append(True, rows.any(axis=1))  # where all tie, stay
+            points = points[np.maximum.accumulate(moves * np.arange(len(points)))]
+            actions[:], self.point = points[:-1], points[-1].copy()
+            return
+        for t, row in enumerate(rows):
+            actions[t], self.point = self.point, self._minimum(led._with(row=row))
+
+    def _minimum(self, objective: CumulativeLoss) -> Array:
+        if objective.closed_form and not objective.row[1:].any():
+            return self.point
+        hints = self.space._unembed(self.point[None])
+        seed = self._seed + objective.n_rounds
+        return minimize(
+            self.space, objective, hints, surveyed=True, prove=False, seed=seed
+        ).point
+
+
+@kernel
+def _running_sums(rows: Array, discount: float) -> Array:
+    for t in range(1, len(rows)):
+        for i in range(rows.shape[1]):
+            rows[t, i] += discount * rows[t - 1, i]
+    return rows

@@ -1,0 +1,104 @@
+"""A regularizer on a space: the penalty Ψ on points, and how to minimise with it."""
+
+import math
+
+import numpy as np
+
+from skhedge._hindsight import minimize
+from skhedge._learners.point import reach
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.routines import Routine, call, interpreted
+from skhedge.losses import Loss, QuadraticLoss
+from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.regularizers import Entropy, Power, Regularizer
+from skhedge.spaces import ContinuumSpace
+
+
+class Mirror:
+    """Ψ(s) = Σ f(s_i) - anchor·s, which is least at `centre`, or has no anchor.
+
+    Ψ varies by at most `penalty` on the set. Gradients of size 1 call for the rate
+    `unit` / √t; their size is half their range if `by_range`, else their length.
+    """
+
+    def __init__(
+        self, f: Regularizer, space: ContinuumSpace, centre: Array | None
+    ) -> None:
+        if not f.signed and space.bounds[0].min() < 0:
+            raise ValueError(
+                f'{f!r} needs a space without negative coordinates. Use "l2".'
+            )
+        self.f, self.space, self.anchor = f, space, np.zeros(space.n_dims)
+        if centre is not None:
+            self.anchor = f.derivative(
+                centre if f.signed else np.maximum(centre, 1e-300)
+            )
+        self.by_range = f == Entropy() and space._softmax is not None
+        self.first, (code, data) = self.anchor.copy(), self.routine
+        call(code, self.first, data)
+        if self.by_range:
+            self.penalty = -math.log(self.first[space.bounds[1] > 0].min() or 1e-300)
+            self.unit, self.diameter = math.sqrt(self.penalty) or 1.0, 2.0
+            return
+        self.diameter = D = reach(space)
+        ends = space.bounds
+        if not space._is_bounded:
+            ends = self.first[None] + D / math.sqrt(space.n_dims)
+        steps = ends - self.first
+        if f == Power(2):  # without the cancellation of the general formula
+            rises = steps * (self.first - self.anchor + steps / 2)
+        else:
+            rises = f.value(ends) - f.value(self.first) - steps * self.anchor
+        far = np.linalg.norm(np.abs(steps).max(axis=0))
+        self.penalty = rises.max(axis=0).sum()
+        self.unit = math.sqrt(2) * self.penalty / far * min(D / far, 1) if far else 1.0
+
+    @property
+    def routine(self) -> Routine:
+        """From x to the point of the set that minimises Σ f(s_i) - x·s."""
+        if self.f == Power(2):
+            return self.space._projector
+        return (self.by_range and self.space._softmax) or interpreted(self._solve)
+
+    def _solve(self, x: Array) -> Array:
+        def best(level: float) -> Array:
+            with np.errstate(all="ignore"):
+                return self.f.inverse(x + level)
+
+        if not self.space._is_bounded:
+            return best(0.0)
+        if (point := self.space._argmin_separable(best)) is not None:
+            return point
+        total = CumulativeLoss.on(self.space).plus(_Penalty(self.f, x, 1.0))
+        return minimize(self.space, total, surveyed=True, prove=False).point
+
+    def term(self, weight: float) -> Loss:
+        """`weight` Ψ, up to a constant."""
+        if self.f == Power(2):
+            return QuadraticLoss(weight * np.eye(len(self.anchor)), self.anchor)
+        return _Penalty(self.f, self.anchor, weight)
+
+
+class _Penalty(Loss):
+    """weight (Σ f(s_i) - anchor·s)."""
+
+    _convex = True
+
+    def __init__(self, f: Regularizer, anchor: Array, weight: float) -> None:
+        self._f, self._rows, self._single = f, (anchor[None], np.array([weight])), True
+
+    def _inside(self, points: Array) -> Array:
+        return points if self._f.signed else np.maximum(points, 1e-30)
+
+    def _values(self, points: Array) -> Array:
+        anchors, weights = self._rows
+        sums = self._f.value(self._inside(points)).sum(axis=1)
+        return weights[:, None] * (sums - anchors @ points.T)
+
+    def _taylor(self, point: Array) -> Array:
+        (anchors, weights), f = self._rows, self._f
+        s = point if f.signed else np.maximum(point, 1e-9 * np.abs(point).max() + 1e-30)
+        step = 1e-5 * np.abs(s) + f.signed * (1e-9 * np.abs(s).max() + 1e-30)
+        curvatures = (f.derivative(s + step) - f.derivative(s - step)) / (2 * step)
+        row = np.append(f.derivative(s) - anchors[0], np.diag(curvatures))
+        return np.append(self._values(point[None]), weights[0] * row)[None]

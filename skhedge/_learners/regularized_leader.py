@@ -1,0 +1,203 @@
+"""Follow the regularized leader."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._learners.leader import Leader
+from skhedge._learners.mirror import Mirror
+from skhedge._learners.point import Point, PointLearner, given_start, observe
+from skhedge._learners.state import Run
+from skhedge._numerics.arrays import Array, Seed
+from skhedge._numerics.jit import kernel
+from skhedge._numerics.pace import FIXED, NORM, rate, rescale
+from skhedge._numerics.routines import Code, call, loop
+from skhedge._numerics.vectors import add, assign, half_range
+from skhedge.bounds import regularized_leader_bound
+from skhedge.losses import Loss
+from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.rates import Auto, Schedule, _Law, _Rate
+from skhedge.regularizers import Power, Regularizer, _read_regularizer
+from skhedge.spaces import ContinuumSpace
+
+
+class FollowTheRegularizedLeader(PointLearner):
+    """Play the best action so far, held back by a penalty Ψ [1]_.
+
+    ::
+
+        s_t = argmin L_{t-1}(s) + Ψ(s) / η_t,    Ψ(s) = Σ f(s_i)
+
+    On linearised losses, the entropy on a simplex gives multiplicative weights and
+    exponentiated gradient, and L2 gives the lazy projection ``project(-η_t Σ g)``.
+
+    Parameters
+    ----------
+    space, loss
+        As for `OnlineGradientDescent`.
+    regularizer : "auto", "entropy", "l2" or Regularizer, default="auto"
+        f; see `skhedge.regularizers`. "auto" is the entropy on a simplex without
+        short positions, and L2 elsewhere.
+    theta, alpha, rate, discount
+        As for `ContinuumHedge`. With `alpha` alone, θ follows the longest gradient
+        so far. The default is AdaGrad's rate, ∝ ``1 / sqrt(Σ ‖g‖²)``.
+    linearize : bool, default=True
+        Whether to replace each loss by its tangent plane at the action played.
+        If not, each round costs a minimisation, as for `FollowTheLeader`.
+    start : array-like of shape (n_dims,), optional
+        The first action: Ψ is tilted to be least there. By default it is left as it
+        is if `theta` or `rate` is given, and else made least in the middle of the set.
+    random_state : int, Generator, RandomState or None, default=None
+        Seeds the search for the leader of full losses, where their sum is not convex.
+
+    Attributes
+    ----------
+    average_action_ : ndarray of shape (n_dims,)
+        It also has the attributes of `ContinuumHedge`; `mean_` is the action.
+
+    References
+    ----------
+    .. [1] Trevisan, "Online Optimization Post 3: Follow the Regularized Leader".
+
+    Examples
+    --------
+    >>> from skhedge import FollowTheRegularizedLeader
+    >>> learner = FollowTheRegularizedLeader(regularizer="entropy", rate=1)
+    >>> learner.play([[0, 0.5], [1, 0], [0, 1], [1, 0]])[:, 0].round(2)
+    array([0.5 , 0.62, 0.38, 0.62])
+    """
+
+    def __init__(
+        self,
+        space: ContinuumSpace | None = None,
+        *,
+        loss: Any = "linear",
+        regularizer: str | Regularizer = "auto",
+        theta: Auto = "auto",
+        alpha: Auto = "auto",
+        rate: Schedule = None,
+        discount: float = 1.0,
+        linearize: bool = True,
+        start: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.space = space
+        self.loss = loss
+        self.regularizer = regularizer
+        self.theta = theta
+        self.alpha = alpha
+        self.rate = rate
+        self.discount = discount
+        self.linearize = linearize
+        self.start = start
+        self.random_state = random_state
+
+    def _first_strategy(
+        self, space: ContinuumSpace, total: CumulativeLoss, seed: int
+    ) -> Point:
+        regularizer = self.regularizer
+        if isinstance(regularizer, str) and regularizer == "auto":
+            regularizer = "entropy" if space._softmax else "l2"
+        if self.start is not None:
+            centre = given_start(space, self.start)
+        else:
+            centre = (
+                space._middle if self.theta == "auto" and self.rate is None else None
+            )
+        mirror = Mirror(_read_regularizer(regularizer), space, centre)
+        point: _Lazy | _Full
+        if self.linearize:
+            point = _Lazy(space, total, mirror.first)
+            point.gradients = np.zeros(space.n_dims)
+        else:
+            point = _Full(space, total, mirror.first, seed)
+        point.mirror, point.rate = (
+            mirror,
+            _Rate(self, _Law(NORM, mirror.unit), mirror.unit),
+        )
+        point.scale = point.rate.first_scale
+        return point
+
+    def _bound(self, run: Run) -> Array | None:
+        mirror = run.last.mirror
+        if not (run.is_convex and (mirror.by_range or mirror.f == Power(2))):
+            return None
+        penalty, diameter = mirror.penalty, mirror.diameter
+        if not run.space._is_bounded:
+            if run.against is None:
+                return None
+            penalty = np.sum((run.against - mirror.anchor) ** 2) / 2
+            diameter = np.sqrt(2 * penalty)
+        if np.isnan(run.norms).any():
+            run = run._replace(norms=run.constants()[1])
+        return regularized_leader_bound(
+            run.rates, penalty=penalty, lipschitz=run.norms, diameter=diameter
+        )
+
+
+class _Lazy(Point):
+    mirror: Mirror
+    gradients: Array  # their discounted sum
+
+    def _move(self, loss: Loss, actions: Array, record: Array) -> None:
+        (gradient, rows), mirror = loss._gradients(self.space), self.mirror
+        (leader, geometry), self.gradients = mirror.routine, self.gradients.copy()
+        numerators = self.rate.numerators(self.n_rounds, len(rows) + 1)
+        self.scale = loop(_follow, gradient, leader)(
+            (gradient, rows, self.space._normals),
+            (leader, geometry, mirror.anchor, mirror.by_range),
+            (numerators, self.rate.rule, self.discount),
+            self.scale,
+            self.point,
+            self.gradients,
+            actions,
+            record,
+        )
+
+
+@kernel
+def _follow(
+    gradients: tuple[Code, Array, Array],
+    mirror: tuple[Code, Array, Array, bool],
+    pace: tuple[Array, int, float],
+    scale: float,
+    point: Array,
+    total: Array,
+    actions: Array,
+    record: Array,
+) -> float:
+    (gradient, rows, normals), (numerators, rule, discount) = gradients, pace
+    (leader, geometry, anchor, by_range), g = mirror, np.empty(len(point))
+    for t in range(len(rows)):
+        assign(actions[t], 1.0, point)
+        norm = observe(gradient, rows[t], normals, point, g)
+        record[0, t] = rate(numerators[t], scale)
+        record[1, t] = norm = half_range(g) if by_range else norm
+        scale = rescale(rule, scale, discount, 0.0, norm)
+        assign(total, discount, total)
+        add(total, 1.0, g)
+        eta = rate(numerators[t + 1], scale)
+        assign(point, -eta if eta < np.inf else 0.0, total)
+        add(point, 1.0, anchor)
+        call(leader, point, geometry)
+    return scale
+
+
+class _Full(Leader):
+    mirror: Mirror
+    eta = Point.eta
+
+    def _move(self, loss: Loss, actions: Array, record: Array) -> None:
+        numerators = self.rate.numerators(self.n_rounds, len(actions) + 1)
+        for t in range(len(actions)):
+            actions[t], one, norm = self.point, loss._take(slice(t, t + 1)), np.nan
+            if self.rate.rule != FIXED or one._analytic:
+                (code, rows), g = one._gradients(self.space), np.empty(len(self.point))
+                norm = observe(code, rows[0], self.space._normals, self.point, g)
+                norm = half_range(g) if self.mirror.by_range else norm
+            record[:, t] = rate(numerators[t], self.scale), norm
+            self.scale = rescale(self.rate.rule, self.scale, self.discount, 0.0, norm)
+            self._add(one)
+            if (eta := rate(numerators[t + 1], self.scale)) < np.inf:
+                self.point = self._minimum(self.led.plus(self.mirror.term(1 / eta)))

@@ -1,0 +1,83 @@
+"""What a learner knows, and the record of a run that its bound is taken from."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._hindsight import Optimum, minimize
+from skhedge._numerics.arrays import Array, Value, check_action
+from skhedge._strategy import Strategy
+from skhedge.bounds import loss_constants
+from skhedge.losses import Loss
+from skhedge.spaces import ContinuumSpace
+
+
+class State(Value):
+    """All that a learner knows. A call builds a new state and swaps it in last.
+
+    So a call that raises, or is interrupted, changes nothing.
+    """
+
+    fitted = False
+    width: int | None = None  # of the tables seen
+    columns: tuple[Any, ...] | None = None
+    loss = 0.0  # the cumulative loss
+    saved = 0.0  # by how much decisions have beaten the strategy's expected loss
+    n_calls = 0  # of `sample` in this round
+    optimum: Optimum | None = None  # kept once it has been asked for
+
+    def __init__(self, parameters: list[Any], strategy: Strategy) -> None:
+        self.parameters, self.strategy = parameters, strategy
+        self.space = strategy.space
+
+    def best(self) -> Optimum:
+        """The best fixed action; its value is minus the strategy's regret."""
+        if self.optimum is None:
+            total, hints = self.strategy.total, self.strategy.hints()
+            surveyed = self.strategy.surveys and total.discount == 1
+            self.optimum = minimize(
+                self.space,
+                total.undiscounted(),
+                hints,
+                surveyed=surveyed and not total.analytic,
+            )
+        return self.optimum
+
+    def regret(self, against: ArrayLike | None = None) -> float:
+        """The regret of the decisions, against the best action or a given one."""
+        if self.loss == np.inf:
+            return np.inf
+        if against is None:
+            return float(0.0 - self.best().value - self.saved)
+        action = check_action(against, self.space.n_dims)
+        value = self.strategy.total.undiscounted().on_actions(action[None])[0]
+        return float(0.0 - value - self.saved)
+
+
+class Run(NamedTuple):
+    """A learner's way through a stream."""
+
+    last: Any  # the strategy at the end
+    losses: list[Loss]
+    rates: Array
+    norms: Array  # of the gradients, where those were used
+    against: Array | None  # the action that regret is taken against, if given
+
+    @property
+    def space(self) -> ContinuumSpace:
+        """The actions."""
+        return self.last.space
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether the space and every loss are known to be convex."""
+        return self.space.is_convex and all(loss._all_convex for loss in self.losses)
+
+    def constants(self) -> Array:
+        """The range and the Lipschitz constant of each round."""
+        return np.hstack([loss_constants(loss, self.space) for loss in self.losses])
+
+    def exp_concavity(self) -> float:
+        """An a for which every exp(-a loss) is concave."""
+        return min(loss._exp_concavity(self.space).min() for loss in self.losses)

@@ -1,0 +1,91 @@
+"""Work on short vectors. Array expressions would allocate, and compile slowly."""
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import exp, larger, vector_inline, vector_kernel
+
+
+@vector_inline
+def dot(x: Array, y: Array) -> float:
+    """x·y, over the length of x."""
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] * y[i]
+    return total
+
+
+@vector_inline
+def assign(out: Array, a: float, x: Array) -> None:
+    """Set `out` to a x."""
+    for i in range(len(out)):
+        out[i] = a * x[i]
+
+
+@vector_inline
+def add(out: Array, a: float, x: Array) -> None:
+    """Add a x to `out`."""
+    for i in range(len(out)):
+        out[i] += a * x[i]
+
+
+@vector_inline
+def half_range(x: Array) -> float:
+    """The largest entry in size, once the entries are centred."""
+    high = depth = -np.inf
+    for i in range(len(x)):
+        high, depth = larger(high, x[i]), larger(depth, -x[i])
+    return (high + depth) / 2
+
+
+@vector_inline
+def along(normals: Array, x: Array) -> float:
+    """Take from x its part along the orthonormal rows `normals`; give its length."""
+    whole = squares = dot(x, x)
+    for i in range(len(normals)):
+        add(x, -dot(x, normals[i]), normals[i])
+        squares = dot(x, x)
+    if squares <= 1e-29 * whole < np.inf:  # rounding must not set a scale
+        assign(x, 0.0, x)
+        return 0.0
+    return np.sqrt(squares)
+
+
+@vector_kernel
+def allot(x: Array, limits: Array, geometric: bool) -> None:
+    """Replace x by x + c, or by c exp(x), clipped to limits so that it sums to 1.
+
+    `limits` holds the lower limits and then the upper. Entries are fixed at the
+    side that is passed by more, until none passes (Bitran and Hax, 1981).
+    """
+    n, budget = len(x), 1.0
+    scores = np.empty(n)  # -inf once an entry is fixed
+    for i in range(n):
+        scores[i] = larger(x[i], -1e300)
+    for _ in range(n):
+        top, total, spent, count, under, over = -np.inf, 0.0, 0.0, 0, 0, 0
+        for i in range(n):
+            top = larger(top, scores[i])
+        if top == -np.inf:
+            return
+        for i in range(n):
+            free, share = scores[i] > -np.inf, scores[i] - top
+            share = exp(larger(share, -700.0)) if geometric else share
+            x[i] = share if free else x[i]
+            total += share if free else 0.0
+            count += free
+        factor = budget / total if geometric else 1.0
+        shift = 0.0 if geometric else (budget - total) / count
+        for i in range(n):
+            free, wish = scores[i] > -np.inf, factor * x[i] + shift
+            granted = -larger(-larger(wish, limits[i]), -limits[n + i])
+            x[i] = granted if free else x[i]
+            spent += granted if free else 0.0
+            under += free & (wish < granted)
+            over += free & (wish > granted)
+        if not under + over:
+            return
+        side = n * (spent < budget if under and over else over > 0)
+        for i in range(n):
+            if scores[i] > -np.inf and x[i] == limits[side + i]:
+                scores[i], budget = -np.inf, budget - x[i]

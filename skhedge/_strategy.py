@@ -1,0 +1,67 @@
+"""What a learner holds for the coming round: a density, a point, a mixture."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array, Value
+from skhedge.losses import Loss
+from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.spaces import ContinuumSpace
+
+
+class Wanted(NamedTuple):
+    """What to record of each round, beyond its expected loss and rate."""
+
+    means: bool = False
+    actions: bool = False
+    n_runs: int = 0
+
+
+class Trace(NamedTuple):
+    """A record of consecutive rounds. Losses are without their offsets."""
+
+    losses: Array  # expected, (n_rounds,)
+    rates: Array  # (n_rounds,)
+    means: Array  # (n_rounds, n_dims), if wanted
+    actions: Array  # each round's first draw, (n_rounds, n_dims), if wanted
+    runs: Array  # the losses of independent draws, (n_rounds, n_runs)
+    norms: Array = np.empty(0)  # of the gradients, where those are used
+
+
+class Strategy(Value, ABC):
+    """A way to act in the coming round. Learning makes a new one."""
+
+    space: ContinuumSpace
+    total: CumulativeLoss  # with the expected losses as baselines
+    surveys = False  # whether `hints` come from a search of the whole space
+
+    @property
+    def n_rounds(self) -> int:
+        """The number of rounds learnt."""
+        return self.total.n_rounds
+
+    @property
+    @abstractmethod
+    def eta(self) -> float:
+        """The learning rate."""
+
+    @abstractmethod
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple["Strategy", Trace]:
+        """Learn from the first rounds of `loss`; the trace says how many."""
+
+    @abstractmethod
+    def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
+        """Draws that depend only on the seed, the round and the number of the call.
+
+        The strategy that comes back is the same, but may remember more.
+        """
+
+    @abstractmethod
+    def mean(self) -> Array:
+        """The mean action."""
+
+    def hints(self) -> Array | None:
+        """Points of the space's domain from which to search for the best action."""
+        return None

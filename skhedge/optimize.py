@@ -1,0 +1,79 @@
+"""Minimise one convex function with an online learner."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
+from skhedge._numerics.arrays import Array, check_count, check_positive
+from skhedge.losses import FunctionLoss, Loss
+from skhedge.spaces import ContinuumSpace
+
+__all__ = ["minimize_convex"]
+
+
+class Minimum(NamedTuple):
+    """A point `x`, its value `fun`, and the most by which that exceeds the minimum."""
+
+    x: Array
+    fun: float
+    error_bound: float
+
+
+def minimize_convex(
+    function: Loss | Callable[[Array], Any],
+    space: ContinuumSpace,
+    *,
+    lipschitz: float,
+    n_steps: int = 1000,
+    radius: float | None = None,
+) -> Minimum:
+    """Feed the gradients of a convex function to lazy projection, and average.
+
+    After T steps the mean iterate is within ``B L sqrt(2 / T)`` of the minimum, in any
+    dimension and whether or not the function is smooth (Trevisan, "Online
+    Optimization Post 3: Follow the Regularized Leader").
+
+    Parameters
+    ----------
+    function : callable or Loss of one round
+        From points of shape (n_points, n_dims) to shape (n_points,). To give its
+        gradient, wrap it in `skhedge.losses.FunctionLoss`.
+    space : ContinuumSpace
+        It must be convex.
+    lipschitz : float
+        L: no gradient is longer.
+    n_steps : int, default=1000
+    radius : float, optional
+        B: a minimiser lies within it of the middle of the set. It is needed on
+        `Euclidean`, whose middle is the origin.
+
+    Returns
+    -------
+    x : ndarray of shape (n_dims,)
+    fun : float
+    error_bound : float
+
+    Examples
+    --------
+    >>> from skhedge.optimize import minimize_convex
+    >>> from skhedge.spaces import Box
+    >>> found = minimize_convex(lambda s: abs(s[:, 0] - 0.3), Box(-1, 1), lipschitz=1)
+    >>> found.x.round(1), round(found.error_bound, 3)
+    (array([0.3]), 0.045)
+    """
+    loss = function if isinstance(function, Loss) else FunctionLoss(function)
+    if loss.n_rounds != 1 or not space.is_convex:
+        raise ValueError("minimize_convex takes one function and a convex space.")
+    T, L = check_count(n_steps, "n_steps"), check_positive(lipschitz, "lipschitz")
+    if radius is None and space._is_bounded:
+        corner = np.abs(space.bounds - space._middle).max(axis=0)
+        radius = min(float(np.linalg.norm(corner)), space.diameter) or 1e-300
+    B = check_positive(radius, "radius")
+    learner = FollowTheRegularizedLeader(
+        space, regularizer="l2", rate=B / (L * math.sqrt(2 * T)), start=space._middle
+    )
+    x = space.project(learner.fit(loss._take(np.zeros(T, int))).average_action_)
+    return Minimum(x[0], float(loss(x).item()), B * L * math.sqrt(2 / T))

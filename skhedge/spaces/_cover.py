@@ -1,0 +1,92 @@
+"""Finite sets of points that come near every point of a space."""
+
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from skhedge._numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from skhedge.spaces._base import ContinuumSpace
+
+MOST_NUMBERS = 50_000_000  # in a cover or a batch of draws: 400 MB
+
+
+def check_size(n_points: int, n_dims: int, what: str) -> None:
+    """Refuse more points than memory should hold."""
+    if n_points * (n_dims + 3) > MOST_NUMBERS:
+        raise ValueError(
+            f"{what} would take {Decimal(n_points):.3g} points, or "
+            f"{Decimal(8 * n_points * (n_dims + 3)) / 10**9:.3g} GB. The limit in "
+            f"{n_dims} coordinates is {MOST_NUMBERS // (n_dims + 3):,} points."
+        )
+
+
+def _lattice_size(domain: "ContinuumSpace", radius: float) -> int:
+    return sum(p.body._lattice_size(radius / (1 + p.masked)) for p in domain._pieces)
+
+
+def _lattice(domain: "ContinuumSpace", radius: float) -> Array:
+    """Points within `radius` of all others: proven, except along holes."""
+    parts = []
+    for piece in domain._pieces:
+        reach = radius / (1 + piece.masked)  # points in a hole move by as much again
+        grid = piece.body._lattice(reach)
+        points, outside = grid, ~piece.body._contains(grid)
+        if outside.any():
+            # Projection brings a point no farther from any point of a convex body.
+            points = grid.copy()
+            points[outside] = piece.body._project(grid[outside])
+            points = points[np.linalg.norm(points - grid, axis=1) <= reach]
+        if piece.masked:
+            kept = piece.keeps(points)
+            points = np.vstack([points[kept], piece.edge(points[~kept], reach)])
+        parts.append(points)
+    if len(parts) == 1 and points is grid:
+        return grid
+    points = np.vstack(parts)
+    points = points[np.lexsort(points.T[::-1])]
+    return points[np.append(True, np.diff(points, axis=0).any(axis=1))]
+
+
+def by_radius(space: "ContinuumSpace", radius: float) -> Array:
+    """Points of the space within `radius` of all others."""
+    radius /= space._stretch_limit
+    check_size(_lattice_size(space._domain, radius), space.n_dims, "This cover")
+    return space._embed(_lattice(space._domain, radius))
+
+
+def finest_radius(space: "ContinuumSpace", n_points: int) -> float:
+    """The radius of the finest lattice of at most `n_points`; inf if none is."""
+    domain = space._domain
+    coarse = 2 * float(np.linalg.norm(np.ptp(domain.bounds, axis=0))) * domain.n_dims
+    if not coarse or _lattice_size(domain, coarse) > n_points:
+        return np.inf
+    fine = coarse / (8 * domain.n_dims * n_points)
+    for _ in range(40):
+        middle = np.sqrt(fine) * np.sqrt(coarse)
+        if _lattice_size(domain, middle) > n_points:
+            fine = middle
+        else:
+            coarse = middle
+    return coarse * space._stretch_limit
+
+
+def by_count(space: "ContinuumSpace", n_points: int) -> Array:
+    """The finest lattice that fits, and uniform points to make up the number."""
+    check_size(n_points, space.n_dims, "This cover")
+    radius = finest_radius(space, n_points)
+    parts = [by_radius(space, radius)] if radius < np.inf else []
+    if missing := n_points - sum(map(len, parts)):
+        parts.append(space._nodes(missing, np.random.default_rng(0)))
+    return np.vstack(parts)
+
+
+def covering_radius(space: "ContinuumSpace", points: Array) -> float:
+    """A bound on the distance from a point of the space to the nearest of `points`."""
+    radius = finest_radius(space, min(max(16 * len(points), 2**14), 2**20))
+    if space.intrinsic_dims > 6 or radius >= space.diameter:
+        return space.diameter
+    return radius + KDTree(points).query(by_radius(space, radius))[0].max()
