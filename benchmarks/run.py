@@ -13,6 +13,7 @@ import any_loss  # noqa: E402
 import learners  # noqa: E402
 import paper  # noqa: E402
 import portfolios  # noqa: E402
+import tuning  # noqa: E402
 
 BENCHMARKS = {
     "curve": paper.curve,
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "gradients": lambda: portfolios.gradients(arguments.nyse),
     "cover": learners.cover,
     "dual": learners.dual,
+    "search": tuning.search,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -3,9 +3,12 @@
 from skhedge import (
     bounds,
     datasets,
+    linear_model,
     losses,
     metrics,
+    model_selection,
     optimize,
+    pipeline,
     rates,
     regularizers,
     spaces,
@@ -13,6 +16,7 @@ from skhedge import (
 from skhedge._learners.continuum_hedge import ContinuumHedge
 from skhedge._learners.cover_hedge import CoverHedge
 from skhedge._learners.dual_averaging import DualAveraging
+from skhedge._learners.ensemble import LearnerEnsemble
 from skhedge._learners.gradient_descent import OnlineGradientDescent
 from skhedge._learners.leader import FollowTheLeader
 from skhedge._learners.newton_step import OnlineNewtonStep
@@ -28,13 +32,17 @@ __all__ = [
     "DualAveraging",
     "FollowTheLeader",
     "FollowTheRegularizedLeader",
+    "LearnerEnsemble",
     "OnlineGradientDescent",
     "OnlineNewtonStep",
     "bounds",
     "datasets",
+    "linear_model",
     "losses",
     "metrics",
+    "model_selection",
     "optimize",
+    "pipeline",
     "rates",
     "regularizers",
     "spaces",

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from skhedge._hindsight import minimize
 from skhedge._numerics.arrays import Array, Value
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -28,6 +29,15 @@ class Trace(NamedTuple):
     actions: Array  # each round's first draw, (n_rounds, n_dims), if wanted
     runs: Array  # the losses of independent draws, (n_rounds, n_runs)
     norms: Array = np.empty(0)  # of the gradients, where those are used
+
+    @classmethod
+    def joined(cls, traces: list["Trace"]) -> "Trace":
+        """The traces, one after the other."""
+        parts = ([part for part in parts if len(part)] for parts in zip(_NONE, *traces))
+        return cls(*(np.concatenate(some or [np.empty(0)]) for some in parts))
+
+
+_NONE = Trace(*[np.empty(0)] * 5)
 
 
 class Strategy(Value, ABC):
@@ -61,6 +71,10 @@ class Strategy(Value, ABC):
     @abstractmethod
     def mean(self) -> Array:
         """The mean action."""
+
+    def mode(self) -> Array:
+        """The likeliest action."""
+        return minimize(self.space, self.total, self.hints(), prove=False).point
 
     def hints(self) -> Array | None:
         """Points of the space's domain from which to search for the best action."""

@@ -15,6 +15,7 @@ from skhedge import (
     DualAveraging,
     FollowTheLeader,
     FollowTheRegularizedLeader,
+    LearnerEnsemble,
     OnlineGradientDescent,
     OnlineNewtonStep,
 )
@@ -30,7 +31,7 @@ from skhedge.losses import (
     TableLoss,
 )
 from skhedge.regularizers import Power
-from skhedge.spaces import Ball, Box, Simplex
+from skhedge.spaces import Ball, Box, Euclidean, Simplex
 
 T = 48
 
@@ -122,6 +123,16 @@ CASES = {
     "lazy": Case(FollowTheRegularizedLeader(Box([0, 0], [2, 2])), wavy, 1e-6),
     "full": Case(
         FollowTheRegularizedLeader(Box([0] * 3, [4] * 3), linearize=False), quadratic
+    ),
+    "ridge": Case(FollowTheRegularizedLeader(Euclidean(3), linearize=False), quadratic),
+    "ensemble": Case(LearnerEnsemble(make_s_shape()), quadratic),
+    "ensemble-mean": Case(
+        LearnerEnsemble(
+            Simplex(3),
+            learners=[OnlineNewtonStep(), CoverHedge(cover=10)],
+            decision="mean",
+        ),
+        absolute,
     ),
     "newton": Case(OnlineNewtonStep(Simplex(5)), wealth),
     "newton-ball": Case(OnlineNewtonStep(Ball([2, 2], 1), discount=0.95), quadratic),

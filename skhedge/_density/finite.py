@@ -1,18 +1,22 @@
 """Hedge on points that never change."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from skhedge._density.base import Density, Setting
 from skhedge._density.sweep import accumulate, charge, tilt, weigh
 from skhedge._hindsight import RULED_OUT
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import exp, kernel, larger, stream, uniform, vector_kernel
-from skhedge._numerics.pace import GAP, rate, rescale
+from skhedge._numerics.pace import FIXED, GAP, rate, rescale
+from skhedge._numerics.vectors import running_sums
 from skhedge._strategy import Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
+
+_TILE = 8192
 
 
 class FiniteDensity(Density):
@@ -30,56 +34,97 @@ class FiniteDensity(Density):
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Learn from a block of rounds."""
-        setting, total, n_points = self.setting, self.total, len(self.points)
-        size = max(1, 2**16 // (n_points + wanted.n_runs))
-        loss = loss._take(slice(16 * size))
-        n, totals = loss.n_rounds, self._totals.copy()
-        numerators, scale = setting.rate.numerators(total.n_rounds, n + 1), self.scale
-        weights, record = np.empty((1 + size * any(wanted), n_points)), np.empty((3, n))
-        weights[0], parts = self._weights, []
+        loss, rule = (
+            loss._take(slice(max(1, 256 // (1 + wanted.n_runs // 256)))),
+            self.setting.rate.rule,
+        )
+        new = self._with(_totals=self._totals.copy())
+        apart = rule == FIXED and len(self.points) > 2 * _TILE and not any(wanted)
+        if not apart or (record := new._play_in_tiles(loss)) is None:
+            record, seen = new._play(loss, wanted)
+        else:
+            seen = []
+        if new.scale < 0:
+            raise ValueError(RULED_OUT)
+        new.total = self.total.add(loss, record[0], record[2])
+        wishes = [np.concatenate(p) for p in zip(*seen)] or [np.empty((0, 0))] * 3
+        return new, Trace(record[0], record[1], *wishes)
+
+    def _play(self, loss: Loss, wanted: Wanted) -> tuple[Array, list[Any]]:
+        """Learn in place. Give the record of `_sweep`, and what `_seen` made of it."""
+        n, n_points, pace = loss.n_rounds, len(self.points), self.setting.rate
+        size, keeps = min(max(1, 2**16 // n_points), n), any(wanted)
+        numerators, record = pace.numerators(self.n_rounds, n + 1), np.zeros((4, n + 1))
+        weights, seen = np.empty((1 + size * keeps, n_points)), []
+        weights[0] = self._weights
         for start in range(0, n, size):  # values that stay in the cache
             part = loss._take(slice(start, start + size))
-            values, t = np.ascontiguousarray(part._values(self.points)), part.n_rounds
-            scale = _sweep(
-                values,
-                totals,
-                weights,
-                numerators[start:],
-                setting.rate.rule,
-                scale,
-                total.discount,
-                record,
-                start,
+            values = np.ascontiguousarray(part._values(self.points))
+            rates = numerators, pace.rule, self.total.discount
+            self.scale = _sweep(
+                values, self._totals, weights, rates, self.scale, record, start
             )
-            if scale < 0:
-                raise ValueError(RULED_OUT)
-            if any(wanted):
-                parts.append(self._seen(values, weights[:t], start, wanted))
-                weights[0] = weights[t]
-        wishes = [np.concatenate(p) for p in zip(*parts)] or [np.empty((n, 0))] * 3
-        new = self._with(
-            total=total.add(loss, record[0], record[2]),
-            scale=scale,
-            _totals=totals,
-            _weights=weights[0].copy() if any(wanted) else weights[0],
+            if self.scale < 0:
+                break
+            if keeps:
+                seen.append(self._seen(values, weights[: len(values)], start, wanted))
+                weights[0] = weights[len(values)]
+        self._weights = weights[0].copy()
+        return record[:, :n], seen
+
+    def _play_in_tiles(self, loss: Loss) -> Array | None:
+        """At a fixed rate, each part of the points can play by itself, in the cache.
+
+        Gives None, and learns nothing, if the rounds rule points out.
+        """
+        totals, records = self._totals - self._totals.min(), []
+        tiles = [slice(i, i + _TILE) for i in range(0, len(totals), _TILE)]
+        for at in tiles:
+            tile = self._with(
+                points=np.asfortranarray(self.points[at]),
+                _totals=totals[at],
+                _weights=self._weights[at],
+            )
+            records.append(tile._play(loss, Wanted())[0])
+            if tile.scale < 0 or records[-1][2].max() == np.inf:
+                return None
+        losses, rates, ranges, log_masses = np.transpose(records, (1, 2, 0))
+        # Each tile has taken its own expected losses off its totals.
+        taken = running_sums(
+            np.vstack([0 * losses[0], losses - losses[:, :1]]), self.total.discount
         )
-        return new, Trace(record[0], record[1], *wishes)
+        for at, amount in zip(tiles, taken[-1]):
+            totals[at] += amount
+        expected = np.vecdot(softmax(log_masses - rates * taken[:-1], axis=1), losses)
+        eta = self.setting.rate.numerators(self.n_rounds + len(losses), 1)[0]
+        self._totals, self._weights = totals, np.exp(eta * (totals.min() - totals))
+        return np.array(
+            [expected, rates[:, 0], ranges.max(axis=1) + np.ptp(losses, axis=1)]
+        )
 
     def _seen(
         self, values: Array, weights: Array, start: int, wanted: Wanted
     ) -> tuple[Array, Array, Array]:
         """The means, actions and runs of rounds with these weights."""
-        seed, first = self.setting.seed, self.n_rounds + start
+        first = self.n_rounds + start
         some = weights[: len(weights) * wanted.means]
-        chosen = _pick(weights, int(wanted.actions), (seed, first, 0)).ravel()
-        runs = _pick(weights, wanted.n_runs, (seed, first, -1))
+        chosen = self.pick(weights, int(wanted.actions), first, 0).ravel()
+        runs = self.pick(weights, wanted.n_runs, first, -1)
         means = some @ self.points / some.sum(axis=1, keepdims=True)
         return means, self.points[chosen], np.take_along_axis(values, runs, axis=1)
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """Draws among the points."""
-        key = self.setting.seed, self.n_rounds, call
-        return self, self.points[_pick(self._weights[None], n_draws, key)[0]]
+        [chosen] = self.pick(self._weights[None], n_draws, self.n_rounds, call)
+        return self, self.points[chosen]
+
+    def pick(self, weights: Array, n_draws: int, n_seen: int, call: int) -> Array:
+        """For the weights of each round after `n_seen`, the indices of draws."""
+        return _pick(weights, n_draws, (self.setting.seed, n_seen, call))
+
+    def mode(self) -> Array:
+        """The best of the points."""
+        return self.points[self._totals.argmin()]
 
     def mean(self) -> Array:
         """The mean action."""
@@ -102,19 +147,20 @@ def _sweep(
     values: Array,
     totals: Array,
     weights: Array,
-    numerators: Array,
-    rule: int,
+    rates: tuple[Array, int, float],
     scale: float,
-    discount: float,
     record: Array,
     start: int,
 ) -> float:
     """As `sweep`, with weights that are not normalised and may share one row.
 
-    Gives the scale, or -1 if every point is ruled out.
+    The rounds are recorded from `start` on, and record[3] gains the log of each
+    one's mass. Gives the scale, or -1 if every point is ruled out.
     """
-    for t in range(len(values)):
-        row, now, then = values[t], weights[t % len(weights)], (t + 1) % len(weights)
+    numerators, rule, discount = rates
+    for k in range(len(values)):
+        row, now, then = values[k], weights[k % len(weights)], (k + 1) % len(weights)
+        t = start + k
         loss, mass, low, spread = charge(row, now)
         eta, gap = rate(numerators[t], scale), 0.0
         if rule == GAP and spread:
@@ -129,11 +175,13 @@ def _sweep(
                 gap = loss + (weigh(exponents, row, eta, exponents)[0] - before) / eta
         scale = rescale(rule, scale, discount, max(gap, 0.0), spread)
         ruled_out, least = accumulate(totals, discount, row, loss, spread)
-        record[0, start + t], record[1, start + t] = loss, eta
-        record[2, start + t] = np.inf if ruled_out else spread
+        record[0, t], record[1, t] = loss, eta
+        record[2, t] = np.inf if ruled_out else spread
+        record[3, t] += np.log(mass)
         if least == np.inf:
             return -1.0
         eta, now = min(rate(numerators[t + 1], scale), 1e300), weights[then]
+        record[3, t + 1] = -eta * least
         for i in range(len(row)):
             now[i] = exp(larger(eta * (least - totals[i]), -700.0))
     return scale

@@ -4,7 +4,8 @@ import numpy as np
 
 from skhedge._numerics import plane
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import kernel
+from skhedge._numerics.jit import kernel, vector_kernel
+from skhedge._numerics.vectors import add, dot
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace
 
@@ -28,7 +29,7 @@ def exact_minima(
         found = _on_rectangles(rows, n, plane.as_rectangles(space._boxes - origin))
         return found[:, 1 : 1 + n] + origin, rows[:, 0] + found[:, 0]
     if rows[:, 1 + n :].any() or not space._is_bounded:
-        return None
+        return None if space._is_bounded else _unconstrained(origin, rows)
     if any(piece.masked for piece in space._loose_pieces):
         return None
     slopes = rows[:, 1 : 1 + n]
@@ -37,6 +38,33 @@ def exact_minima(
     )
     values = rows[:, 0] + np.vecdot(points - origin, slopes)
     return points[values.argmin(axis=0), np.arange(len(rows))], values.min(axis=0)
+
+
+def _unconstrained(origin: Array, rows: Array) -> tuple[Array, Array] | None:
+    n = len(origin)
+    found = np.empty((len(rows), n))
+    if rows.shape[1] == 1 + n or not _newton_steps(rows, found):
+        return None
+    return origin + found, rows[:, 0] + np.vecdot(rows[:, 1 : 1 + n], found) / 2
+
+
+@vector_kernel
+def _newton_steps(rows: Array, steps: Array) -> bool:
+    """Solve H step = -g by Cholesky's method, and say whether each H is definite."""
+    n = steps.shape[1]
+    root = np.empty((n + 1, n))  # its last row solves the first triangular system
+    for t in range(len(rows)):
+        for i in range(n + 1):
+            for j in range(min(i + 1, n)):
+                given = rows[t, 1 + n + i * n + j] if i < n else -rows[t, 1 + j]
+                left = given - dot(root[i, :j], root[j])
+                if i == j and not left > 1e-13 * abs(given):
+                    return False
+                root[i, j] = np.sqrt(left) if i == j else left / root[j, j]
+        for i in range(n - 1, -1, -1):
+            steps[t, i] = root[n, i] / root[i, i]
+            add(root[n, :i], -steps[t, i], root[i])
+    return True
 
 
 @kernel

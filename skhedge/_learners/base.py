@@ -6,18 +6,19 @@ from functools import cache
 from inspect import signature
 from numbers import Real
 from operator import is_
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 from skhedge._learners.rounds import Rounds, read_rounds, row_reader
 from skhedge._learners.state import Run, State
 from skhedge._numerics.arrays import Array, Seed, check_count
 from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge._tables import Labels
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace, Simplex
@@ -34,6 +35,8 @@ class OnlineLearner(BaseEstimator, ABC):
     random_state: Seed
     _state: State | None = None
     _takes_unbounded = False
+    # With metadata routing on, Pipeline.score asks about weights, even if it has none.
+    __metadata_request__score: ClassVar = {"sample_weight": None}
 
     @abstractmethod
     def _first_strategy(
@@ -60,7 +63,7 @@ class OnlineLearner(BaseEstimator, ABC):
         -------
         self
         """
-        self._state = self._after(None, read_rounds(X, y, self.loss, one_row=False))
+        self._state = self._after(None, self._read(X, y))
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -76,9 +79,7 @@ class OnlineLearner(BaseEstimator, ABC):
         -------
         self
         """
-        self._state = self._after(
-            self._going(), read_rounds(X, y, self.loss, one_row=True)
-        )
+        self._state = self._after(self._going(), self._read(X, y, one_row=True))
         return self
 
     def play(self, X: Any, y: Any = None) -> Array | pd.DataFrame:
@@ -95,16 +96,13 @@ class OnlineLearner(BaseEstimator, ABC):
             A DataFrame with the index of `X`, if `X` is one. Each row is what
             the round's first call of ``sample()`` would have given.
         """
-        rounds = read_rounds(X, y, self.loss, one_row=True)
+        rounds = self._read(X, y, one_row=True)
         state = self._ready(self._going(), rounds)
-        blocks = [np.empty((0, state.space.n_dims))]
-        for after, _, trace in self._run(state, rounds, Wanted(actions=True)):
-            state = after
-            blocks.append(trace.actions)
-        actions = np.concatenate(blocks)
-        if rounds.index is not None:
-            columns = X.columns if rounds.losses[0].n_dims else None
-            actions = pd.DataFrame(actions, rounds.index, columns)
+        state, trace = self._played(state, rounds.losses, Wanted(actions=True))
+        actions = trace.actions.reshape(-1, state.space.n_dims)
+        if rounds.labels and rounds.index is not None:
+            columns = rounds.labels.columns if rounds.losses[0].n_dims else None
+            actions = pd.DataFrame(actions, rounds.index, columns and list(columns))
         self._state = state
         return actions
 
@@ -123,8 +121,8 @@ class OnlineLearner(BaseEstimator, ABC):
         -------
         float
         """
-        state = self._after(self._going(), read_rounds(X, y, self.loss, one_row=False))
-        return -state.regret() / _n_seen(state)
+        state = self._after(self._going(), self._read(X, y, ordered=False))
+        return -state.regret() / state.n_seen()
 
     def sample(self, n_samples: int = 1) -> Array:
         """Actions for the coming round.
@@ -142,11 +140,7 @@ class OnlineLearner(BaseEstimator, ABC):
         """
         n_samples, state = check_count(n_samples, "n_samples"), self._now()
         check_size(n_samples, state.space.n_dims, "This sample")
-        if self.decision == "mean":
-            mean = np.clip(state.strategy.mean(), *state.space.bounds)
-            return np.tile(mean, (n_samples, 1))
-        strategy, actions = state.strategy.draw(n_samples, state.n_calls)
-        self._state = state._with(strategy=strategy, n_calls=state.n_calls + 1)
+        self._state, actions = self._decide(state, n_samples, state.n_calls)
         return actions
 
     def regret_against(self, action: ArrayLike) -> float:
@@ -181,7 +175,8 @@ class OnlineLearner(BaseEstimator, ABC):
     @property
     def cumulative_loss_(self) -> float:
         """The sum of expected losses; of the mean's, under ``decision="mean"``."""
-        return float(self._now().loss)
+        state = self._now()
+        return float(state.loss + state.offsets)
 
     @property
     def best_action_(self) -> Array:
@@ -196,7 +191,7 @@ class OnlineLearner(BaseEstimator, ABC):
     @property
     def average_regret_(self) -> float:
         """`regret_` per round."""
-        return self._fitted().regret() / _n_seen(self._fitted())
+        return self._fitted().regret() / self._fitted().n_seen()
 
     @property
     def optimality_gap_(self) -> float:
@@ -210,17 +205,52 @@ class OnlineLearner(BaseEstimator, ABC):
     def n_features_in_(self) -> int:
         """Number of columns of the tables seen, or else of coordinates of an action."""
         state = self._fitted()
-        return state.width or state.space.n_dims
+        return state.labels.n_features_in_ if state.labels else state.space.n_dims
 
     @property
     def feature_names_in_(self) -> Array:
         """The column names of the tables seen, if they had any."""
-        if (columns := self._fitted().columns) is None:
-            raise AttributeError("No table with column names has been seen.")
-        return np.array(columns, dtype=object)
+        return (self._fitted().labels or Labels(0)).feature_names_in_
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._state is not None and self._state.fitted
+
+    @property
+    def _space(self) -> ContinuumSpace | None:
+        return self.space
+
+    @property
+    def _loss(self) -> Any:
+        return self.loss
+
+    def _read(
+        self, X: Any, y: Any, one_row: bool = False, ordered: bool = True
+    ) -> Rounds:
+        return read_rounds(X, y, self._loss, one_row=one_row, ordered=ordered)
+
+    def _grid(self, rounds: Rounds) -> list[dict[str, list[Any]]]:
+        """Settings to search: the default rate, and others scaled to the losses."""
+        if not hasattr(self, "theta"):
+            return [{"discount": [1.0, 0.999, 0.99, 0.9]}]
+        own: dict[str, Any] = {"theta": "auto", "alpha": "auto"}
+        if getattr(self, "rate", None) is not None:
+            own["rate"] = None
+        grid = {name: [value] for name, value in own.items()}
+        thetas = self._unit(rounds, **own | {"alpha": 0}) * 4.0 ** np.arange(-3, 4)
+        return [
+            grid,
+            grid | {"theta": thetas.tolist(), "alpha": [0.0, 0.25, 0.5, 0.75]},
+        ]
+
+    def _unit(self, rounds: Rounds, **parameters: Any) -> float:
+        """The learning rate that these parameters reach on a sample of the rounds."""
+        step = 1 + sum(loss.n_rounds for loss in rounds.losses) // 50
+        sample = [
+            loss._take(slice(None, None, step))
+            for loss in rounds.losses[:: 1 + len(rounds.losses) // 50]
+        ]
+        eta = clone(self).set_params(**parameters).fit(Rounds(sample)).learning_rate_
+        return eta if eta < np.inf else 1.0
 
     def _parameters(self) -> list[Any]:
         return [getattr(self, name) for name in _parameter_names(type(self))]
@@ -246,11 +276,11 @@ class OnlineLearner(BaseEstimator, ABC):
     def _now(self) -> State:
         """The state of the coming round, which exists once the space is known."""
         if (state := self._going()) is None:
-            if self.space is None:
+            if (space := self._space) is None:
                 raise NotFittedError(
                     "Without a space, there is no action before the first loss."
                 )
-            state = self._state = self._start(self.space)
+            state = self._state = self._start(space)
         return state
 
     def _fitted(self) -> State:
@@ -279,7 +309,7 @@ class OnlineLearner(BaseEstimator, ABC):
                 'decision="mean" needs a convex space, or the mean may lie outside it. '
                 'Use decision="sample".'
             )
-        row_reader(self.loss)
+        row_reader(self._loss)
         seed = int(np.random.default_rng(self.random_state).integers(2**62))
         total = CumulativeLoss.on(space, float(self.discount))
         return State(self._parameters(), self._first_strategy(space, total, seed))
@@ -287,52 +317,58 @@ class OnlineLearner(BaseEstimator, ABC):
     def _ready(self, state: State | None, rounds: Rounds) -> State:
         """`state`, or a first one, once `rounds` are known to fit it."""
         if state is None:
-            n_dims = rounds.losses[0].n_dims
-            if self.space is None and n_dims is None:
+            space, n_dims = self._space, rounds.losses[0].n_dims
+            if space is None and n_dims is None:
                 raise ValueError(
                     "A loss function needs a space: pass one to the learner."
                 )
-            state = self._start(
-                Simplex(n_dims or 0) if self.space is None else self.space
-            )
-        n_dims = state.space.n_dims
-        expected = n_dims if rounds.losses[0].n_dims else state.width
-        if rounds.width and expected and rounds.width != expected:
-            raise ValueError(
-                f"X has {rounds.width} features, but {type(self).__name__} is "
-                f"expecting {expected} features as input."
-            )
+            state = self._start(Simplex(n_dims or 0) if space is None else space)
+        n_dims, labels = state.space.n_dims, state.labels
+        if rounds.labels:
+            if labels is None and rounds.losses[0].n_dims:
+                labels = Labels(n_dims)
+            labels = rounds.labels.after(labels, type(self).__name__)
         for loss in rounds.losses:
             if loss.n_dims not in (None, n_dims):
                 raise ValueError(
                     f"The loss takes actions with {loss.n_dims} coordinates, but those "
                     f"of the space have {n_dims}."
                 )
-        if state.columns and rounds.columns and rounds.columns != state.columns:
-            at = [a == b for a, b in zip(rounds.columns, state.columns)].index(False)
-            raise ValueError(
-                "The feature names should match those that were passed during fit, in "
-                f"the same order: column {at} is {rounds.columns[at]!r}, but was "
-                f"{state.columns[at]!r}."
-            )
-        if state.fitted and rounds.width is None:
+        if state.fitted and labels is state.labels:
             return state
-        width, columns = state.width or rounds.width, state.columns or rounds.columns
-        return state._with(fitted=True, width=width, columns=columns)
+        return state._with(fitted=True, labels=labels)
 
     def _after(self, state: State | None, rounds: Rounds) -> State:
         state = self._ready(state, rounds)
-        for after, _, _ in self._run(state, rounds, Wanted()):
+        for after, _, _ in self._run(state, rounds.losses, Wanted()):
             state = after
         return state
 
+    def _played(
+        self, state: State, losses: list[Loss], wanted: Wanted
+    ) -> tuple[State, Trace]:
+        """The state after `losses`, and their whole trace."""
+        traces = []
+        for after, _, trace in self._run(state, losses, wanted):
+            state = after
+            traces.append(trace)
+        return state, Trace.joined(traces)
+
+    def _decide(self, state: State, n_samples: int, call: int) -> tuple[State, Array]:
+        """The actions of one call of `sample`, and the state after it."""
+        if self.decision == "mean":
+            mean = np.clip(state.strategy.mean(), *state.space.bounds)
+            return state, np.tile(mean, (n_samples, 1))
+        strategy, actions = state.strategy.draw(n_samples, call)
+        return state._with(strategy=strategy, n_calls=call + 1), actions
+
     def _run(
-        self, state: State, rounds: Rounds, wanted: Wanted
+        self, state: State, losses: list[Loss], wanted: Wanted
     ) -> Iterator[tuple[State, Loss, Trace]]:
         """Yield, block by block, the new state, the rounds played and their trace."""
         plays_mean = self.decision == "mean"
         asked = Wanted(means=True) if plays_mean else wanted
-        for rest in rounds.losses:
+        for rest in losses:
             while rest.n_rounds:
                 strategy, trace = state.strategy.advance(rest, asked)
                 n, saved = len(trace.losses), state.saved
@@ -343,9 +379,14 @@ class OnlineLearner(BaseEstimator, ABC):
                     actions = np.clip(trace.means, *strategy.space.bounds)
                     runs = own[:, None].repeat(wanted.n_runs, axis=1)
                     trace = trace._replace(losses=own, actions=actions, runs=runs)
-                total = state.loss + (trace.losses + loss._offsets).sum()
                 state = state._with(
-                    strategy=strategy, loss=total, saved=saved, n_calls=0, optimum=None
+                    strategy=strategy,
+                    loss=state.loss + trace.losses.sum(),
+                    offsets=state.offsets + loss._offsets.sum(),
+                    saved=saved,
+                    n_calls=0,
+                    optimum=None,
+                    likeliest=None,
                 )
                 yield state, loss, trace
 
@@ -364,9 +405,3 @@ def _same(old: list[Any], new: list[Any]) -> bool:
 @cache
 def _parameter_names(cls: type) -> tuple[str, ...]:
     return tuple(signature(cls).parameters)
-
-
-def _n_seen(state: State) -> int:
-    if not state.strategy.n_rounds:
-        raise ValueError("There is no average regret over zero rounds.")
-    return state.strategy.n_rounds

@@ -11,7 +11,6 @@ from skhedge._learners.density import Decision, DensityLearner
 from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.functions import UserFunction
-from skhedge._numerics.pace import GAP
 from skhedge.bounds import adaptive_hedge_bound, exp_concave_bound, hedge_bound
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.rates import Auto, Schedule, _Rate
@@ -138,9 +137,7 @@ def gibbs_bound(learner: DensityLearner, run: Run) -> Array | None:
     if not space.fatness:
         return None
     M, L = run.constants()
-    if run.last.setting.rate.rule == GAP:  # the rate is c over the sum of the gaps
-        sums = complexity(space) / np.append(rates, run.last.eta)
-        gaps = np.maximum(np.diff(sums), 0)
+    if (gaps := run.gaps(complexity(space))) is not None:
         return adaptive_hedge_bound(space, rates, gaps=gaps, lipschitz=L)
     bound = hedge_bound(space, rates, loss_range=M, lipschitz=L)
     if learner.decision == "mean" and rates[0] == rates[-1] <= run.exp_concavity():

@@ -146,4 +146,7 @@ class CoverHedge(OnlineLearner):
             return None
         radius = self._radius or covering_radius(run.space, points)
         missed = np.minimum(L * radius, M)
-        return cover_bound(len(points), run.rates, loss_range=M, cell_range=missed)
+        K = len(points)
+        if (gaps := run.gaps(math.log(max(K, 2)))) is not None:  # in place of η M² / 8
+            return cover_bound(K, run.rates, loss_range=0, cell_range=missed + gaps)
+        return cover_bound(K, run.rates, loss_range=M, cell_range=missed)

@@ -7,7 +7,7 @@ import numpy as np
 from skhedge._hindsight import exact_minima, minimize
 from skhedge._learners.point import Point, PointLearner
 from skhedge._numerics.arrays import Array, Seed
-from skhedge._numerics.jit import kernel
+from skhedge._numerics.vectors import running_sums
 from skhedge._strategy import Trace, Wanted
 from skhedge.losses import LinearLoss, Loss
 from skhedge.losses._cumulative import CumulativeLoss, padded
@@ -95,7 +95,7 @@ class Leader(Point):
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Learn from a block of rounds, of which the sums must fit in memory."""
         return super().advance(
-            loss._take(slice(1 + 2**20 // len(self.point) ** 2)), wanted
+            loss._take(slice(1 + 2**16 // len(self.point) ** 2)), wanted
         )
 
     def _move(self, loss: Loss, actions: Array, record: Array) -> None:
@@ -113,14 +113,21 @@ class Leader(Point):
         played = np.nan_to_num(one._at(self.point[None]), posinf=0)
         self.led = self.led.add(one, played)
 
-    def _move_by_formula(self, loss: Loss, actions: Array) -> None:
-        """Sum in order, since rounding decides between leaders that tie."""
+    def _move_by_formula(
+        self, loss: Loss, actions: Array, penalties: Array | None = None
+    ) -> None:
+        """Sum in order, since rounding decides between leaders that tie.
+
+        `penalties` are Taylor rows to add to each round's sum.
+        """
         led, space = self.led, self.space
         rows = padded(loss._taylor(led.origin), len(led.row))
         rows = np.vstack([padded(led.row, rows.shape[1]), rows])
         rows[:, 0] = 0
-        rows = _running_sums(rows, self.discount)[1:]
+        rows = running_sums(rows, self.discount)[1:]
         self.led = led._with(row=rows[-1].copy(), n_rounds=led.n_rounds + len(rows))
+        if penalties is not None:
+            rows = padded(rows, penalties.shape[1]) + penalties
         if exact := exact_minima(space, led.origin, rows):
             points = np.vstack([self.point, space._project(exact[0])])
             moves = np.append(True, rows.any(axis=1))  # where all tie, stay
@@ -138,11 +145,3 @@ class Leader(Point):
         return minimize(
             self.space, objective, hints, surveyed=True, prove=False, seed=seed
         ).point
-
-
-@kernel
-def _running_sums(rows: Array, discount: float) -> Array:
-    for t in range(1, len(rows)):
-        for i in range(rows.shape[1]):
-            rows[t, i] += discount * rows[t - 1, i]
-    return rows

@@ -6,6 +6,7 @@ import numpy as np
 
 from skhedge._hindsight import minimize
 from skhedge._learners.point import Point, PointLearner, reach
+from skhedge._learners.rounds import Rounds
 from skhedge._numerics.active_set import ActiveSet, descend, refactor, update
 from skhedge._numerics.arrays import Array, Seed, check_positive
 from skhedge._numerics.jit import kernel, vector_kernel
@@ -96,6 +97,10 @@ class OnlineNewtonStep(PointLearner):
         epsilon = _number(self.epsilon, "epsilon", zero_allowed=False) or 0.0
         delta = check_positive(self.delta, "delta")
         return _Newton(space, total, (beta, epsilon, delta, reach(space)), seed)
+
+    def _grid(self, rounds: Rounds) -> list[dict[str, list[Any]]]:
+        betas = 4.0 ** np.arange(-3, 4) / self._unit(rounds, beta="auto")
+        return [{"beta": ["auto", *betas.tolist()]}]
 
 
 class _Newton(Point):

@@ -65,7 +65,7 @@ class Point(Strategy):
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Learn from a block of rounds."""
         n_dims = len(self.point)
-        if loss.n_rounds > (size := 1 + 2**16 // (n_dims + wanted.n_runs)):
+        if loss.n_rounds > (size := 1 + 2**17 // (n_dims + wanted.n_runs)):
             loss = loss._take(slice(size))
         actions, record = (
             np.empty((loss.n_rounds, n_dims)),
@@ -90,6 +90,8 @@ class Point(Strategy):
     def mean(self) -> Array:
         """The point."""
         return self.point.copy()
+
+    mode = mean
 
     def average(self) -> Array:
         """The mean of the points played."""

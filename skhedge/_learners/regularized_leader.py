@@ -129,7 +129,7 @@ class FollowTheRegularizedLeader(PointLearner):
                 return None
             penalty = np.sum((run.against - mirror.anchor) ** 2) / 2
             diameter = np.sqrt(2 * penalty)
-        if np.isnan(run.norms).any():
+        if np.isnan(run.norms).any():  # no gradient was needed
             run = run._replace(norms=run.constants()[1])
         return regularized_leader_bound(
             run.rates, penalty=penalty, lipschitz=run.norms, diameter=diameter
@@ -190,9 +190,15 @@ class _Full(Leader):
 
     def _move(self, loss: Loss, actions: Array, record: Array) -> None:
         numerators = self.rate.numerators(self.n_rounds, len(actions) + 1)
+        term = self.mirror.term(1.0)
+        sums = loss._closed_form and self.led.closed_form and term._closed_form
+        if sums and self.rate.rule == FIXED:
+            record[0], record[1] = numerators[:-1], np.nan
+            penalties = term._taylor(self.led.origin) / numerators[1:, None]
+            return self._move_by_formula(loss, actions, penalties)
         for t in range(len(actions)):
             actions[t], one, norm = self.point, loss._take(slice(t, t + 1)), np.nan
-            if self.rate.rule != FIXED or one._analytic:
+            if self.rate.rule != FIXED:
                 (code, rows), g = one._gradients(self.space), np.empty(len(self.point))
                 norm = observe(code, rows[0], self.space._normals, self.point, g)
                 norm = half_range(g) if self.mirror.by_range else norm

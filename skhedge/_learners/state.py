@@ -7,7 +7,9 @@ from numpy.typing import ArrayLike
 
 from skhedge._hindsight import Optimum, minimize
 from skhedge._numerics.arrays import Array, Value, check_action
+from skhedge._numerics.pace import GAP
 from skhedge._strategy import Strategy
+from skhedge._tables import Labels
 from skhedge.bounds import loss_constants
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace
@@ -20,12 +22,12 @@ class State(Value):
     """
 
     fitted = False
-    width: int | None = None  # of the tables seen
-    columns: tuple[Any, ...] | None = None
-    loss = 0.0  # the cumulative loss
+    labels: Labels | None = None  # of the tables seen
+    loss = offsets = 0.0  # the cumulative loss is their sum
     saved = 0.0  # by how much decisions have beaten the strategy's expected loss
     n_calls = 0  # of `sample` in this round
     optimum: Optimum | None = None  # kept once it has been asked for
+    likeliest: Array | None = None  # likewise
 
     def __init__(self, parameters: list[Any], strategy: Strategy) -> None:
         self.parameters, self.strategy = parameters, strategy
@@ -43,6 +45,18 @@ class State(Value):
                 surveyed=surveyed and not total.analytic,
             )
         return self.optimum
+
+    def mode(self) -> Array:
+        """The likeliest action."""
+        if self.likeliest is None:
+            self.likeliest = self.strategy.mode()
+        return self.likeliest
+
+    def n_seen(self) -> int:
+        """The number of rounds to average over."""
+        if not self.strategy.n_rounds:
+            raise ValueError("There is no average regret over zero rounds.")
+        return self.strategy.n_rounds
 
     def regret(self, against: ArrayLike | None = None) -> float:
         """The regret of the decisions, against the best action or a given one."""
@@ -77,6 +91,12 @@ class Run(NamedTuple):
     def constants(self) -> Array:
         """The range and the Lipschitz constant of each round."""
         return np.hstack([loss_constants(loss, self.space) for loss in self.losses])
+
+    def gaps(self, complexity: float) -> Array | None:
+        """The mixability gaps, if the rate is `complexity` over their sum."""
+        if self.last.setting.rate.rule != GAP:
+            return None
+        return np.maximum(np.diff(complexity / np.append(self.rates, self.last.eta)), 0)
 
     def exp_concavity(self) -> float:
         """An a for which every exp(-a loss) is concave."""

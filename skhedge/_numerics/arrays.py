@@ -21,7 +21,7 @@ def finite_array(values: Any, name: str) -> Array:
         array = np.array(array, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers: {error}") from error
-    first = _first_not_finite(array.reshape(-1))
+    first = first_not_finite(array.reshape(-1))
     if first >= 0:
         what = "NaN" if np.isnan(array.flat[first]) else "infinity"
         raise ValueError(f"{name} contains {what}{locate(first, array.shape)}.")
@@ -29,7 +29,8 @@ def finite_array(values: Any, name: str) -> Array:
 
 
 @kernel
-def _first_not_finite(values: Array) -> int:
+def first_not_finite(values: Array) -> int:
+    """The index of the first NaN or infinity, or -1."""
     for i in range(len(values)):
         if not np.isfinite(values[i]):
             return i

@@ -3,7 +3,7 @@
 import numpy as np
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import exp, larger, vector_inline, vector_kernel
+from skhedge._numerics.jit import exp, kernel, larger, vector_inline, vector_kernel
 
 
 @vector_inline
@@ -49,6 +49,15 @@ def along(normals: Array, x: Array) -> float:
         assign(x, 0.0, x)
         return 0.0
     return np.sqrt(squares)
+
+
+@kernel
+def running_sums(rows: Array, discount: float) -> Array:
+    """Replace each row by the discounted sum of the rows up to it."""
+    for t in range(1, len(rows)):
+        for i in range(rows.shape[1]):
+            rows[t, i] += discount * rows[t - 1, i]
+    return rows
 
 
 @vector_kernel

@@ -141,7 +141,9 @@ class CumulativeLoss(Value):
             new.row = padded(new.row, len(term)) + padded(term, len(new.row))
             return new
         new._size += weights @ np.where(chunk.ranges < np.inf, chunk.ranges, 0)
-        new._history = self._history.appended(chunk)
+        new._history = self._history.appended(
+            chunk, 1024 if gamma == 1 and loss._analytic else np.inf
+        )
         oldest, *others = new._history.kinds[loss._kind]
         if loss._sums:  # then there is one chunk
             weights = new._weights(oldest)

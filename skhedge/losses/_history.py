@@ -36,10 +36,10 @@ class History:
     def __iter__(self) -> Iterator[Chunk]:
         return (chunk for chunks in self.kinds.values() for chunk in chunks)
 
-    def appended(self, new: Chunk) -> "History":
-        """Chunks merge as a binary counter carries: a round is copied log t times."""
+    def appended(self, new: Chunk, most: float) -> "History":
+        """Chunks of up to `most` rounds merge, as a binary counter carries."""
         chunks = list(self.kinds.get(new.loss._kind, ()))
-        while chunks and len(chunks[-1].times) <= 2 * len(new.times):
+        while chunks and len(chunks[-1].times) <= min(2 * len(new.times), most):
             new = chunks.pop().followed_by([new])
         return self.replaced(new.loss._kind, *chunks, new)
 

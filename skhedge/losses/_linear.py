@@ -1,6 +1,6 @@
 """Affine losses."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +32,17 @@ class LinearLoss(Loss):
         self._set_rows(coef=(coef, 1), intercept=(intercept, 0))
         self.n_dims = self._rows[0].shape[1]
 
+    @classmethod
+    def _owning(cls, coef: Array) -> Self:
+        """From finite rows that nobody else holds, with no copy."""
+        new = cls.__new__(cls)
+        new._rows, new._single, new.n_dims = (
+            (coef, np.zeros(len(coef))),
+            False,
+            coef.shape[1],
+        )
+        return new
+
     @property
     def _offsets(self) -> Array:
         return self._rows[1]
@@ -47,7 +58,7 @@ class LinearLoss(Loss):
         return np.concatenate((coef @ point[:, None], coef), axis=1)
 
     def _gradients(self, space: ContinuumSpace) -> Routine:
-        return _gradient(self._rows[0].copy())
+        return _gradient(np.require(self._rows[0], None, "CW"))
 
     def _lipschitz(self, space: ContinuumSpace) -> Array:
         return space._lengths(self._rows[0])

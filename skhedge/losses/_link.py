@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,6 +35,14 @@ class Link(ABC):
     @property
     def _shape(self) -> tuple[float, ...]:
         return ()
+
+    def _takes(self, y: Any) -> bool:
+        """Whether `y` is needed, in which case it must be there."""
+        if self.needs_y and y is None:
+            raise ValueError(
+                f"{self} requires y to be passed, but the target y is None."
+            )
+        return self.needs_y
 
     def _exp_concavity(self, steepest: Array) -> Array:
         """An a for which exp(-a loss) is concave, as far as it is no steeper."""
@@ -91,11 +99,18 @@ class LinkLoss(Loss):
     _convex = True
 
     def __init__(self, link: Link, X: ArrayLike, y: ArrayLike | None = None) -> None:
-        if link.needs_y and y is None:
-            raise ValueError(
-                f"{link} requires y to be passed, but the target y is None."
-            )
-        self._set_rows(X=(X, 1), y=(y if link.needs_y else 0, 0))
+        self._set_rows(X=(X, 1), y=(y if link._takes(y) else 0, 0))
+        self._set_link(link)
+
+    @classmethod
+    def _owning(cls, link: Link, X: Array, y: Any) -> Self:
+        """From finite rows that nobody else holds, with no copy."""
+        new = cls.__new__(cls)
+        new._rows, new._single = (X, y if link._takes(y) else np.zeros(len(X))), False
+        new._set_link(link)
+        return new
+
+    def _set_link(self, link: Link) -> None:
         link.check(*self._rows)
         self._link, self.n_dims = link, self._rows[0].shape[1]
         self._closed_form, self._kinked = link.is_quadratic, link.is_kinked
@@ -145,6 +160,8 @@ class LinkLoss(Loss):
         if (compiled := self._link._gradient) is None:
             return super()._gradients(space)
         (X, y), n = self._rows, space.n_dims
+        if not (self._link.needs_y or self._link._shape):
+            return compiled(np.require(X, None, "CW"))
         table = np.empty((len(X), n + 1 + len(self._link._shape)))
         table[:, :n], table[:, n], table[:, n + 1 :] = X, y, self._link._shape
         return compiled(table)

@@ -29,7 +29,9 @@ def _logistic_slope(z: Any, y: Any) -> Any:
 @routine
 def _envelope_gradient(point: Any, n: int, row: Any, size: int) -> None:
     s, x = carray(point, n), carray(row, size)
-    assign(s, _envelope_slope(dot(s, x) - x[n], x[n + 1], x[n + 2], x[n + 3]), x)
+    r = dot(s, x) - x[n]
+    r *= abs(r) > 1e-13 * abs(x[n])  # rounding must not choose a side of the kink
+    assign(s, _envelope_slope(r, x[n + 1], x[n + 2], x[n + 3]), x)
 
 
 @routine

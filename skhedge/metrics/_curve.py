@@ -1,29 +1,29 @@
-"""Judge a learner by its regret."""
+"""Regret, round by round."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
-from sklearn.base import clone
+from sklearn.utils.parallel import Parallel, delayed
+from tqdm import tqdm
 
 from skhedge._hindsight import running_minima
 from skhedge._learners.base import OnlineLearner
-from skhedge._learners.rounds import read_rounds
 from skhedge._learners.state import Run, State
 from skhedge._numerics.arrays import Array, check_action, check_count
 from skhedge._strategy import Trace, Wanted
 from skhedge.bounds import _never_rise
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import padded
-
-__all__ = ["regret_curve"]
+from skhedge.pipeline import _learner_and_rows, _online
 
 
 def regret_curve(
-    learner: OnlineLearner,
+    learner: Any,
     X: Any,
     y: Any = None,
     *,
@@ -31,12 +31,14 @@ def regret_curve(
     against: ArrayLike | None = None,
     n_runs: int = 0,
     quantiles: Sequence[float] = (0.1, 0.9),
+    n_jobs: int | None = None,
+    verbose: bool = False,
 ) -> pd.DataFrame:
     """Run a fresh clone of a learner over a stream, and follow its regret.
 
     Parameters
     ----------
-    learner : learner
+    learner : learner or pipeline
         It is left as it is.
     X, y
         The stream, as for the learner's ``fit``.
@@ -52,6 +54,11 @@ def regret_curve(
         grows with `n_runs` plus the number of rounds, not with their product.
     quantiles : sequence of float, default=(0.1, 0.9)
         The quantiles to report of those runs.
+    n_jobs : int, optional
+        The runs are simulated through joblib, on threads unless another of its
+        backends is chosen. The result does not depend on it.
+    verbose : bool, default=False
+        Whether to show a progress bar.
 
     Returns
     -------
@@ -79,8 +86,8 @@ def regret_curve(
     n_runs = check_count(n_runs, "n_runs", least=0)
     if not all(0 <= q <= 1 for q in quantiles):
         raise ValueError(f"quantiles must lie between 0 and 1, got {quantiles}.")
-    learner = clone(learner)
-    stream = read_rounds(X, y, learner.loss, one_row=False)
+    learner, X, y = _learner_and_rows(_online(learner), X, y)
+    stream = learner._read(X, y)
     before = learner._ready(None, stream)
     if against is not None:
         against = check_action(against, before.space.n_dims)
@@ -91,10 +98,13 @@ def regret_curve(
     reported = _choose(rounds, sum(loss.n_rounds for loss in stream.losses), sums)
     whole = _cut(stream.losses, reported[-1:])
     # Where losses do not sum, stop at each reported round to minimise there.
-    stream = stream._replace(losses=whole if sums else _cut(whole, reported))
+    steps = _steps(
+        learner, before, whole if sums else _cut(whole, reported), n_runs, n_jobs
+    )
+    bar = tqdm(total=reported[-1], unit=" rounds", disable=not verbose)
 
     luck, blocks, rates, norms, lead = np.zeros(n_runs), [], [], [], np.zeros(1)
-    for state, loss, trace in learner._run(before, stream, Wanted(n_runs=n_runs)):
+    for state, loss, trace in steps:
         start, stop = before.strategy.n_rounds, state.strategy.n_rounds
         t = reported[slice(*np.searchsorted(reported, [start, stop], "right"))]
         at, losses = t - start - 1, trace.losses + loss._offsets
@@ -107,7 +117,7 @@ def regret_curve(
             regret = _running_regret(before, loss, trace, at)
         else:
             regret = np.array([state.regret() for _ in t])
-        cumulative = before.loss + np.cumsum(losses)[at]
+        cumulative = before.loss + before.offsets + np.cumsum(losses)[at]
         columns = [losses[at], trace.rates[at], cumulative, regret, regret / t]
         if n_runs:  # a run's regret is the expected regret plus its luck
             lucks = trace.runs - trace.losses[:, None]
@@ -118,6 +128,8 @@ def regret_curve(
         rates.append(trace.rates)
         norms.append(trace.norms)
         before = state
+        bar.update(stop - start)
+    bar.close()
     names = ["loss", "learning_rate", "cumulative_loss", "regret", "average_regret"]
     if n_runs:
         names += ["runs_mean", *(f"runs_q{q:g}" for q in quantiles)]
@@ -129,6 +141,36 @@ def regret_curve(
     )
     curve.insert(5, "bound", _bound(learner, run)[reported - 1])
     return curve
+
+
+def _steps(
+    learner: OnlineLearner,
+    state: State,
+    losses: list[Loss],
+    n_runs: int,
+    n_jobs: int | None,
+) -> Iterator[tuple[State, Loss, Trace]]:
+    """As `learner._run`. Runs share the density, so workers take blocks of rounds."""
+    wanted, n_workers = Wanted(n_runs=n_runs), effective_n_jobs(n_jobs)
+    if not n_runs or n_workers == 1:
+        yield from learner._run(state, losses, wanted)
+        return
+    n_rounds, size = sum(loss.n_rounds for loss in losses), 1 + 2**20 // n_runs
+    losses = _cut(losses, np.append(np.arange(size, n_rounds, size), n_rounds))
+    steps = learner._run(state, losses, Wanted())
+    with Parallel(n_jobs, prefer="threads") as parallel:
+        while batch := list(islice(steps, 4 * n_workers)):
+            starts, state = [state, *(step[0] for step in batch)], batch[-1][0]
+            replays = parallel(
+                delayed(_runs)(learner, start, step[1], wanted)
+                for start, step in zip(starts, batch)
+            )
+            for (after, loss, trace), runs in zip(batch, replays):
+                yield after, loss, trace._replace(runs=runs)
+
+
+def _runs(learner: OnlineLearner, state: State, loss: Loss, wanted: Wanted) -> Array:
+    return learner._played(state, [loss], wanted)[1].runs
 
 
 def _bound(learner: OnlineLearner, run: Run) -> Array:

@@ -1,0 +1,261 @@
+"""Hedge over learners."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self, cast
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.model_selection import ParameterGrid
+
+from skhedge._density import Setting
+from skhedge._density.finite import FiniteDensity
+from skhedge._learners.base import OnlineLearner
+from skhedge._learners.continuum_hedge import ContinuumHedge
+from skhedge._learners.density import Decision
+from skhedge._learners.state import State
+from skhedge._numerics.arrays import Array, Seed
+from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge.losses import Loss
+from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.rates import Auto, Schedule, _Rate
+from skhedge.spaces import ContinuumSpace, Simplex
+
+_GRID = [{"discount": [1.0, 0.999, 0.99, 0.9]}, {"alpha": [0.0, 0.5]}]
+
+
+class LearnerEnsemble(OnlineLearner):
+    """Run several learners side by side, and follow those that have done best.
+
+    Learner k is followed with a chance ∝ ``exp(-η_t * its cumulative loss)``. So rate
+    and discount are tuned while the stream runs, and the ensemble loses at most
+    about ``sqrt(t log K)`` times the range of a loss more than the best of K learners.
+
+    Parameters
+    ----------
+    space, loss
+        As for `ContinuumHedge`, given here or to the learners. They must agree.
+    learners : learner or list of learners, default=ContinuumHedge()
+    param_grid : dict or list of dicts, optional
+        Each learner runs with each of these settings. A single learner by default
+        runs with the discounts 1, 0.999, 0.99 and 0.9, and with `alpha` 0 and 0.5.
+    theta, alpha, rate, discount
+        Of the weights on the learners, as for `ContinuumHedge`.
+    decision : {"sample", "mean", "sticky"}, default="sample"
+        Play the action of a learner that is drawn, or the weighted mean of their means.
+    random_state : int, Generator, RandomState or None, default=None
+        Seeds the choice of a learner, and the learners that have no seed.
+
+    Attributes
+    ----------
+    learners_ : list of learners
+        Copies of the learners as they stand.
+    weights_ : ndarray of shape (n_learners,)
+        It also has the attributes of `ContinuumHedge`.
+
+    Examples
+    --------
+    >>> from skhedge import LearnerEnsemble
+    >>> losses = [[0, 1]] * 300 + [[1, 0]] * 300
+    >>> ensemble = LearnerEnsemble(random_state=0).fit(losses)
+    >>> ensemble.learners_[ensemble.weights_.argmax()].discount
+    0.9
+    >>> ensemble.regret_ < -200
+    True
+    """
+
+    def __init__(
+        self,
+        space: ContinuumSpace | None = None,
+        *,
+        loss: Any = "linear",
+        learners: OnlineLearner | Sequence[OnlineLearner] | None = None,
+        param_grid: Any = None,
+        theta: Auto = "auto",
+        alpha: Auto = "auto",
+        rate: Schedule = None,
+        discount: float = 1.0,
+        decision: Decision = "sample",
+        random_state: Seed = None,
+    ) -> None:
+        self.space = space
+        self.loss = loss
+        self.learners = learners
+        self.param_grid = param_grid
+        self.theta = theta
+        self.alpha = alpha
+        self.rate = rate
+        self.discount = discount
+        self.decision = decision
+        self.random_state = random_state
+
+    @property
+    def _given(self) -> list[OnlineLearner]:
+        if self.learners is None:
+            return [
+                ContinuumHedge(decision="mean" if self.decision == "mean" else "sample")
+            ]
+        given = (
+            self.learners if isinstance(self.learners, Sequence) else [self.learners]
+        )
+        if not (given and all(isinstance(one, OnlineLearner) for one in given)):
+            raise TypeError(f"learners must be learners of skhedge, got {given!r}.")
+        return list(given)
+
+    def _agreed(self, name: str, default: Any) -> Any:
+        values = [
+            getattr(self, name),
+            *(getattr(one, f"_{name}") for one in self._given),
+        ]
+        first, *others = [value for value in values if value != default] or [default]
+        if any(other != first for other in others):
+            raise ValueError(f"The learners must share one {name}, got {values}.")
+        return first
+
+    @property
+    def _space(self) -> ContinuumSpace | None:
+        return self._agreed("space", None)
+
+    @property
+    def _loss(self) -> Any:
+        return self._agreed("loss", "linear")
+
+    @property
+    def _takes_unbounded(self) -> bool:  # type: ignore[override]
+        return all(one._takes_unbounded for one in self._given)
+
+    def _first_strategy(
+        self, space: ContinuumSpace, total: CumulativeLoss, seed: int
+    ) -> Strategy:
+        given, grid = self._given, self.param_grid
+        if grid is None and not isinstance(self.learners, Sequence):
+            known = given[0].get_params().keys() - (
+                {"alpha"} if getattr(given[0], "rate", None) else set()
+            )
+            grid = [part for part in _GRID if part.keys() <= known]
+        settings = ParameterGrid(grid or {})
+        if any(name in setting for name in ("space", "loss") for setting in settings):
+            raise ValueError("param_grid cannot vary the space or the loss.")
+        learners = [
+            clone(one).set_params(space=space, loss=self._loss, **setting)
+            for one in given
+            for setting in settings
+        ]
+        for k, learner in enumerate(learners, 1):
+            if learner.random_state is None:
+                learner.random_state = seed + k
+        K, simplex = len(learners), Simplex(len(learners))
+        setting = Setting(simplex, _Rate.for_hedge(self, math.log(max(K, 2))), seed)
+        hedge = FiniteDensity(
+            setting, CumulativeLoss.on(simplex, total.discount), np.eye(K)
+        )
+        return _Mixture(space, total.undiscounted(), learners, hedge)
+
+    @property
+    def learners_(self) -> list[OnlineLearner]:
+        """Copies of the learners as they stand."""
+        state = self._now()
+        mixture, copies = cast(_Mixture, state.strategy), []
+        for learner, own in zip(mixture.learners, mixture.states):
+            copies.append(copy := clone(learner))
+            copy._state = own._with(fitted=state.fitted, labels=state.labels)
+        return copies
+
+    @property
+    def weights_(self) -> Array:
+        """The chance of each learner in the coming round."""
+        return cast(_Mixture, self._now().strategy).hedge.weights
+
+
+class _Standings(Loss):
+    """The loss of each learner, which may be infinite, as a loss on the vertices."""
+
+    _closed_form = True
+
+    def __init__(self, losses: Array) -> None:
+        self._rows, self._single = (losses,), False
+
+    def _values(self, points: Array) -> Array:
+        return self._rows[0].copy()
+
+    def _taylor_sum(self, point: Array, weights: Array) -> Array:
+        return np.zeros(1 + len(point))  # nobody asks for the regret among learners
+
+
+class _Mixture(Strategy):
+    def __init__(
+        self,
+        space: ContinuumSpace,
+        total: CumulativeLoss,
+        learners: list[OnlineLearner],
+        hedge: FiniteDensity,
+    ) -> None:
+        self.space, self.total, self.learners, self.hedge = (
+            space,
+            total,
+            learners,
+            hedge,
+        )
+        self.states: list[State] = [learner._start(space) for learner in learners]
+
+    @property
+    def eta(self) -> float:
+        """The rate of the weights on the learners."""
+        return self.hedge.eta
+
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
+        """Let every learner play a block of rounds, and then weigh them."""
+        loss = loss._take(slice(1 + 2**16 // (16 + self.space.n_dims + wanted.n_runs)))
+        played = [
+            learner._played(state, [loss], wanted)
+            for learner, state in zip(self.learners, self.states)
+        ]
+        states, traces = zip(*played)
+        rest, hedge, blocks = (
+            _Standings(np.transpose([t.losses for t in traces])),
+            self.hedge,
+            [],
+        )
+        while rest.n_rounds:
+            hedge, block = hedge.advance(rest, Wanted(means=True, actions=True))
+            blocks.append(block)
+            rest = rest._take(slice(len(block.losses), None))
+        own = Trace.joined(blocks)
+        rounds, chosen = np.arange(loss.n_rounds), own.actions.argmax(axis=1)
+        means = actions = runs = np.empty((loss.n_rounds, 0))
+        if wanted.means:
+            means = np.einsum("tk,ktd->td", own.means, [t.means for t in traces])
+        if wanted.actions:
+            actions = np.array([t.actions for t in traces])[chosen, rounds]
+        if wanted.n_runs:
+            picks = hedge.pick(own.means, wanted.n_runs, self.n_rounds, -1)
+            runs = np.take_along_axis(
+                np.array([t.runs for t in traces]), picks[None], 0
+            )[0]
+        total = self.total.add(loss, own.losses)
+        new = self._with(total=total, states=list(states), hedge=hedge)
+        return new, Trace(own.losses, own.rates, means, actions, runs)
+
+    def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
+        """The actions of learners that are drawn by their weights."""
+        chosen = self.hedge.draw(n_draws, call)[1].argmax(axis=1)
+        states, actions = self.states.copy(), np.empty((n_draws, self.space.n_dims))
+        for k in np.unique(chosen):
+            states[k], actions[chosen == k] = self.learners[k]._decide(
+                states[k], int(np.sum(chosen == k)), call
+            )
+        return self._with(states=states), actions
+
+    def mean(self) -> Array:
+        """The mean action."""
+        return self.hedge.weights @ [state.strategy.mean() for state in self.states]
+
+    def mode(self) -> Array:
+        """The likeliest action of the likeliest learner."""
+        return self.states[self.hedge.weights.argmax()].strategy.mode()
+
+    def hints(self) -> Array | None:
+        """Those of all learners."""
+        found = [state.strategy.hints() for state in self.states]
+        found = [hints for hints in found if hints is not None]
+        return np.vstack(found) if found else None

@@ -1,0 +1,277 @@
+"""Linear models whose coefficients are a learner's action."""
+
+from copy import copy
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, assert_all_finite, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from skhedge._learners.base import OnlineLearner
+from skhedge._learners.newton_step import OnlineNewtonStep
+from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
+from skhedge._numerics.arrays import Array
+from skhedge._tables import Labels, check_aligned, read_table, read_target
+from skhedge.losses import Logistic
+from skhedge.spaces import Euclidean
+
+__all__ = ["OnlineClassifier", "OnlineRegressor"]
+
+
+class _LinearModel(BaseEstimator):
+    _loss: Any
+    _seen: Labels | None = None
+    _level = 0.0  # taken off the targets, so that the default model need not learn it
+
+    def __init__(
+        self,
+        learner: OnlineLearner | None = None,
+        *,
+        fit_intercept: bool | Literal["auto"] = "auto",
+    ) -> None:
+        self.learner = learner
+        self.fit_intercept = fit_intercept
+
+    def _default(self) -> OnlineLearner:
+        raise NotImplementedError
+
+    def _new_learner(self, n_features: int) -> OnlineLearner:
+        if self.fit_intercept not in (True, False, "auto"):
+            raise ValueError(
+                f'fit_intercept must be a bool or "auto", got {self.fit_intercept!r}.'
+            )
+        learner = self._default() if self.learner is None else clone(self.learner)
+        if learner._loss == "linear":
+            learner.set_params(loss=self._loss)
+        if (space := learner._space) is None:
+            return learner.set_params(
+                space=Euclidean(n_features + bool(self.fit_intercept))
+            )
+        extra = (0, 1) if self.fit_intercept == "auto" else (self.fit_intercept,)
+        if space.n_dims - n_features not in extra:
+            raise ValueError(
+                f"The space has {space.n_dims} coordinates, but X has {n_features} "
+                f"features and fit_intercept is {self.fit_intercept!r}. An intercept "
+                "is the last coordinate."
+            )
+        return learner
+
+    def _learn(self, X: Any, y: Any, afresh: bool, **attributes: Any) -> Self:
+        table, seen = (
+            read_table(X, not afresh, ordered=False).finite(),
+            None if afresh else self._seen,
+        )
+        labels = table.labels.after(seen, type(self).__name__)
+        X, y = table.values, read_target(y, table)
+        assert y is not None
+        learner = copy(self.learner_) if seen else self._new_learner(X.shape[1])
+        if learner._now().space.n_dims > X.shape[1]:
+            X = np.column_stack([X, np.ones(len(X))])
+        centred = (
+            self.learner is None and self.fit_intercept and self._loss == "squared"
+        )
+        level = self._level if seen else y[0] * bool(centred)
+        learner.partial_fit(X, y - level)
+        vars(self).update(learner_=learner, _seen=labels, _level=level, **attributes)
+        return self
+
+    def _target(self, y: Any) -> Any:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is "
+                "None."
+            )
+        return column_or_1d(np.atleast_1d(np.asarray(y)), warn=True)
+
+    def _parts(self) -> tuple[Array, float]:
+        n_features, learner = self._labels.n_features_in_, self.learner_
+        action = learner.mean_ if learner.decision == "mean" else learner._now().mode()
+        return action[:n_features].copy(), float(
+            action[n_features:].sum() + self._level
+        )
+
+    def _scores(self, X: Any) -> Array:
+        (coef, intercept), table = self._parts(), read_table(X, False, ordered=False)
+        table.finite().labels.after(self._labels, type(self).__name__)
+        return table.values @ coef + intercept
+
+    @property
+    def _labels(self) -> Labels:
+        if self._seen is None:
+            raise NotFittedError(f"This {type(self).__name__} has not been fitted yet.")
+        return self._seen
+
+    @property
+    def n_features_in_(self) -> int:
+        """Number of features."""
+        return self._labels.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """Their names, if they had any."""
+        return self._labels.feature_names_in_
+
+
+class OnlineRegressor(RegressorMixin, _LinearModel):
+    """Linear regression in one pass, by any learner, on any set and under any loss.
+
+    Parameters
+    ----------
+    learner : learner, optional
+        Its space holds the coefficients, and is all of Rⁿ if not given. Its `loss`
+        is "squared" if not given. The default is ridge regression with penalty 1.
+    fit_intercept : bool or "auto", default="auto"
+        The intercept is the last coordinate of the space. "auto" fits one unless the
+        space has no coordinate to spare.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        The learner's likeliest action, or its mean under ``decision="mean"``.
+    intercept_ : float
+    learner_ : learner
+
+    Examples
+    --------
+    A slope that is either 0 or at least 1:
+
+    >>> from skhedge import ContinuumHedge
+    >>> from skhedge.linear_model import OnlineRegressor
+    >>> from skhedge.spaces import Box
+    >>> learner = ContinuumHedge(Box(-1e-3, 1e-3) | Box(1, 5))
+    >>> OnlineRegressor(learner).fit([[1], [2], [3]], [0.7, 1.4, 2.1]).predict([[10]])
+    array([10.])
+    """
+
+    _loss = "squared"
+
+    def _default(self) -> OnlineLearner:
+        return FollowTheRegularizedLeader(rate=0.5, linearize=False, random_state=0)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Start afresh on X of shape (n_samples, n_features) and y of shape (n_samples,)."""
+        check_aligned(X, y)
+        return self._learn(X, self._target(y), afresh=True)
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Go on learning from one row or many."""
+        check_aligned(X, y)
+        return self._learn(X, self._target(y), afresh=False)
+
+    def predict(self, X: Any) -> Array:
+        """The predictions, of shape (n_samples,)."""
+        return self._scores(X)
+
+    @property
+    def coef_(self) -> Array:
+        """The coefficients, of shape (n_features,)."""
+        return self._parts()[0]
+
+    @property
+    def intercept_(self) -> float:
+        """The intercept."""
+        return self._parts()[1]
+
+
+class OnlineClassifier(ClassifierMixin, _LinearModel):
+    """Binary linear classification in one pass, by any learner and on any set.
+
+    Parameters
+    ----------
+    learner : learner, optional
+        As for `OnlineRegressor`. Its `loss` sees the classes as -1 and 1, and is the
+        logistic loss if not given. The default is the online Newton step, for
+        features of size about 1.
+    fit_intercept : bool or "auto", default="auto"
+        As for `OnlineRegressor`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+    coef_ : ndarray of shape (1, n_features)
+    intercept_ : ndarray of shape (1,)
+    learner_ : learner
+
+    Examples
+    --------
+    >>> from skhedge.linear_model import OnlineClassifier
+    >>> model = OnlineClassifier().fit([[-1], [1], [-2], [2]], ["no", "yes"] * 2)
+    >>> model.predict([[3]]).tolist()
+    ['yes']
+    """
+
+    _loss = Logistic()
+
+    def _default(self) -> OnlineLearner:
+        return OnlineNewtonStep(beta=0.5, epsilon=16.0, random_state=0)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Start afresh on X of shape (n_samples, n_features) and y of shape (n_samples,)."""
+        return self._classify(X, y, None, afresh=True)
+
+    def partial_fit(self, X: Any, y: Any, classes: ArrayLike | None = None) -> Self:
+        """Go on learning. The first call needs `classes`, unless `y` holds both."""
+        if self._seen is not None:
+            if classes is not None and not np.array_equal(
+                np.unique(classes), self.classes_
+            ):
+                raise ValueError(f"classes is {classes}, but was {self.classes_}.")
+            classes = self.classes_
+        return self._classify(X, y, classes, afresh=False)
+
+    def _classify(
+        self, X: Any, y: Any, classes: ArrayLike | None, afresh: bool
+    ) -> Self:
+        check_aligned(X, y)
+        y = self._target(y)
+        if afresh or self._seen is None:
+            read_table(X, not afresh, ordered=False)  # its errors come first
+            assert_all_finite(y, input_name="y")
+            check_classification_targets(y)
+            classes = np.unique(y if classes is None else classes)
+        assert isinstance(classes, np.ndarray)
+        if len(classes) != 2:
+            raise ValueError(
+                f"Only binary classification is supported. There are {len(classes)} "
+                "classes: wrap the model in OneVsRestClassifier, or for 1 class, "
+                "pass classes."
+            )
+        if not (known := (y == classes[0]) | (y == classes[1])).all():
+            raise ValueError(
+                f"y[{known.argmin()}] is {y[known.argmin()]!r}, not one of {classes}."
+            )
+        return self._learn(
+            X, np.where(y == classes[1], 1.0, -1.0), afresh, classes_=classes
+        )
+
+    def decision_function(self, X: Any) -> Array:
+        """The log odds of ``classes_[1]``, of shape (n_samples,)."""
+        return self._scores(X)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The chance of each class under the logistic link, of shape (n_samples, 2)."""
+        return expit(np.outer(self._scores(X), [-1, 1]))
+
+    def predict(self, X: Any) -> Array:
+        """The likelier class, of shape (n_samples,)."""
+        chosen = (self._scores(X) > 0).astype(int)
+        return self.classes_[chosen]
+
+    @property
+    def coef_(self) -> Array:
+        """The coefficients, of shape (1, n_features)."""
+        return self._parts()[0][None]
+
+    @property
+    def intercept_(self) -> Array:
+        """The intercept, of shape (1,)."""
+        return np.array([self._parts()[1]])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

@@ -1,0 +1,94 @@
+"""Time-averaged regret as a scikit-learn scorer."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._hindsight import minimize
+from skhedge._numerics.arrays import check_action
+from skhedge._strategy import Wanted
+from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.pipeline import _learner_and_rows
+
+
+@dataclass(frozen=True, eq=False)
+class _RegretScorer:
+    rounds: str
+    loss: str
+    against: ArrayLike | None
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
+        learner, X, y = _learner_and_rows(estimator, X, y)
+        stream = learner._read(X, y, ordered=False)
+        state = learner._ready(learner._going(), stream)
+        tested, luck = CumulativeLoss.on(state.space), 0.0
+        realised = self.loss == "realised"
+        for after, block, trace in learner._run(
+            state, stream.losses, Wanted(actions=realised)
+        ):
+            state, charged = (
+                after,
+                block._at(trace.actions) if realised else trace.losses,
+            )
+            if charged.max() == np.inf:
+                return -np.inf
+            luck += np.sum(charged - trace.losses)
+            if self.rounds == "test":
+                tested = tested.add(block, charged)
+        if self.rounds == "all":
+            return -float(state.regret(self.against) + luck) / state.n_seen()
+        if self.against is None:
+            least = minimize(state.space, tested, state.strategy.hints()).value
+        else:
+            action = check_action(self.against, state.space.n_dims)
+            least = tested.on_actions(action[None])[0]
+        return float(least / tested.n_rounds)
+
+
+def make_regret_scorer(
+    *,
+    rounds: Literal["all", "test"] = "all",
+    loss: Literal["expected", "realised"] = "expected",
+    against: ArrayLike | None = None,
+) -> _RegretScorer:
+    """Make a scorer of minus the time-averaged regret, to pass as ``scoring=``.
+
+    The scorer, ``scorer(estimator, X, y=None)``, lets a copy of a learner or pipeline
+    go on through `X`. Each round is scored before it is learnt.
+    `neg_regret_scorer` is this scorer with its defaults, and equals ``score``.
+
+    Parameters
+    ----------
+    rounds : {"all", "test"}, default="all"
+        All rounds that the copy has seen, or those of `X` alone.
+    loss : {"expected", "realised"}, default="expected"
+        Charge the rounds of `X` their expected loss, or the loss of the actions that
+        ``play`` gives. Earlier rounds are charged their expected loss.
+    against : array-like of shape (n_dims,), optional
+        A fixed action to compare with, in place of the best one on those rounds.
+
+    Returns
+    -------
+    callable
+
+    Examples
+    --------
+    >>> from skhedge import FollowTheLeader
+    >>> from skhedge.metrics import make_regret_scorer, neg_regret_scorer
+    >>> learner = FollowTheLeader().fit([[0, 1]] * 3)
+    >>> neg_regret_scorer(learner, [[1, 0]])
+    -0.125
+    >>> make_regret_scorer(rounds="test")(learner, [[1, 0]])
+    -1.0
+    """
+    if rounds not in ("all", "test"):
+        raise ValueError(f'rounds must be "all" or "test", got {rounds!r}.')
+    if loss not in ("expected", "realised", "realized"):
+        raise ValueError(f'loss must be "expected" or "realised", got {loss!r}.')
+    action = None if against is None else np.array(against)
+    return _RegretScorer(rounds, loss.replace("z", "s"), action)
+
+
+neg_regret_scorer = make_regret_scorer()

@@ -1,0 +1,232 @@
+"""Tune a learner by its regret on a stream."""
+
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+from tqdm import tqdm
+
+from skhedge._learners.base import OnlineLearner
+from skhedge._numerics.arrays import Array, Seed
+from skhedge.pipeline import OnlinePipeline, _learner_and_rows, _online
+
+__all__ = ["RegretSearchCV"]
+
+
+class RegretSearchCV(MetaEstimatorMixin, BaseEstimator):
+    """Find the parameters with the least regret over a whole stream.
+
+    Each candidate makes one pass in time order, and every round is scored before it is
+    learnt, so no rounds are held out. Candidates that face the same losses on the same
+    space share one search for the best action. The winner then goes on streaming.
+
+    Parameters
+    ----------
+    estimator : learner or pipeline
+        A scikit-learn ``Pipeline`` is run as an `OnlinePipeline`, without look-ahead.
+    param_grid : dict or list of dicts, optional
+        Lists of values, or distributions with ``rvs``, by parameter name. By default
+        the learner's own rate, and a grid of rates that is scaled to the losses.
+    n_iter : int, optional
+        Draw so many candidates. By default the whole grid, or 20 from distributions.
+    scoring : callable, optional
+        A scorer of `skhedge.metrics.make_regret_scorer`. It costs the winner a second
+        pass. By default, minus the time-averaged regret.
+    n_jobs : int, optional
+        Candidates run through joblib, and so on any of its backends, Dask's too.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    random_state : int, Generator, RandomState or None, default=None
+        Seeds the draws of candidates. If the learner has no seed, all get one from it.
+
+    Attributes
+    ----------
+    cv_results_ : dict of ndarrays
+        As in ``GridSearchCV``, with the whole stream as the one split.
+    best_estimator_ : learner or OnlinePipeline
+        The winner, which has learnt the stream. Its attributes are the search's too.
+    best_params_ : dict
+    best_score_ : float
+    best_index_ : int
+
+    Examples
+    --------
+    >>> from skhedge import ContinuumHedge
+    >>> from skhedge.datasets import make_quadratic_losses, make_s_shape
+    >>> from skhedge.model_selection import RegretSearchCV
+    >>> losses = make_quadratic_losses(make_s_shape(), 500, random_state=0)
+    >>> grid = {"theta": [0.1, 10], "alpha": [0.15, 0.5]}
+    >>> search = RegretSearchCV(ContinuumHedge(make_s_shape()), grid).fit(losses)
+    >>> search.best_params_
+    {'alpha': 0.15, 'theta': 10}
+    >>> search.partial_fit(losses[0]).n_rounds_
+    501
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any = None,
+        *,
+        n_iter: int | None = None,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.estimator = estimator
+        self.param_grid = param_grid
+        self.n_iter = n_iter
+        self.scoring = scoring
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Run every candidate over the stream. If one fails, its error is raised.
+
+        Parameters
+        ----------
+        X, y
+            The stream, as for the learner's ``fit``.
+
+        Returns
+        -------
+        self
+        """
+        base, rng = _online(self.estimator), np.random.default_rng(self.random_state)
+        prefix = f"{base.steps[-1][0]}__" if isinstance(base, OnlinePipeline) else ""
+        if not isinstance(_learner(base), OnlineLearner):
+            raise TypeError(f"estimator must be or end in a learner, got {base!r}.")
+        if _learner(base).random_state is None:
+            base.set_params(**{f"{prefix}random_state": int(rng.integers(2**32))})
+        candidates = self._candidates(base, prefix, X, y, int(rng.integers(2**32)))
+        # Parameters that change the losses or the space set candidates apart.
+        harmless = {prefix + name for name in _learner(base).get_params()}
+        harmless -= {f"{prefix}{name}" for name in ("space", "loss", "learners")}
+        kinds = [
+            repr({k: id(c[k]) for k in sorted(c.keys() - harmless)}) for c in candidates
+        ]
+        if not prefix and "loss" not in set().union(*candidates):
+            X, y = base._read(X, y), None
+        results = Parallel(self.n_jobs, return_as="generator")(
+            delayed(_run)(base, candidate, X, y, self.scoring)
+            for candidate in candidates
+        )
+        (scores, seconds), leaders = np.empty((2, len(candidates))), {}
+        bar = tqdm(results, "candidates", len(candidates), disable=not self.verbose)
+        for i, (kind, (model, scores[i], seconds[i])) in enumerate(
+            zip(kinds, bar, strict=True)
+        ):
+            if kind not in leaders or scores[i] > scores[leaders[kind][0]]:
+                leaders[kind] = i, model
+        for kind, (i, model) in leaders.items() if self.scoring is None else ():
+            own, state = np.array(kinds) == kind, _learner(model)._fitted()
+            behind = scores[i] - scores[own] if scores[i] > -np.inf else 0
+            scores[own] = -(state.regret() + behind) / state.n_seen()
+        best, winner = max(leaders.values(), key=lambda leader: scores[leader[0]])
+        vars(self).update(
+            best_estimator_=winner if self.scoring is None else winner.fit(X, y),
+            best_index_=best,
+            best_params_=candidates[best],
+            best_score_=float(scores[best]),
+            cv_results_=_results(candidates, scores, seconds),
+        )
+        return self
+
+    def _candidates(
+        self, base: Any, prefix: str, X: Any, y: Any, seed: int
+    ) -> list[dict[str, Any]]:
+        if (grid := self.param_grid) is None:
+            learner, X, y = _learner_and_rows(base, X, y)
+            own = learner._grid(learner._read(X, y))
+            grid = [{prefix + k: values for k, values in part.items()} for part in own]
+        parts = [grid] if isinstance(grid, Mapping) else grid
+        drawn = any(
+            hasattr(values, "rvs") for part in parts for values in part.values()
+        )
+        if drawn or self.n_iter is not None:
+            return list(ParameterSampler(grid, self.n_iter or 20, random_state=seed))
+        return list(ParameterGrid(grid))
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Let the winner go on learning. Before there is one, search on `X`."""
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y)
+        self.best_estimator_.partial_fit(X, y)
+        return self
+
+    def play(self, X: Any, y: Any = None) -> Any:
+        """Let the winner go on learning, and return its action before each round."""
+        return self._winner().play(X, y)
+
+    def sample(self, n_samples: int = 1) -> Array:
+        """The winner's actions for the coming round, of shape (n_samples, n_dims)."""
+        return self._winner().sample(n_samples)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The score of a copy of the winner that goes on through `X`."""
+        winner = self._winner()
+        return self.scoring(winner, X, y) if self.scoring else winner.score(X, y)
+
+    def _winner(self) -> Any:
+        check_is_fitted(self)
+        return self.best_estimator_
+
+    def __getattr__(self, name: str) -> Any:
+        if name.endswith("_") and name[0] != "_" and self.__sklearn_is_fitted__():
+            return getattr(self.best_estimator_, name)
+        raise AttributeError(f"This RegretSearchCV has no attribute {name!r}.")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "best_estimator_" in vars(self)
+
+
+def _learner(model: Any) -> Any:
+    return (
+        [*model.named_steps.values()][-1]
+        if isinstance(model, OnlinePipeline)
+        else model
+    )
+
+
+def _run(
+    base: Any, candidate: dict[str, Any], X: Any, y: Any, scoring: Any
+) -> tuple[Any, float, float]:
+    """The model, its score or else minus its cumulative loss, and the time taken."""
+    start = perf_counter()
+    try:
+        model = clone(base).set_params(**clone(candidate, safe=False))
+        if scoring is None:
+            score = -_learner(model.fit(X, y))._fitted().loss
+        elif np.isnan(score := scoring(model, X, y)):
+            raise ValueError("The scorer returned NaN.")
+    except Exception as error:
+        error.add_note(f"The search was running the candidate {candidate}.")
+        raise
+    return model, score, perf_counter() - start
+
+
+def _results(
+    candidates: list[dict[str, Any]], scores: Array, seconds: Array
+) -> dict[str, Any]:
+    columns = {}
+    for name in sorted(set().union(*candidates)):
+        columns[f"param_{name}"] = column = np.ma.masked_all(len(candidates), object)
+        for i, candidate in enumerate(candidates):
+            if name in candidate:
+                column[i] = candidate[name]
+    return columns | {
+        "params": candidates,
+        "mean_fit_time": seconds,
+        "split0_test_score": scores,
+        "mean_test_score": scores,
+        "std_test_score": np.zeros(len(scores)),
+        "rank_test_score": rankdata(-scores, method="min").astype(np.int32),
+    }

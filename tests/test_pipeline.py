@@ -1,0 +1,136 @@
+"""OnlinePipeline, and the linear models."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_breast_cancer, load_diabetes
+from sklearn.decomposition import PCA
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge, SGDClassifier, SGDRegressor
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    PolynomialFeatures,
+    StandardScaler,
+)
+
+from skhedge import ContinuumHedge, OnlineGradientDescent
+from skhedge.linear_model import OnlineClassifier, OnlineRegressor
+from skhedge.pipeline import make_online_pipeline
+from skhedge.spaces import Ball, Box
+
+X = np.random.default_rng(0).normal([5, 0, 1], [1, 10, 0.1], (30, 3))
+Y = X @ [0.1, 0.2, 0.7]
+LEARNER = OnlineGradientDescent(loss="squared")
+
+
+def test_a_scaler_knows_only_the_rounds_so_far():
+    scaled = [
+        StandardScaler().fit(X[: t + 1]).transform(X[t : t + 1])[0] for t in range(30)
+    ]
+    expected = OnlineGradientDescent(loss="squared").play(np.array(scaled), Y)
+    frame = pd.DataFrame(X, pd.date_range("2020", periods=30), list("abc"))
+    pipeline = make_online_pipeline(StandardScaler(), "passthrough", LEARNER)
+    first = pipeline.play(frame[:10], Y[:10])
+    assert first.index.equals(frame.index[:10])
+    assert first.columns.equals(frame.columns)
+    assert_allclose(first, expected[:10], atol=1e-9)
+    assert_allclose(pipeline.sample()[0], expected[10], atol=1e-9)
+    pipeline.partial_fit(frame.iloc[10], Y[10])
+    assert_allclose(pipeline.play(frame[11:], Y[11:]), expected[11:], atol=1e-9)
+
+
+def test_a_failed_call_leaves_the_transformers_as_they_were():
+    pipeline = make_online_pipeline(StandardScaler(), LEARNER).fit(X[:10], Y[:10])
+    with pytest.raises(ValueError, match="requires y"):
+        pipeline.partial_fit(X[10:])
+    pipeline.score(X[10:], Y[10:])
+    assert (
+        pipeline.named_steps.standardscaler.n_samples_seen_ == pipeline.n_rounds_ == 10
+    )
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        PolynomialFeatures(),
+        FunctionTransformer(np.tanh),
+        FrozenEstimator(PCA(2).fit(X)),
+    ],
+)
+def test_transformers_that_learn_nothing(step):
+    expected = OnlineGradientDescent(loss="squared").play(
+        step.fit(X, Y).transform(X), Y
+    )
+    assert_array_equal(make_online_pipeline(step, LEARNER).play(X, Y), expected)
+
+
+@pytest.mark.parametrize("step", [PCA(2), SimpleImputer()])
+def test_other_transformers_need_a_warm_up(step):
+    with pytest.raises(ValueError, match="warm_up"):
+        make_online_pipeline(step, LEARNER).fit(X, Y)
+    played = make_online_pipeline(step, LEARNER, warm_up=10).play(X, Y)
+    rows = step.fit(X[:10]).transform(X[10:])
+    assert_allclose(played, OnlineGradientDescent(loss="squared").play(rows, Y[10:]))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "load"),
+    [
+        (OnlineRegressor, SGDRegressor, load_diabetes),
+        (OnlineClassifier, SGDClassifier, load_breast_cancer),
+    ],
+)
+def test_one_pass_is_no_worse_than_sgds(ours, theirs, load):
+    def score(model):
+        return cross_val_score(
+            make_pipeline(StandardScaler(), model), *load(return_X_y=True)
+        ).mean()
+
+    rivals = [
+        score(theirs(max_iter=1, tol=None, random_state=seed)) for seed in range(5)
+    ]
+    assert score(ours()) >= max(rivals)
+
+
+def test_the_default_regressor_is_ridge_in_any_chunks():
+    model = (
+        OnlineRegressor(fit_intercept=False).fit(X[:7], Y[:7]).partial_fit(X[7], Y[7])
+    )
+    ridge = Ridge(fit_intercept=False).fit(X, Y)
+    assert_allclose(model.partial_fit(X[8:], Y[8:]).coef_, ridge.coef_, rtol=1e-9)
+    assert_allclose(OnlineRegressor().fit(X, Y + 1e9).predict(X) - 1e9, Y, atol=0.2)
+
+
+def test_coefficients_keep_to_a_ring_under_a_capped_loss():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(200, 2))
+    y = features @ [0.3, 0.4] + 50 * (rng.random(200) < 0.2)
+
+    def capped(s, X, y):
+        return np.minimum((X @ s.T - y[:, None]) ** 2, 4)
+
+    ring = Ball([0, 0], 3) - Ball([0, 0], 1)
+    model = OnlineRegressor(ContinuumHedge(ring, loss=capped, random_state=0)).fit(
+        features, y
+    )
+    assert ring.contains(model.coef_)
+    assert_allclose(model.coef_, [0.6, 0.8], atol=0.1)
+
+
+def test_a_classifier_learns_a_threshold_under_the_zero_one_loss():
+    def errors(s, X, y):
+        return y[:, None] * (X @ s.T) <= 0
+
+    x = np.random.default_rng(0).uniform(0, 1, (100, 1))
+    model = OnlineClassifier(ContinuumHedge(Box([1, -1], [1, 0]), loss=errors))
+    for row in x:
+        model.partial_fit(row, "high" if row > 0.7 else "low", classes=["high", "low"])
+    with pytest.raises(ValueError, match="not one of"):
+        model.partial_fit(x[0], "middle")
+    model = OnlineClassifier(model.learner).fit(x, x[:, 0] > 0.7)
+    assert model.score(x, x[:, 0] > 0.7) == 1
+    assert model.intercept_ == pytest.approx(-0.7, abs=0.02)

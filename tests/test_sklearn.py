@@ -1,0 +1,124 @@
+"""The estimators at home in scikit-learn."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose
+from scipy.stats import loguniform, uniform
+from sklearn.base import clone
+from sklearn.model_selection import (
+    GridSearchCV,
+    RandomizedSearchCV,
+    TimeSeriesSplit,
+    cross_validate,
+    validation_curve,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import skhedge
+from skhedge.datasets import make_quadratic_losses, make_s_shape
+from skhedge.linear_model import OnlineClassifier, OnlineRegressor
+from skhedge.metrics import make_regret_scorer, neg_regret_scorer
+from skhedge.model_selection import RegretSearchCV
+from skhedge.pipeline import make_online_pipeline
+from skhedge.spaces import Box
+
+TUNED = [
+    skhedge.ContinuumHedge(),
+    skhedge.DualAveraging(regularizer="l2"),
+    skhedge.CoverHedge(),
+    skhedge.OnlineGradientDescent(),
+    skhedge.FollowTheRegularizedLeader(),
+    skhedge.LearnerEnsemble(learners=skhedge.OnlineGradientDescent()),
+]
+ESTIMATORS = [
+    *TUNED,
+    skhedge.FollowTheLeader(),
+    skhedge.OnlineNewtonStep(),
+    RegretSearchCV(skhedge.OnlineGradientDescent()),
+    make_online_pipeline(MaxAbsScaler(), skhedge.OnlineGradientDescent()),
+    OnlineRegressor(),
+    OnlineClassifier(),
+]
+
+
+@parametrize_with_checks(ESTIMATORS)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+S, GRID = make_s_shape(), {"theta": [0.1, 10], "alpha": [0.2, 0.5]}
+X = np.random.default_rng(0).normal([0.3, 0], 1, (36, 2))
+FRAME = pd.DataFrame(X, pd.date_range("2020", periods=36), ["a", "b"])
+STREAMS = {
+    "array": X,
+    "frame": FRAME,
+    "object": make_quadratic_losses(S, 36, random_state=0),
+    "functions": [lambda s, x=x: np.abs(s - x).sum(axis=1) for x in X[:18]],
+}
+
+
+@pytest.mark.parametrize("learner", TUNED, ids=lambda m: type(m).__name__)
+@pytest.mark.parametrize("kind", STREAMS)
+def test_the_last_fold_in_time_is_the_whole_stream(learner, kind):
+    learner, stream = (
+        clone(learner).set_params(space=Box([0, 0], [1, 1]), random_state=0),
+        STREAMS[kind],
+    )
+    grid = {"theta": [0.1, 10], "alpha": [0.3]}
+    search = GridSearchCV(learner, grid, cv=TimeSeriesSplit(2)).fit(stream)
+    last = search.cv_results_["split1_test_score"][search.best_index_]
+    assert last == pytest.approx(-search.best_estimator_.average_regret_, rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+def test_stock_tools_work_as_written(kind):
+    learner, stream = skhedge.OnlineGradientDescent(S), STREAMS[kind]
+    grid = GridSearchCV(learner, GRID, n_jobs=2).fit(stream)
+    scores = cross_validate(grid.best_estimator_, stream, scoring=neg_regret_scorer)
+    assert scores["test_score"].mean() == pytest.approx(grid.best_score_)
+    curve = validation_curve(
+        learner, stream, None, param_name="theta", param_range=[0.1, 10]
+    )
+    assert_allclose(curve[1].mean(axis=1), grid.cv_results_["mean_test_score"][2:])
+    draws = {"theta": loguniform(0.1, 10), "alpha": uniform()}
+    scorer = make_regret_scorer(rounds="test")
+    drawn = RandomizedSearchCV(learner, draws, n_iter=2, scoring=scorer, cv=2).fit(
+        stream
+    )
+    assert np.isfinite(drawn.cv_results_["mean_test_score"]).all()
+
+
+def test_hedge_in_a_grid_search_prefers_a_fast_rate_on_a_steady_stream():
+    search = GridSearchCV(skhedge.ContinuumHedge(S), GRID).fit(
+        make_quadratic_losses(S, 300, random_state=0)
+    )
+    assert search.best_params_ == {"alpha": 0.2, "theta": 10}
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_learner_ends_a_stock_pipeline(routing):
+    with sklearn.config_context(enable_metadata_routing=routing):
+        pipeline = make_pipeline(StandardScaler(), skhedge.ContinuumHedge()).fit(X[:20])
+        alone = skhedge.ContinuumHedge().fit(pipeline[0].transform(X))
+        assert pipeline.score(X[20:]) == pytest.approx(-alone.average_regret_)
+        assert neg_regret_scorer(pipeline, X[20:]) == pipeline.score(X[20:])
+        search = GridSearchCV(
+            pipeline, {"continuumhedge__theta": [1]}, cv=2, error_score="raise"
+        )
+        assert np.isfinite(search.fit(X).best_score_)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda m: type(m).__name__)
+@pytest.mark.parametrize(
+    ("first", "then"), [("ab", "ba"), ("ab", "ac"), ([0, 1], [1, 0])]
+)
+def test_other_columns_are_refused(estimator, first, then):
+    y, table = np.arange(36) % 2, pd.DataFrame(np.exp(X), columns=list(first))
+    model = clone(estimator).fit(table, y)
+    for method in ("partial_fit", "play", "score"):
+        with pytest.raises(ValueError, match="feature names"):
+            getattr(model, method, model.score)(table.set_axis(list(then), axis=1), y)
