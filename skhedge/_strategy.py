@@ -18,6 +18,7 @@ class Wanted(NamedTuple):
     means: bool = False
     actions: bool = False
     n_runs: int = 0
+    log_masses: bool = False
 
 
 class Trace(NamedTuple):
@@ -29,6 +30,9 @@ class Trace(NamedTuple):
     actions: Array  # each round's first draw, (n_rounds, n_dims), if wanted
     runs: Array  # the losses of independent draws, (n_rounds, n_runs)
     norms: Array = np.empty(0)  # of the gradients, where those are used
+    log_masses: Array = np.empty(
+        0
+    )  # log ∫ exp(-η L), if wanted and the density is that
 
     @classmethod
     def joined(cls, traces: list["Trace"]) -> "Trace":
@@ -60,6 +64,14 @@ class Strategy(Value, ABC):
     @abstractmethod
     def advance(self, loss: Loss, wanted: Wanted) -> tuple["Strategy", Trace]:
         """Learn from the first rounds of `loss`; the trace says how many."""
+
+    def advance_held(self, loss: Loss, wanted: Wanted) -> tuple["Strategy", Trace]:
+        """As `advance`, with actions that change as rarely as they can."""
+        return self.advance(loss, wanted)
+
+    def draw_held(self, n_draws: int) -> tuple[Self, Array]:
+        """The action that `advance_held` plays next, again and again."""
+        return self.draw(n_draws, 0)
 
     @abstractmethod
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:

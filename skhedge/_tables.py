@@ -126,7 +126,7 @@ def read_table(
         if numeric:
             X = _floats(X, name)
     if np.ma.isMaskedArray(X):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     if numeric or index is None:
         if getattr(getattr(X, "dtype", None), "kind", "") in ("m", "M"):
             raise ValueError(f"{name} must hold numbers, but holds dates or durations.")

@@ -76,7 +76,7 @@ class _LinearModel(BaseEstimator):
         )
         level = self._level if seen else y[0] * bool(centred)
         learner.partial_fit(X, y - level)
-        vars(self).update(learner_=learner, _seen=labels, _level=level, **attributes)
+        self.__dict__.update(learner_=learner, _seen=labels, _level=level, **attributes)
         return self
 
     def _target(self, y: Any) -> Any:
@@ -88,8 +88,8 @@ class _LinearModel(BaseEstimator):
         return column_or_1d(np.atleast_1d(np.asarray(y)), warn=True)
 
     def _parts(self) -> tuple[Array, float]:
-        n_features, learner = self._labels.n_features_in_, self.learner_
-        action = learner.mean_ if learner.decision == "mean" else learner._now().mode()
+        n_features, state = self._labels.n_features_in_, self.learner_._now()
+        action = state.strategy.mean() if state.decision == "mean" else state.mode()
         return action[:n_features].copy(), float(
             action[n_features:].sum() + self._level
         )
@@ -153,7 +153,7 @@ class OnlineRegressor(RegressorMixin, _LinearModel):
         return FollowTheRegularizedLeader(rate=0.5, linearize=False, random_state=0)
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Start afresh on X of shape (n_samples, n_features) and y of shape (n_samples,)."""
+        """Start afresh on `X`, of shape (n_samples, n_features), and a `y` a row."""
         check_aligned(X, y)
         return self._learn(X, self._target(y), afresh=True)
 
@@ -210,7 +210,7 @@ class OnlineClassifier(ClassifierMixin, _LinearModel):
         return OnlineNewtonStep(beta=0.5, epsilon=16.0, random_state=0)
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Start afresh on X of shape (n_samples, n_features) and y of shape (n_samples,)."""
+        """Start afresh on `X`, of shape (n_samples, n_features), and a `y` a row."""
         return self._classify(X, y, None, afresh=True)
 
     def partial_fit(self, X: Any, y: Any, classes: ArrayLike | None = None) -> Self:

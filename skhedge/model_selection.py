@@ -119,7 +119,8 @@ class RegretSearchCV(MetaEstimatorMixin, BaseEstimator):
             delayed(_run)(base, candidate, X, y, self.scoring)
             for candidate in candidates
         )
-        (scores, seconds), leaders = np.empty((2, len(candidates))), {}
+        scores, seconds = np.empty((2, len(candidates)))
+        leaders: dict[str, tuple[int, Any]] = {}
         bar = tqdm(results, "candidates", len(candidates), disable=not self.verbose)
         for i, (kind, (model, scores[i], seconds[i])) in enumerate(
             zip(kinds, bar, strict=True)
@@ -131,7 +132,7 @@ class RegretSearchCV(MetaEstimatorMixin, BaseEstimator):
             behind = scores[i] - scores[own] if scores[i] > -np.inf else 0
             scores[own] = -(state.regret() + behind) / state.n_seen()
         best, winner = max(leaders.values(), key=lambda leader: scores[leader[0]])
-        vars(self).update(
+        self.__dict__.update(
             best_estimator_=winner if self.scoring is None else winner.fit(X, y),
             best_index_=best,
             best_params_=candidates[best],

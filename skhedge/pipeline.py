@@ -82,7 +82,7 @@ class OnlinePipeline(BaseEstimator):
         return self
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Start afresh and learn from the rows of `X`, of shape (n_rounds, n_features)."""
+        """Start afresh on the rows of `X`, of shape (n_rounds, n_features)."""
         self._call("fit", None, X, y)
         return self
 
@@ -192,7 +192,7 @@ def make_online_pipeline(*steps: Any, warm_up: int = 0) -> OnlinePipeline:
 
 
 def _through(name: str, step: Any, X: Any, y: Any, warm_up: int, is_new: bool) -> Any:
-    """Transform X, each row with what the transformer knows once it has seen that row."""
+    """Transform X, each row with what the step knows once it has seen that row."""
 
     def rows(start: int, stop: int) -> tuple[Any, Any]:
         return X[start:stop], None if y is None else y[start:stop]

@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from skhedge._density import sticky
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.pace import Rate, rate
-from skhedge._strategy import Strategy
+from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace
 
@@ -53,6 +55,10 @@ class Setting(NamedTuple):
 class Density(Strategy):
     """The distribution of the coming round's action, a function of η and `total`."""
 
+    held: Array | None = None  # the sticky action, of shape (1, n_dims)
+    stride = 1  # how many rounds it is tried for at a time
+    longest_stride = 256  # 1 if a trace has no `log_masses`
+
     def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
         self.setting, self.total, self.scale = setting, total, scale
         self.space = setting.space
@@ -61,6 +67,23 @@ class Density(Strategy):
     def eta(self) -> float:
         """The learning rate."""
         return rate(self.setting.rate.numerators(self.total.n_rounds, 1)[0], self.scale)
+
+    @abstractmethod
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple["Density", Trace]:
+        """Learn from the first rounds of `loss`; the trace says how many."""
+
+    def advance_held(self, loss: Loss, wanted: Wanted) -> tuple["Density", Trace]:
+        """As `advance`, with actions that change as rarely as they can."""
+        return sticky.advance_held(self, loss, wanted)
+
+    def draw_held(self, n_draws: int) -> tuple[Self, Array]:
+        """The action that `advance_held` plays next, again and again."""
+        new, held = self.draw(1, 0) if self.held is None else (self, self.held)
+        return new._with(held=held), held.repeat(n_draws, axis=0)
+
+    def totals_at(self, points: Array) -> Array:
+        """L at points that can be drawn."""
+        return self.total.on_actions(points)
 
     @abstractmethod
     def log_density(self, points: Array) -> Array:

@@ -56,6 +56,8 @@ class Shape(NamedTuple):
 class DualDensity(NodeDensity):
     """Dual averaging with any regularizer."""
 
+    longest_stride = 1
+
     def __init__(
         self, setting: Setting, total: CumulativeLoss, regularizer: Regularizer
     ) -> None:

@@ -10,6 +10,7 @@ from skhedge._numerics import plane, tiles
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline, kernel, stream
 from skhedge._numerics.pace import FIXED, GAP, rate, rescale
+from skhedge._numerics.vectors import running_sums
 from skhedge._strategy import Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -49,7 +50,7 @@ class ExactDensity(Density):
         if loss.n_rounds > (size := max(1, 2**18 // (32 + wanted.n_runs))):
             loss = loss._take(slice(size))
         rows, n = loss._taylor(total.origin), loss.n_rounds
-        means, rates, excess, scale = _integrate(
+        means, (rates, excess, log_masses), scale = _integrate(
             total.row,
             rows,
             self._rectangles,
@@ -69,7 +70,12 @@ class ExactDensity(Density):
             )
         losses = loss._at(means) + excess
         density = self._with(total=total.add(loss, losses), scale=scale)
-        return density, Trace(losses, rates, means, actions, runs)
+        if wanted.log_masses:  # the kernel leaves out L at the origin
+            steps = np.append(total.row[0], (rows[:, 0] - losses)[:-1])
+            levels = running_sums(steps[:, None], total.discount)[:, 0]
+            log_masses -= np.where(rates < np.inf, rates, 0) * levels
+        trace = Trace(losses, rates, means, actions, runs, log_masses=log_masses)
+        return density, trace
 
     def _draws(self, rows: Array, rates: Array, n_draws: int, call: int) -> Array:
         total, key = self.total, (self.setting.seed, self.total.n_rounds, call)
@@ -127,9 +133,10 @@ def _integrate(
     rule: int,
     scale: float,
     discount: float,
-) -> tuple[Array, Array, Array, float]:
-    """Each round's mean, rate and E ℓ - ℓ(mean), and the last scale."""
-    means, (rates, excess) = np.empty((len(rows), n_dims)), np.empty((2, len(rows)))
+) -> tuple[Array, Array, float]:
+    """Each round's mean; its rate, E ℓ - ℓ(mean) and log mass; and the last scale."""
+    means, record = np.empty((len(rows), n_dims)), np.empty((3, len(rows)))
+    rates, excess = record[0], record[1]
     total, room = plane.unpack(start, n_dims), tiles.workspace(rectangles)
     for t in range(len(rows)):
         loss = plane.unpack(rows[t], n_dims)
@@ -139,6 +146,9 @@ def _integrate(
         for i in range(n_dims):
             means[t, i] = (x + dx, y + dy)[i]
         excess[t] = 0.5 * (loss[0] * xx + loss[2] * yy) + loss[1] * xy
+        record[2, t] = log_mass - (
+            eta * plane.value(total, x, y) if eta < np.inf else 0
+        )
         most = spread = 0.0
         if rule != FIXED:
             least = plane.lowest_of_all(loss, rectangles)[0]
@@ -157,7 +167,7 @@ def _integrate(
             gap = min(max(gap, 0.0), most)
         scale = rescale(rule, scale, discount, gap, spread)
         total = _sum(total, discount, loss)
-    return means, rates, excess, scale
+    return means, record, scale
 
 
 @kernel

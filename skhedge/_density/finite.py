@@ -26,6 +26,7 @@ class FiniteDensity(Density):
         super().__init__(setting, total, setting.rate.first_scale)
         self.points = np.asfortranarray(points)  # the faster way for losses to read
         self._totals, self._weights = np.zeros(len(points)), np.ones(len(points))
+        self._places: dict[bytes, int] = {}  # of the points; filled on first use
 
     @property
     def weights(self) -> Array:
@@ -48,12 +49,16 @@ class FiniteDensity(Density):
             raise ValueError(RULED_OUT)
         new.total = self.total.add(loss, record[0], record[2])
         wishes = [np.concatenate(p) for p in zip(*seen)] or [np.empty((0, 0))] * 3
-        return new, Trace(record[0], record[1], *wishes)
+        trace = Trace(record[0], record[1], *wishes)
+        if wanted.log_masses:
+            record[3, 0] = self._log_mass
+            trace = trace._replace(log_masses=record[3])
+        return new, trace
 
     def _play(self, loss: Loss, wanted: Wanted) -> tuple[Array, list[Any]]:
         """Learn in place. Give the record of `_sweep`, and what `_seen` made of it."""
         n, n_points, pace = loss.n_rounds, len(self.points), self.setting.rate
-        size, keeps = min(max(1, 2**16 // n_points), n), any(wanted)
+        size, keeps = min(max(1, 2**16 // n_points), n), any(wanted[:3])
         numerators, record = pace.numerators(self.n_rounds, n + 1), np.zeros((4, n + 1))
         weights, seen = np.empty((1 + size * keeps, n_points)), []
         weights[0] = self._weights
@@ -136,10 +141,21 @@ class FiniteDensity(Density):
             return None
         return self.points[np.argsort(self._totals)[:32]]
 
+    def totals_at(self, points: Array) -> Array:
+        """L at points of the cover."""
+        if not self._places:
+            self._places.update({s.tobytes(): i for i, s in enumerate(self.points)})
+        return self._totals[[self._places[s.tobytes()] for s in points]]
+
+    @property
+    def _log_mass(self) -> float:
+        eta = self.eta if self.eta < np.inf else 0.0
+        return np.log(self._weights.sum()) - eta * self._totals.min()
+
     def log_density(self, points: Array) -> Array:
         """The log of the chance of points of the cover."""
-        found = [self.weights[(self.points == s).all(axis=1)].sum() for s in points]
-        return np.log(np.maximum(found, 1e-300))
+        excess = self.totals_at(points) - self._totals.min()
+        return -min(self.eta, 1e300) * excess - np.log(self._weights.sum())
 
 
 @vector_kernel

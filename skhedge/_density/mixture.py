@@ -47,7 +47,9 @@ class Mixture(DrawnNodes):
         self.setting = setting
         self.scouts = Scouts()
         self._pieces = setting.space._domain._pieces
-        self._n_nodes = int(_N_NODES * setting.accuracy)
+        # With hundreds of dimensions, fitting costs more than drawing.
+        more = 2 ** int(np.clip(np.log2(setting.space.intrinsic_dims / 100 + 1), 0, 2))
+        self._n_nodes = int(_N_NODES * setting.accuracy * more)
         self._method: Method = follow
         self._boost = 1  # how many times the usual number of nodes a basin gets
         self._standard = np.inf  # the effective size when all methods were last tried

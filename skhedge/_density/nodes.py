@@ -43,7 +43,8 @@ class Nodes(Value, ABC):
     def tilted(self, eta: float) -> tuple[Array, Callable[[Array], Array]]:
         """The weights, and the log of the density over the prior as a function of L."""
         if self.shape:
-            return self.shape.fitted(self.log_base, self.totals)[::-1]
+            shape, weights = self.shape.fitted(self.log_base, self.totals)
+            return weights, shape.__call__
         weights, log_mass, _ = self.weighed(eta)
         eta = max(eta, 1e-300) if eta < np.inf else 1e-300
         return weights, lambda totals: -eta * totals - log_mass

@@ -9,6 +9,7 @@ from skhedge._density.cells import Cells
 from skhedge._density.mixture import Mixture
 from skhedge._density.nodes import Nodes
 from skhedge._density.sweep import FRESH, SHAKEN, sweep
+from skhedge._density.walkers import Walkers
 from skhedge._hindsight import minimize
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.pace import GAP, rate, rescale
@@ -25,7 +26,7 @@ def _finite(eta: float) -> float:
 
 
 class NodeDensity(Density):
-    """Cells in up to three dimensions, importance sampling above."""
+    """Cells in up to three dimensions, importance sampling above, walkers if sparse."""
 
     surveys = True
     _tried = 0  # when importance sampling was last tried in place of cells
@@ -33,7 +34,8 @@ class NodeDensity(Density):
     def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
         super().__init__(setting, total, scale)
         method = Cells if 1 <= setting.space.intrinsic_dims <= 3 else Mixture
-        self.nodes: Nodes = method.start(setting, total, _finite(self.eta))
+        start = Walkers.start if setting.space._domain._supports else method.start
+        self.nodes: Nodes = start(setting, total, _finite(self.eta))
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Learn from rounds up to the end of a block or the next renewal."""
@@ -48,8 +50,10 @@ class NodeDensity(Density):
         points = setting.space._embed(nodes.points)
         values = np.ascontiguousarray(loss._take(slice(n))._values(points))
         numerators = setting.rate.numerators(total.n_rounds, n + 1)
-        weights, record = np.empty((n + 1, n_nodes)), np.empty((3, n))
+        weights, record = np.empty((n + 1, n_nodes)), np.zeros((4, n + 1))
         weights[0] = nodes.tilted(self.eta)[0]
+        if wanted.log_masses:
+            record[3, 0] = nodes.weighed(self.eta)[1]
         nodes = nodes._with(totals=nodes.totals.copy())
         n, state, scale = self._sweep(nodes, values, weights, numerators, record)
         means = weights[: n * wanted.means] @ points
@@ -58,8 +62,8 @@ class NodeDensity(Density):
                 actions = nodes.first_draws(weights[:n], total.n_rounds)
             actions = setting.space._embed(actions)
         runs = self._runs(values[:n], weights, wanted.n_runs)
-        losses, rates, ranges = record[:, :n]
-        trace = Trace(losses, rates, means, actions, runs)
+        losses, rates, ranges, log_masses = record[:, :n]
+        trace = Trace(losses, rates, means, actions, runs, log_masses=log_masses)
         loss = loss._take(slice(n))
         total = total.add(loss, losses, ranges)
         if state == SHAKEN:

@@ -108,9 +108,9 @@ def sweep(
 
     weights[0] holds the first round's weights, and weights[t + 1] receives those
     after round t. `totals` is updated in place. `record` receives each round's
-    expected loss, rate and range (inf if it rules out a node). Returns the number
-    of rounds played, the state of the nodes, and the scale after them. A round that
-    shakes the nodes is only ever played first, and alone.
+    expected loss, rate and range (inf if it rules out a node), and the next one's
+    log mass. Returns the number of rounds played, the state of the nodes, and the
+    scale after them. A round that shakes the nodes is only played first, and alone.
     """
     for t in range(len(values)):
         loss, mass, low, spread = charge(values[t], weights[t])
@@ -129,7 +129,8 @@ def sweep(
         record[0, t], record[1, t] = loss, eta
         record[2, t] = np.inf if ruled_out else spread
         now = weights[t + 1]
-        size = weigh(log_base, totals, rate(numerators[t + 1], scale), now)[1]
+        eta = rate(numerators[t + 1], scale)
+        record[3, t + 1], size = weigh(log_base, totals, eta, now)
         if passes(now, ceiling) or ruled_out or size < least_size or state == SHAKEN:
             return t + 1, max(state, STALE), scale
     return len(values), FRESH, scale

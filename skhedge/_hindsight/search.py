@@ -20,7 +20,9 @@ from skhedge._hindsight.proof import branch_and_bound, convex_minimum, secant_fl
 from skhedge._numerics.arrays import Array
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import Box, ContinuumSpace
+from skhedge.spaces._convex import ConvexSpace
 from skhedge.spaces._pieces import Piece
+from skhedge.spaces._supports import Found, Supports
 
 RULED_OUT = (
     "The losses rule out every action: their sum is +inf wherever it was evaluated."
@@ -59,6 +61,11 @@ def minimize(
             return Optimum(point, total(point[None])[0], 0.0)
     if not space._is_bounded:
         return _unbounded(total, hints)
+    if supports := space._domain._supports:
+        rng = np.random.default_rng(seed)
+        nodes = space._domain._nodes(256 if surveyed else 2048, rng)
+        found = _sparse(supports, total, nodes, hints, 300 if prove else 30)
+        return found._replace(point=space._embed(found.point[None])[0])
     pieces = space._domain._loose_pieces
     n_dims = space.intrinsic_dims
     convex = total.convex
@@ -91,6 +98,34 @@ def minimize(
             floors[piece] = max(floor, floors[piece])
     gap = max(best.value - min(floors.values()), 0.0) if n_dims else 0.0
     return Optimum(space._embed(best.point[None])[0].copy(), best.value, gap)
+
+
+def _sparse(
+    supports: Supports,
+    total: CumulativeLoss,
+    starts: Array,
+    hints: Array | None,
+    budget: int,
+) -> Optimum:
+    """Choose the assets by a search, with a proof if `total` is convex."""
+    provable, rules = total.convex and total.analytic, supports.rules
+
+    def solve(body: ConvexSpace, start: Array) -> Found:
+        spot = _inside(Piece(body), total, start[None])
+        if provable and spot.value < np.inf:
+            spot, floor = convex_minimum(total, spot)
+            return Found(spot.point.copy(), spot.value, floor)
+        [spot] = together(total, [newton(total, spot, 1e-4)])
+        return Found(spot.point.copy(), spot.value, -np.inf)
+
+    if hints is not None:
+        starts = np.vstack([hints[rules.allow(hints)], starts])
+    point, value, floor = supports.minimum(total, solve, starts, budget * provable)
+    if value == np.inf:
+        raise ValueError(RULED_OUT)
+    if not provable and (body := rules.face(point).body(rules, bool(len(rules.b)))):
+        point, value, _ = minimize(body, total, point[None], surveyed=True, prove=False)
+    return Optimum(point, value, max(value - floor, 0.0))
 
 
 def _unbounded(total: CumulativeLoss, hints: Array | None) -> Optimum:

@@ -1,7 +1,6 @@
 """What every learner shares: input, state and regret."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from functools import cache
 from inspect import signature
 from numbers import Real
@@ -14,12 +13,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
+from skhedge._learners.decisions import checked_decision
 from skhedge._learners.rounds import Rounds, read_rounds, row_reader
 from skhedge._learners.state import Run, State
 from skhedge._numerics.arrays import Array, Seed, check_count
-from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge._strategy import Strategy, Wanted
 from skhedge._tables import Labels
-from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace, Simplex
 from skhedge.spaces._cover import check_size
@@ -31,7 +30,7 @@ class OnlineLearner(BaseEstimator, ABC):
     space: ContinuumSpace | None
     loss: Any
     discount: float
-    decision = "sample"
+    decision: Any = "sample"
     random_state: Seed
     _state: State | None = None
     _takes_unbounded = False
@@ -98,7 +97,7 @@ class OnlineLearner(BaseEstimator, ABC):
         """
         rounds = self._read(X, y, one_row=True)
         state = self._ready(self._going(), rounds)
-        state, trace = self._played(state, rounds.losses, Wanted(actions=True))
+        state, trace = state.played(rounds.losses, Wanted(actions=True))
         actions = trace.actions.reshape(-1, state.space.n_dims)
         if rounds.labels and rounds.index is not None:
             columns = rounds.labels.columns if rounds.losses[0].n_dims else None
@@ -127,8 +126,8 @@ class OnlineLearner(BaseEstimator, ABC):
     def sample(self, n_samples: int = 1) -> Array:
         """Actions for the coming round.
 
-        Draws are fresh at each call. Under ``decision="mean"``, and for a learner
-        that plays one point, every row is this round's decision.
+        Draws are fresh at each call. Under ``decision="mean"`` or ``"sticky"``, and
+        for a learner that plays one point, every row is this round's decision.
 
         Parameters
         ----------
@@ -140,7 +139,7 @@ class OnlineLearner(BaseEstimator, ABC):
         """
         n_samples, state = check_count(n_samples, "n_samples"), self._now()
         check_size(n_samples, state.space.n_dims, "This sample")
-        self._state, actions = self._decide(state, n_samples, state.n_calls)
+        self._state, actions = state.decide(n_samples, state.n_calls)
         return actions
 
     def regret_against(self, action: ArrayLike) -> float:
@@ -223,6 +222,12 @@ class OnlineLearner(BaseEstimator, ABC):
     def _loss(self) -> Any:
         return self.loss
 
+    def _decision(self, space: ContinuumSpace) -> str:
+        return self.decision
+
+    def _default_space(self, labels: Labels) -> ContinuumSpace:
+        return Simplex(labels.n_features_in_)
+
     def _read(
         self, X: Any, y: Any, one_row: bool = False, ordered: bool = True
     ) -> Rounds:
@@ -300,19 +305,12 @@ class OnlineLearner(BaseEstimator, ABC):
                 f"{type(self).__name__} needs a bounded space, such as a Box. Only "
                 f"learners that follow gradients take {space!r}."
             )
-        if self.decision not in ("sample", "mean"):
-            raise ValueError(
-                f'decision must be "sample" or "mean", got {self.decision!r}.'
-            )
-        if self.decision == "mean" and not space.is_convex:
-            raise ValueError(
-                'decision="mean" needs a convex space, or the mean may lie outside it. '
-                'Use decision="sample".'
-            )
+        decision = checked_decision(self._decision(space), space)
         row_reader(self._loss)
         seed = int(np.random.default_rng(self.random_state).integers(2**62))
         total = CumulativeLoss.on(space, float(self.discount))
-        return State(self._parameters(), self._first_strategy(space, total, seed))
+        strategy = self._first_strategy(space, total, seed)
+        return State(self._parameters(), strategy, decision)
 
     def _ready(self, state: State | None, rounds: Rounds) -> State:
         """`state`, or a first one, once `rounds` are known to fit it."""
@@ -322,7 +320,9 @@ class OnlineLearner(BaseEstimator, ABC):
                 raise ValueError(
                     "A loss function needs a space: pass one to the learner."
                 )
-            state = self._start(Simplex(n_dims or 0) if space is None else space)
+            if space is None:
+                space = self._default_space(rounds.labels or Labels(n_dims or 0))
+            state = self._start(space)
         n_dims, labels = state.space.n_dims, state.labels
         if rounds.labels:
             if labels is None and rounds.losses[0].n_dims:
@@ -339,56 +339,7 @@ class OnlineLearner(BaseEstimator, ABC):
         return state._with(fitted=True, labels=labels)
 
     def _after(self, state: State | None, rounds: Rounds) -> State:
-        state = self._ready(state, rounds)
-        for after, _, _ in self._run(state, rounds.losses, Wanted()):
-            state = after
-        return state
-
-    def _played(
-        self, state: State, losses: list[Loss], wanted: Wanted
-    ) -> tuple[State, Trace]:
-        """The state after `losses`, and their whole trace."""
-        traces = []
-        for after, _, trace in self._run(state, losses, wanted):
-            state = after
-            traces.append(trace)
-        return state, Trace.joined(traces)
-
-    def _decide(self, state: State, n_samples: int, call: int) -> tuple[State, Array]:
-        """The actions of one call of `sample`, and the state after it."""
-        if self.decision == "mean":
-            mean = np.clip(state.strategy.mean(), *state.space.bounds)
-            return state, np.tile(mean, (n_samples, 1))
-        strategy, actions = state.strategy.draw(n_samples, call)
-        return state._with(strategy=strategy, n_calls=call + 1), actions
-
-    def _run(
-        self, state: State, losses: list[Loss], wanted: Wanted
-    ) -> Iterator[tuple[State, Loss, Trace]]:
-        """Yield, block by block, the new state, the rounds played and their trace."""
-        plays_mean = self.decision == "mean"
-        asked = Wanted(means=True) if plays_mean else wanted
-        for rest in losses:
-            while rest.n_rounds:
-                strategy, trace = state.strategy.advance(rest, asked)
-                n, saved = len(trace.losses), state.saved
-                loss, rest = rest._take(slice(n)), rest._take(slice(n, None))
-                if plays_mean:
-                    own = loss._at(trace.means)
-                    saved += (trace.losses - own).sum()
-                    actions = np.clip(trace.means, *strategy.space.bounds)
-                    runs = own[:, None].repeat(wanted.n_runs, axis=1)
-                    trace = trace._replace(losses=own, actions=actions, runs=runs)
-                state = state._with(
-                    strategy=strategy,
-                    loss=state.loss + trace.losses.sum(),
-                    offsets=state.offsets + loss._offsets.sum(),
-                    saved=saved,
-                    n_calls=0,
-                    optimum=None,
-                    likeliest=None,
-                )
-                yield state, loss, trace
+        return self._ready(state, rounds).after(rounds.losses)
 
 
 class ChangedParametersError(ValueError, AttributeError):

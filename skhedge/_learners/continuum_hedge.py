@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from skhedge._density import Density, Setting, gibbs_density
-from skhedge._learners.density import Decision, DensityLearner
+from skhedge._learners.decisions import Decision
+from skhedge._learners.density import DensityLearner
 from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.functions import UserFunction
@@ -45,8 +46,9 @@ class ContinuumHedge(DensityLearner):
     discount : float in (0, 1], default=1.0
         Below 1, old rounds fade from the density, and t in the rate becomes
         ``1 + discount + … + discount**(t - 1)``. Regret is never discounted.
-    decision : {"sample", "mean"}, default="sample"
-        Play a draw from the density, or its mean. The mean needs a convex space.
+    decision : {"sample", "mean", "sticky"}, default="sample"
+        Play a fresh draw from the density; its mean, which needs a convex space; or
+        a draw that has the same distribution but changes as rarely as possible.
     prior : callable, optional
         The first density x_0, up to a constant factor: from points of shape
         (n_points, n_dims) to shape (n_points,). Uniform by default.
@@ -123,7 +125,7 @@ class ContinuumHedge(DensityLearner):
         return gibbs_density(Setting(space, rate, seed, prior, self._accuracy), total)
 
     def _bound(self, run: Run) -> Array | None:
-        return gibbs_bound(self, run) if self.prior is None else None
+        return gibbs_bound(run) if self.prior is None else None
 
 
 def complexity(space: ContinuumSpace) -> float:
@@ -131,7 +133,7 @@ def complexity(space: ContinuumSpace) -> float:
     return max(space.intrinsic_dims, 1) - math.log(space.fatness or 1) / 2
 
 
-def gibbs_bound(learner: DensityLearner, run: Run) -> Array | None:
+def gibbs_bound(run: Run) -> Array | None:
     """The least of the bounds that hold for Hedge with a uniform prior."""
     space, rates = run.space, run.rates
     if not space.fatness:
@@ -140,7 +142,7 @@ def gibbs_bound(learner: DensityLearner, run: Run) -> Array | None:
     if (gaps := run.gaps(complexity(space))) is not None:
         return adaptive_hedge_bound(space, rates, gaps=gaps, lipschitz=L)
     bound = hedge_bound(space, rates, loss_range=M, lipschitz=L)
-    if learner.decision == "mean" and rates[0] == rates[-1] <= run.exp_concavity():
+    if run.decision == "mean" and rates[0] == rates[-1] <= run.exp_concavity():
         fast = exp_concave_bound(space, len(rates), exp_concavity=rates[0])
         return np.minimum(bound, fast)
     return bound

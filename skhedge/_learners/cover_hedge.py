@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from skhedge._density import Setting
 from skhedge._density.finite import FiniteDensity
 from skhedge._learners.base import OnlineLearner
-from skhedge._learners.density import Decision
+from skhedge._learners.decisions import Decision
 from skhedge._learners.state import Run
 from skhedge._numerics.arrays import (
     Array,

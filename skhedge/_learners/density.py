@@ -1,7 +1,7 @@
 """The base class of learners that hold a continuous density."""
 
 from numbers import Real
-from typing import Literal, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,8 +9,6 @@ from numpy.typing import ArrayLike
 from skhedge._density import Density
 from skhedge._learners.base import OnlineLearner
 from skhedge._numerics.arrays import Array, check_points
-
-Decision = Literal["sample", "mean"]
 
 
 class DensityLearner(OnlineLearner):

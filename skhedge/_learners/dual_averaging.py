@@ -8,7 +8,8 @@ import numpy as np
 from skhedge._density import Density, Setting, gibbs_density
 from skhedge._density.dual import DualDensity
 from skhedge._learners.continuum_hedge import complexity, gibbs_bound
-from skhedge._learners.density import Decision, DensityLearner
+from skhedge._learners.decisions import Decision
+from skhedge._learners.density import DensityLearner
 from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.pace import RANGE
@@ -106,7 +107,7 @@ class DualAveraging(DensityLearner):
     def _bound(self, run: Run) -> Array | None:
         f = _read_regularizer(self.regularizer)
         if f == Entropy():
-            return gibbs_bound(self, run)
+            return gibbs_bound(run)
         if not (f.strong_convexity and run.space.fatness):
             return None
         M, L = run.constants()

@@ -12,7 +12,7 @@ from skhedge._density import Setting
 from skhedge._density.finite import FiniteDensity
 from skhedge._learners.base import OnlineLearner
 from skhedge._learners.continuum_hedge import ContinuumHedge
-from skhedge._learners.density import Decision
+from skhedge._learners.decisions import Decision
 from skhedge._learners.state import State
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._strategy import Strategy, Trace, Wanted
@@ -43,6 +43,7 @@ class LearnerEnsemble(OnlineLearner):
         Of the weights on the learners, as for `ContinuumHedge`.
     decision : {"sample", "mean", "sticky"}, default="sample"
         Play the action of a learner that is drawn, or the weighted mean of their means.
+        "sticky" changes the learner as rarely as possible; make each learner sticky.
     random_state : int, Generator, RandomState or None, default=None
         Seeds the choice of a learner, and the learners that have no seed.
 
@@ -92,9 +93,7 @@ class LearnerEnsemble(OnlineLearner):
     @property
     def _given(self) -> list[OnlineLearner]:
         if self.learners is None:
-            return [
-                ContinuumHedge(decision="mean" if self.decision == "mean" else "sample")
-            ]
+            return [ContinuumHedge(decision=self.decision)]
         given = (
             self.learners if isinstance(self.learners, Sequence) else [self.learners]
         )
@@ -176,7 +175,7 @@ class _Standings(Loss):
         self._rows, self._single = (losses,), False
 
     def _values(self, points: Array) -> Array:
-        return self._rows[0].copy()
+        return self._rows[0][:, points.argmax(axis=1)]
 
     def _taylor_sum(self, point: Array, weights: Array) -> Array:
         return np.zeros(1 + len(point))  # nobody asks for the regret among learners
@@ -205,19 +204,22 @@ class _Mixture(Strategy):
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Let every learner play a block of rounds, and then weigh them."""
+        return self._advance(loss, wanted, FiniteDensity.advance)
+
+    def advance_held(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
+        """As `advance`, and keep to one learner for as long as the weights allow."""
+        return self._advance(loss, wanted, FiniteDensity.advance_held)
+
+    def _advance(self, loss: Loss, wanted: Wanted, weigh: Any) -> tuple[Self, Trace]:
         loss = loss._take(slice(1 + 2**16 // (16 + self.space.n_dims + wanted.n_runs)))
-        played = [
-            learner._played(state, [loss], wanted)
-            for learner, state in zip(self.learners, self.states)
-        ]
-        states, traces = zip(*played)
+        states, traces = zip(*(state.played([loss], wanted) for state in self.states))
         rest, hedge, blocks = (
             _Standings(np.transpose([t.losses for t in traces])),
             self.hedge,
             [],
         )
         while rest.n_rounds:
-            hedge, block = hedge.advance(rest, Wanted(means=True, actions=True))
+            hedge, block = weigh(hedge, rest, Wanted(means=True, actions=True))
             blocks.append(block)
             rest = rest._take(slice(len(block.losses), None))
         own = Trace.joined(blocks)
@@ -238,11 +240,19 @@ class _Mixture(Strategy):
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """The actions of learners that are drawn by their weights."""
-        chosen = self.hedge.draw(n_draws, call)[1].argmax(axis=1)
-        states, actions = self.states.copy(), np.empty((n_draws, self.space.n_dims))
+        return self._follow(self.hedge.draw(n_draws, call)[1], call)
+
+    def draw_held(self, n_draws: int) -> tuple[Self, Array]:
+        """The action of the learner that is held."""
+        new, action = self._follow(self.hedge.draw_held(1)[1], 0)
+        return new, action.repeat(n_draws, axis=0)
+
+    def _follow(self, vertices: Array, call: int) -> tuple[Self, Array]:
+        chosen, states = vertices.argmax(axis=1), self.states.copy()
+        actions = np.empty((len(chosen), self.space.n_dims))
         for k in np.unique(chosen):
-            states[k], actions[chosen == k] = self.learners[k]._decide(
-                states[k], int(np.sum(chosen == k)), call
+            states[k], actions[chosen == k] = states[k].decide(
+                int(np.sum(chosen == k)), call
             )
         return self._with(states=states), actions
 
@@ -256,6 +266,6 @@ class _Mixture(Strategy):
 
     def hints(self) -> Array | None:
         """Those of all learners."""
-        found = [state.strategy.hints() for state in self.states]
-        found = [hints for hints in found if hints is not None]
+        each = [state.strategy.hints() for state in self.states]
+        found = [hints for hints in each if hints is not None]
         return np.vstack(found) if found else None

@@ -99,6 +99,7 @@ class FollowTheRegularizedLeader(PointLearner):
         regularizer = self.regularizer
         if isinstance(regularizer, str) and regularizer == "auto":
             regularizer = "entropy" if space._softmax else "l2"
+        centre: Array | None
         if self.start is not None:
             centre = given_start(space, self.start)
         else:

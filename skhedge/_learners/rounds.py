@@ -15,6 +15,7 @@ from skhedge.losses import (
     LinkLoss,
     LogWealth,
     Loss,
+    NetWealth,
     Squared,
     TableLoss,
 )
@@ -59,11 +60,14 @@ def read_rounds(X: Any, y: Any, loss: Any, *, one_row: bool, ordered: bool) -> R
     if isinstance(X, list | tuple | pd.Series | np.ndarray) and _holds_losses(X):
         return Rounds(_runs(X))
     table = read_table(X, one_row, ordered=ordered).finite()
+    rows: Loss
     if (link := row_reader(loss)) is None:
         rows = LinearLoss._owning(table.values)
     elif isinstance(link, Link):
         target = read_target(y, table) if link.needs_y else None
         rows = LinkLoss._owning(link, table.values, target)
+    elif isinstance(link, NetWealth):
+        rows = link(table.values)
     else:
         takes_y = y is not None and _takes_y(link, given=True)
         rows = TableLoss(link, table.values, read_target(y, table) if takes_y else None)

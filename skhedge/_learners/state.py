@@ -1,14 +1,16 @@
 """What a learner knows, and the record of a run that its bound is taken from."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._hindsight import Optimum, minimize
+from skhedge._learners.decisions import DECISIONS
 from skhedge._numerics.arrays import Array, Value, check_action
 from skhedge._numerics.pace import GAP
-from skhedge._strategy import Strategy
+from skhedge._strategy import Strategy, Trace, Wanted
 from skhedge._tables import Labels
 from skhedge.bounds import loss_constants
 from skhedge.losses import Loss
@@ -29,9 +31,51 @@ class State(Value):
     optimum: Optimum | None = None  # kept once it has been asked for
     likeliest: Array | None = None  # likewise
 
-    def __init__(self, parameters: list[Any], strategy: Strategy) -> None:
-        self.parameters, self.strategy = parameters, strategy
+    def __init__(
+        self, parameters: list[Any], strategy: Strategy, decision: str
+    ) -> None:
+        self.parameters, self.strategy, self.decision = parameters, strategy, decision
         self.space = strategy.space
+
+    def decide(self, n_samples: int, call: int) -> tuple[Self, Array]:
+        """The actions of one call of `sample`, and the state after it."""
+        strategy, actions = DECISIONS[self.decision].act(self.strategy, n_samples, call)
+        return self._with(strategy=strategy, n_calls=call + 1), actions
+
+    def run(
+        self, losses: list[Loss], wanted: Wanted
+    ) -> Iterator[tuple[Self, Loss, Trace]]:
+        """Yield, block by block, the new state, the rounds played and their trace."""
+        state, decision = self, DECISIONS[self.decision]
+        for rest in losses:
+            while rest.n_rounds:
+                strategy, trace, saved = decision.advance(state.strategy, rest, wanted)
+                n = len(trace.losses)
+                loss, rest = rest._take(slice(n)), rest._take(slice(n, None))
+                state = state._with(
+                    strategy=strategy,
+                    loss=state.loss + trace.losses.sum(),
+                    offsets=state.offsets + loss._offsets.sum(),
+                    saved=state.saved + saved,
+                    n_calls=0,
+                    optimum=None,
+                    likeliest=None,
+                )
+                yield state, loss, trace
+
+    def after(self, losses: list[Loss]) -> Self:
+        """The state after `losses`."""
+        state = self
+        for state, _, _ in self.run(losses, Wanted()):  # noqa: B007
+            pass
+        return state
+
+    def played(self, losses: list[Loss], wanted: Wanted) -> tuple[Self, Trace]:
+        """The state after `losses`, and their whole trace."""
+        state, traces = self, []
+        for state, _, trace in self.run(losses, wanted):  # noqa: B007
+            traces.append(trace)
+        return state, Trace.joined(traces)
 
     def best(self) -> Optimum:
         """The best fixed action; its value is minus the strategy's regret."""
@@ -77,6 +121,7 @@ class Run(NamedTuple):
     rates: Array
     norms: Array  # of the gradients, where those were used
     against: Array | None  # the action that regret is taken against, if given
+    decision: str
 
     @property
     def space(self) -> ContinuumSpace:

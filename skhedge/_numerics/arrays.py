@@ -74,7 +74,7 @@ def check_count(value: Any, name: str, least: int = 1) -> int:
 
 def check_positive(value: Any, name: str) -> float:
     """Return `value` if it is a finite number above 0."""
-    if not (isinstance(value, float | Real) and 0 < value < np.inf):
+    if not (isinstance(value, float | Real) and 0 < float(value) < np.inf):
         raise ValueError(f"{name} must be a finite number above 0, got {value!r}.")
     return float(value)
 

@@ -69,7 +69,7 @@ class UserFunction(FrozenFunction):
 
     _vectors = False
 
-    def __call__(self, points: Array, *table: Array) -> Array:  # type: ignore[override]
+    def __call__(self, points: Array, *table: Array) -> Array:
         """The function's values, as floats."""
         n, n_dims = points.shape
         shape = (len(table[0]), n) if table else (n,)

@@ -29,7 +29,7 @@ subloop = register_jitable(error_model="numpy")
 
 def routine(function: Callable[..., None]) -> Callable[[Array], Routine]:
     """Compile ``function(x, len(x), data, len(data))``, of pointers, on first use."""
-    compiled = cache(
+    compiled: Callable[[], Any] = cache(
         lambda: cfunc(_SIGNATURE, cache=True, error_model="numpy")(function)
     )
     return lambda data: (compiled().address, data)

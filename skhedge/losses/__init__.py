@@ -1,6 +1,7 @@
 """Loss functions, of one round or of many."""
 
 from skhedge.losses._base import Loss
+from skhedge.losses._fees import Fee, NetWealth
 from skhedge.losses._function import FunctionLoss, TableLoss
 from skhedge.losses._linear import LinearLoss
 from skhedge.losses._link import Link, LinkLoss
@@ -11,6 +12,7 @@ from skhedge.losses._wealth import LogWealth
 
 __all__ = [
     "Absolute",
+    "Fee",
     "FunctionLoss",
     "Huber",
     "LinearLoss",
@@ -19,6 +21,7 @@ __all__ = [
     "LogWealth",
     "Logistic",
     "Loss",
+    "NetWealth",
     "Pinball",
     "PolynomialLoss",
     "QuadraticLoss",

@@ -18,8 +18,7 @@ def gradient_within(
     if not space._is_bounded:
         steps = np.diag(_STEP * np.maximum(np.abs(u), 1))
         return _central(function, u, steps) / steps.diagonal()
-    pieces = domain._loose_pieces
-    piece = next((p for p in pieces if p.contains(u[None])[0]), pieces[0])
+    piece = domain._piece_at(u)
     frame, n = piece.body._frame, piece.body.intrinsic_dims
     steps = _STEP * frame.basis
     if not n:

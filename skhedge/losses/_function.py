@@ -40,7 +40,7 @@ class _BlackBox(Loss):
             np.array(functions, object),
             np.full(n, constants),
             np.empty((n, 0)),
-            np.array(gradients or [None] * n, object),
+            np.array(gradients, object) if gradients else np.full(n, None),
             *table,
         )
         self._convex = bool(convex)

@@ -58,7 +58,7 @@ class LinearLoss(Loss):
         return np.concatenate((coef @ point[:, None], coef), axis=1)
 
     def _gradients(self, space: ContinuumSpace) -> Routine:
-        return _gradient(np.require(self._rows[0], None, "CW"))
+        return _gradient(np.require(self._rows[0], None, ["C", "W"]))
 
     def _lipschitz(self, space: ContinuumSpace) -> Array:
         return space._lengths(self._rows[0])

@@ -161,7 +161,7 @@ class LinkLoss(Loss):
             return super()._gradients(space)
         (X, y), n = self._rows, space.n_dims
         if not (self._link.needs_y or self._link._shape):
-            return compiled(np.require(X, None, "CW"))
+            return compiled(np.require(X, None, ["C", "W"]))
         table = np.empty((len(X), n + 1 + len(self._link._shape)))
         table[:, :n], table[:, n], table[:, n + 1 :] = X, y, self._link._shape
         return compiled(table)

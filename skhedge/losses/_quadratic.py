@@ -54,7 +54,7 @@ class QuadraticLoss(Loss):
         return self._rows[0].copy(), self._rows[1].copy()
 
     def _values(self, points: Array) -> Array:
-        return _values(*self._arrays, np.require(points.T, None, "CW"))
+        return _values(*self._arrays, np.require(points.T, None, ["C", "W"]))
 
     def _at(self, points: Array) -> Array:
         return _taylor(*self._arrays, points)[:, 0]

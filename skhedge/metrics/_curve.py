@@ -98,9 +98,7 @@ def regret_curve(
     reported = _choose(rounds, sum(loss.n_rounds for loss in stream.losses), sums)
     whole = _cut(stream.losses, reported[-1:])
     # Where losses do not sum, stop at each reported round to minimise there.
-    steps = _steps(
-        learner, before, whole if sums else _cut(whole, reported), n_runs, n_jobs
-    )
+    steps = _steps(before, whole if sums else _cut(whole, reported), n_runs, n_jobs)
     bar = tqdm(total=reported[-1], unit=" rounds", disable=not verbose)
 
     luck, blocks, rates, norms, lead = np.zeros(n_runs), [], [], [], np.zeros(1)
@@ -137,40 +135,44 @@ def regret_curve(
         np.concatenate(blocks), pd.Index(reported, name="round"), names
     )
     run = Run(
-        before.strategy, whole, np.concatenate(rates), np.concatenate(norms), against
+        before.strategy,
+        whole,
+        np.concatenate(rates),
+        np.concatenate(norms),
+        against,
+        before.decision,
     )
     curve.insert(5, "bound", _bound(learner, run)[reported - 1])
     return curve
 
 
 def _steps(
-    learner: OnlineLearner,
     state: State,
     losses: list[Loss],
     n_runs: int,
     n_jobs: int | None,
 ) -> Iterator[tuple[State, Loss, Trace]]:
-    """As `learner._run`. Runs share the density, so workers take blocks of rounds."""
+    """As `State.run`. Runs share the density, so workers take blocks of rounds."""
     wanted, n_workers = Wanted(n_runs=n_runs), effective_n_jobs(n_jobs)
     if not n_runs or n_workers == 1:
-        yield from learner._run(state, losses, wanted)
+        yield from state.run(losses, wanted)
         return
     n_rounds, size = sum(loss.n_rounds for loss in losses), 1 + 2**20 // n_runs
     losses = _cut(losses, np.append(np.arange(size, n_rounds, size), n_rounds))
-    steps = learner._run(state, losses, Wanted())
+    steps = state.run(losses, Wanted())
     with Parallel(n_jobs, prefer="threads") as parallel:
         while batch := list(islice(steps, 4 * n_workers)):
             starts, state = [state, *(step[0] for step in batch)], batch[-1][0]
             replays = parallel(
-                delayed(_runs)(learner, start, step[1], wanted)
+                delayed(_runs)(start, step[1], wanted)
                 for start, step in zip(starts, batch)
             )
             for (after, loss, trace), runs in zip(batch, replays):
                 yield after, loss, trace._replace(runs=runs)
 
 
-def _runs(learner: OnlineLearner, state: State, loss: Loss, wanted: Wanted) -> Array:
-    return learner._played(state, [loss], wanted)[1].runs
+def _runs(state: State, loss: Loss, wanted: Wanted) -> Array:
+    return state.played([loss], wanted)[1].runs
 
 
 def _bound(learner: OnlineLearner, run: Run) -> Array:
@@ -178,7 +180,7 @@ def _bound(learner: OnlineLearner, run: Run) -> Array:
     holds = (
         learner.discount == 1
         and _never_rise(run.rates)
-        and (learner.decision != "mean" or run.is_convex)
+        and (run.decision != "mean" or run.is_convex)
         and (run.against is None or run.space.contains(run.against)[0])
     )
     if not holds or (bound := learner._bound(run)) is None:

@@ -25,9 +25,7 @@ class _RegretScorer:
         state = learner._ready(learner._going(), stream)
         tested, luck = CumulativeLoss.on(state.space), 0.0
         realised = self.loss == "realised"
-        for after, block, trace in learner._run(
-            state, stream.losses, Wanted(actions=realised)
-        ):
+        for after, block, trace in state.run(stream.losses, Wanted(actions=realised)):
             state, charged = (
                 after,
                 block._at(trace.actions) if realised else trace.losses,

@@ -8,6 +8,7 @@ from skhedge.spaces._implicit import ImplicitSpace
 from skhedge.spaces._mapped import MappedSpace
 from skhedge.spaces._polytope import Polytope
 from skhedge.spaces._simplex import Simplex
+from skhedge.spaces._sparse import SparseSimplex
 
 __all__ = [
     "Ball",
@@ -18,4 +19,5 @@ __all__ = [
     "MappedSpace",
     "Polytope",
     "Simplex",
+    "SparseSimplex",
 ]

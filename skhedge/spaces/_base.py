@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,9 @@ from skhedge._numerics.routines import Routine, interpreted
 from skhedge.spaces import _cover
 from skhedge.spaces import _pieces as generic
 from skhedge.spaces._pieces import Piece
+
+if TYPE_CHECKING:
+    from skhedge.spaces._supports import Supports
 
 
 class ContinuumSpace(ABC):
@@ -65,6 +68,7 @@ class ContinuumSpace(ABC):
     _is_bounded = True
     _boxes: Array | None = None  # disjoint boxes, (n_boxes, 2, n_dims), that make it up
     _stretch_limit = 1.0  # the most by which `_embed` multiplies a distance
+    _is_listed = True  # whether `_pieces` are few enough to be listed
 
     @property
     @abstractmethod
@@ -255,6 +259,16 @@ class ContinuumSpace(ABC):
     def _loose_pieces(self) -> tuple[Piece, ...]:
         """Parts that make up the set but may overlap, and so need fewer holes."""
         return self._pieces
+
+    def _piece_at(self, point: Array) -> Piece:
+        """A piece that holds the point."""
+        pieces = self._loose_pieces
+        return next((p for p in pieces if p.contains(point[None])[0]), pieces[0])
+
+    @property
+    def _supports(self) -> "Supports | None":
+        """For choices of assets: how to walk and search among them."""
+        return None
 
     @property
     def _domain(self) -> "ContinuumSpace":

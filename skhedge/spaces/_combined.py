@@ -18,6 +18,8 @@ def _check(a: ContinuumSpace, b: ContinuumSpace, dims_agree: bool) -> None:
             f"Cannot combine a set of dimension {a.intrinsic_dims} in {a.n_dims} "
             f"coordinates with one of dimension {b.intrinsic_dims} in {b.n_dims}."
         )
+    if a._supports or b._supports:
+        raise ValueError("Cannot combine a SparseSimplex: give it limits A and b.")
     if a._domain is not a or b._domain is not b:
         raise ValueError("Cannot combine a MappedSpace: combine its parameter spaces.")
 

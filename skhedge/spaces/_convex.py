@@ -139,7 +139,7 @@ class ConvexSpace(ContinuumSpace):
         return (np.minimum(-low, high) / np.linalg.norm(normals, axis=1)).min()
 
     @property
-    def _middle(self) -> Array:  # type: ignore[override]
+    def _middle(self) -> Array:
         return self._frame.origin
 
     @property

@@ -62,7 +62,7 @@ def finest_radius(space: "ContinuumSpace", n_points: int) -> float:
     """The radius of the finest lattice of at most `n_points`; inf if none is."""
     domain = space._domain
     coarse = 2 * float(np.linalg.norm(np.ptp(domain.bounds, axis=0))) * domain.n_dims
-    if not coarse or _lattice_size(domain, coarse) > n_points:
+    if not (coarse and domain._is_listed) or _lattice_size(domain, coarse) > n_points:
         return np.inf
     fine = coarse / (8 * domain.n_dims * n_points)
     for _ in range(40):

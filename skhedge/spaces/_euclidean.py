@@ -51,7 +51,7 @@ class Euclidean(ContinuumSpace):
         return frozenset()
 
     @property
-    def _pieces(self) -> NoReturn:  # type: ignore[override]
+    def _pieces(self) -> NoReturn:
         raise ValueError(
             f"{self!r} is unbounded, but this needs a bounded space, such as a Box."
         )

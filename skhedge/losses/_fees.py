@@ -1,0 +1,218 @@
+"""Log-wealth after trading costs."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.functions import UserFunction
+from skhedge._numerics.jit import log, vector_kernel
+from skhedge.losses._base import Loss
+from skhedge.losses._differences import gradient_within
+from skhedge.losses._wealth import LogWealth
+
+_ROUNDING = 1e-12  # a smaller trade is none
+
+
+@dataclass(frozen=True)
+class Fee:
+    """What trading costs. The parts add up.
+
+    A trade is a change of weight, from the holdings as prices have left them to the
+    new portfolio. Wherever a fee is asked for, a number stands for
+    ``Fee(proportional=...)`` and a function for ``Fee(function=...)``.
+
+    Parameters
+    ----------
+    proportional : float in [0, 1), default=0
+        The share of each amount bought or sold.
+    fixed : float, default=0
+        For each asset that is traded, in units of the starting wealth. A learner sees
+        it as that share of its wealth, since a loss cannot depend on earlier actions.
+    function : callable, optional
+        From trades of shape (n, n_assets) to costs as shares of wealth, of shape (n,).
+
+    Examples
+    --------
+    >>> from skhedge.losses import Fee
+    >>> Fee(0.01, fixed=0.001)([[0.25, -0.25, 0.0]])
+    array([0.007])
+    """
+
+    proportional: float = 0.0
+    fixed: float = 0.0
+    function: Callable[[Array], Array] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("proportional", "fixed"):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 <= float(value) < 1):
+                raise ValueError(
+                    f"A {name} fee must be a share from 0 to below 1, such as 0.001 "
+                    f"for 0.1%, got {value!r}."
+                )
+        if not isinstance(self.function, UserFunction | None):
+            object.__setattr__(self, "function", UserFunction(self.function, "fee"))
+
+    def __call__(self, trades: ArrayLike) -> Array:
+        """The cost of each row of `trades`, at a wealth of 1."""
+        return sum(self._parts(np.atleast_2d(np.asarray(trades, float))), np.zeros(1))
+
+    def _parts(self, trades: Array) -> tuple[Array, Array]:
+        """The cost that grows with wealth, and the one that does not."""
+        sizes = np.abs(trades)
+        shares = self.proportional * sizes.sum(axis=1)
+        if self.function is not None:
+            if not np.isfinite(own := self.function(trades)).all():
+                at = np.isfinite(own).argmin()
+                raise ValueError(f"The fee is {own[at]} for the trade {trades[at]}.")
+            shares += own
+        return shares, self.fixed * (sizes > _ROUNDING).sum(axis=1)
+
+
+def read_fee(fee: Any) -> Fee:
+    """What a parameter `fee` stands for."""
+    if isinstance(fee, Fee):
+        return fee
+    return Fee(function=fee) if callable(fee) else Fee(fee)
+
+
+@dataclass(frozen=True)
+class NetWealth:
+    """Minus the log of a period's growth, after the fee for restoring the weights.
+
+    Prices move the weights s to ``s * x / (x @ s)``, and the fee is charged on the
+    trade back to s (Blum and Kalai, 1999). The loss is not convex. Pass it as a
+    learner's `loss`, or call it on price relatives to get their losses.
+
+    Parameters
+    ----------
+    fee : float, callable or Fee
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skhedge.losses import NetWealth
+    >>> np.exp(-NetWealth(0.01)([1.5, 0.5])([[0.5, 0.5], [1, 0]]))
+    array([0.995, 1.5  ])
+    """
+
+    fee: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fee", read_fee(self.fee))
+
+    def __call__(self, X: ArrayLike) -> Loss:
+        """The losses of the rows of `X`."""
+        gross = LogWealth()(X)
+        return gross if self.fee == Fee() else _NetLoss(gross, self.fee)
+
+
+class _NetLoss(Loss):
+    def __init__(self, gross: Loss, fee: Fee) -> None:
+        self._rows, self._single, self.n_dims = (
+            gross._rows[:1],
+            gross._single,
+            gross.n_dims,
+        )
+        self._fee, self._analytic = fee, fee.function is None
+
+    @property
+    def _kind(self) -> Hashable:
+        return type(self), self._fee, self.n_dims
+
+    def _values(self, points: Array) -> Array:
+        if self._analytic:
+            return self._compiled(points, np.empty(0))
+        return np.array([self._net(x[None], points) for x in self._rows[0]]).reshape(
+            self.n_rounds, len(points)
+        )
+
+    def _sum(self, points: Array, weights: Array, baselines: Array) -> Array:
+        if not self._analytic:
+            return super()._sum(points, weights, baselines)
+        return self._compiled(points, weights)[0] - weights @ baselines
+
+    def _compiled(self, points: Array, weights: Array) -> Array:
+        fees = float(self._fee.proportional), float(self._fee.fixed)
+        points = np.require(points, None, ["C", "W"])
+        return _net_losses(self._rows[0].T.copy(), points, *fees, weights)
+
+    def _at(self, points: Array) -> Array:
+        return self._net(self._rows[0], points)
+
+    def _net(self, X: Array, points: Array) -> Array:
+        gross = np.vecdot(X, points)
+        drifted = points * X / np.where(gross > 0, gross, 1)[:, None]
+        kept = np.maximum(gross, 0) * np.maximum(1 - self._fee(points - drifted), 0)
+        with np.errstate(divide="ignore"):
+            return -np.log(kept)
+
+    def _slopes(self, point: Array) -> Array:
+        """Each round's gradient, as if the number of trades stayed the same."""
+        X, fee = self._rows[0], self._fee
+        moves = np.maximum(X @ point, 1e-100)[:, None] - X
+        costs, sides = fee.proportional * np.abs(moves), np.where(point < 0, -1, 1)
+        gross, sizes = moves[:, 0] + X[:, 0], np.abs(point)
+        left = 1 - fee.fixed * (np.abs(moves) * sizes > _ROUNDING).sum(axis=1)
+        pull = left - fee.proportional * np.sign(moves) @ sizes
+        kept = np.maximum(left * gross - costs @ sizes, 1e-100)
+        return (costs * sides - pull[:, None] * X) / kept[:, None]
+
+    def _gradient(self, point: Array, space: Any) -> Array:
+        if self._analytic:
+            return self._slopes(point)[0]
+        return gradient_within(space, lambda s: self._values(s)[0], point)
+
+    def _taylor_sum(self, point: Array, weights: Array) -> Array:
+        """With the Gauss-Newton Hessian: the fee only takes curvature away."""
+        slopes = self._slopes(point)
+        value, hessian = (
+            self._compiled(point[None], weights),
+            (slopes.T * weights) @ slopes,
+        )
+        return np.concatenate([value[0], weights @ slopes, hessian.ravel()])
+
+
+@vector_kernel
+def _net_losses(
+    prices: Array, points: Array, proportional: float, fixed: float, weights: Array
+) -> Array:
+    """The loss of each round, a column of `prices`, or their weighted sum."""
+    (n_assets, n_rounds), size = prices.shape, 512
+    out = np.zeros((1 if len(weights) else n_rounds, len(points)))
+    gross, cost, held = np.empty(size), np.empty(size), np.empty(n_assets + 1, np.int64)
+    for start in range(0, n_rounds, size):
+        n = min(size, n_rounds - start)
+        for p in range(len(points)):
+            k = 0
+            for j in range(n_assets):
+                held[k] = j
+                k += points[p, j] != 0
+            for t in range(n):
+                gross[t] = cost[t] = 0.0
+            for i in range(k):
+                s, x = points[p, held[i]], prices[held[i], start:]
+                for t in range(n):
+                    gross[t] += s * x[t]
+            for i in range(k):
+                s, x = abs(points[p, held[i]]), prices[held[i], start:]
+                for t in range(n):
+                    traded = s * abs(gross[t] - x[t])
+                    cost[t] += proportional * traded
+                    cost[t] += (
+                        fixed * gross[t] if traded > _ROUNDING * gross[t] else 0.0
+                    )
+            for t in range(n):
+                cost[t] = -log(gross[t] - cost[t] if gross[t] > 0 else 0.0)
+            total = 0.0
+            for t in range(n if len(weights) else 0):
+                total += weights[start + t] * cost[t]
+            out[0, p] += total
+            for t in range(0 if len(weights) else n):
+                out[start + t, p] = cost[t]
+    return out
