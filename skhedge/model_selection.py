@@ -18,6 +18,11 @@ from skhedge.pipeline import OnlinePipeline, _learner_and_rows, _online
 
 __all__ = ["RegretSearchCV"]
 
+_HARMLESS = (
+    *("theta", "alpha", "rate", "discount", "decision", "regularizer", "start"),
+    *("beta", "epsilon", "delta", "linearize", "cover", "accuracy", "random_state"),
+)
+
 
 class RegretSearchCV(MetaEstimatorMixin, BaseEstimator):
     """Find the parameters with the least regret over a whole stream.
@@ -107,13 +112,12 @@ class RegretSearchCV(MetaEstimatorMixin, BaseEstimator):
         if _learner(base).random_state is None:
             base.set_params(**{f"{prefix}random_state": int(rng.integers(2**32))})
         candidates = self._candidates(base, prefix, X, y, int(rng.integers(2**32)))
-        # Parameters that change the losses or the space set candidates apart.
-        harmless = {prefix + name for name in _learner(base).get_params()}
-        harmless -= {f"{prefix}{name}" for name in ("space", "loss", "learners")}
+        # Parameters that may change the losses or the space set candidates apart.
+        harmless = {prefix + name for name in _HARMLESS}
         kinds = [
             repr({k: id(c[k]) for k in sorted(c.keys() - harmless)}) for c in candidates
         ]
-        if not prefix and "loss" not in set().union(*candidates):
+        if not prefix and set().union(*candidates) <= harmless:
             X, y = base._read(X, y), None
         results = Parallel(self.n_jobs, return_as="generator")(
             delayed(_run)(base, candidate, X, y, self.scoring)

@@ -24,6 +24,7 @@ from skhedge.linear_model import OnlineClassifier, OnlineRegressor
 from skhedge.metrics import make_regret_scorer, neg_regret_scorer
 from skhedge.model_selection import RegretSearchCV
 from skhedge.pipeline import make_online_pipeline
+from skhedge.portfolio import PriceRelatives, UniversalPortfolio
 from skhedge.spaces import Box
 
 TUNED = [
@@ -42,10 +43,11 @@ ESTIMATORS = [
     make_online_pipeline(MaxAbsScaler(), skhedge.OnlineGradientDescent()),
     OnlineRegressor(),
     OnlineClassifier(),
+    UniversalPortfolio(),
 ]
 
 
-@parametrize_with_checks(ESTIMATORS)
+@parametrize_with_checks([*ESTIMATORS, *map(PriceRelatives, ["prices", "relatives"])])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

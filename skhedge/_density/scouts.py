@@ -44,8 +44,10 @@ class Scouts(NamedTuple):
         if not space.intrinsic_dims or (total.convex and space.is_convex):
             return self.rested(total)
         rng = np.random.default_rng([setting.seed, total.n_rounds, 1])
-        n_points = math.ceil(_N_POINTS * setting.accuracy)
-        n_starts = math.ceil(_N_STARTS * setting.accuracy)
+        # Analytic rounds are searched all at once, so many of them need a thin search.
+        effort = max(64 / (1 + total.n_stored * total.analytic), 1 / 16)
+        n_points = math.ceil(_N_POINTS * setting.accuracy * min(effort, 1))
+        n_starts = math.ceil(_N_STARTS * setting.accuracy * min(4 * effort, 1))
         starts = survey(recent, space._pieces, n_points, n_starts, rng)
         wells = together(recent, [newton(recent, s, 1e-2, tries=1) for s in starts])
         return self.rested(total)._replace(found=distinct(ranked(wells), space))

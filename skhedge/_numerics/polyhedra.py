@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import nnls
 
 from skhedge._numerics.arrays import Array
@@ -28,9 +27,9 @@ def solve_qp(hessian: Array, gradient: Array, slabs: Slabs) -> Array:
     Whitened, this asks for the shortest vector in a polyhedron, whose dual is
     non-negative least squares (Lawson and Hanson, 1974, chapter 23).
     """
-    root = cholesky(hessian, lower=True)
-    free = -solve_triangular(root, gradient, lower=True)
-    normals = solve_triangular(root, slabs.normals.T, lower=True)
+    # SciPy's triangular solver wakes a second pool of threads, which fights NumPy's.
+    whiten = np.linalg.inv(np.linalg.cholesky(hessian))
+    free, normals = -whiten @ gradient, whiten @ slabs.normals.T
     at = free @ normals
     lengths = np.tile(np.linalg.norm(normals, axis=0), 2)
     needed = np.concatenate([slabs.low - at, at - slabs.high]) / lengths
@@ -40,4 +39,4 @@ def solve_qp(hessian: Array, gradient: Array, slabs: Slabs) -> Array:
         active = nnls(system, target, maxiter=30 * len(needed))[0] > 0
         # The dual names the active faces; solving on them is the more precise.
         free += np.linalg.lstsq(system[:-1, active].T, needed[active])[0]
-    return solve_triangular(root, free, lower=True, trans="T")
+    return free @ whiten

@@ -93,6 +93,11 @@ class CumulativeLoss(Value):
         return curvatures[0] >= -1e-12 * curvatures[-1]
 
     @property
+    def n_stored(self) -> int:
+        """The number of rounds that are evaluated one by one."""
+        return sum(len(chunk.times) for chunk in self._history)
+
+    @property
     def memory(self) -> float:
         """The sum of the rounds' weights."""
         gamma = self.discount

@@ -114,11 +114,8 @@ class NetWealth:
 
 class _NetLoss(Loss):
     def __init__(self, gross: Loss, fee: Fee) -> None:
-        self._rows, self._single, self.n_dims = (
-            gross._rows[:1],
-            gross._single,
-            gross.n_dims,
-        )
+        self._rows, self._single = gross._rows[:1], gross._single
+        self.n_dims = gross.n_dims
         self._fee, self._analytic = fee, fee.function is None
 
     @property

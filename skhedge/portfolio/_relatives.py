@@ -1,0 +1,115 @@
+"""From prices or returns to price relatives."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from skhedge._numerics.arrays import Array
+from skhedge._tables import Labels, Table, read_table
+
+Holds = Literal["prices", "returns", "relatives"]
+_HINTS = {
+    "prices": "A price is at least 0. Are these returns?",
+    "returns": "A return is at least -1, and 0.01 stands for 1%.",
+    "relatives": "A relative is a price over the one before. Are these returns?",
+}
+
+
+def to_relatives(
+    table: Table, holds: str, last: Array | None = None
+) -> tuple[Array, Array]:
+    """A relative for each cell, and the last known prices, which go on from `last`."""
+    if holds not in _HINTS:
+        raise ValueError(f"holds must be one of {list(_HINTS)}, got {holds!r}.")
+    values = table.finite(missing=True).values + (holds == "returns")
+    if (negative := values < 0).any():
+        at = int(negative.argmax())
+        raise ValueError(
+            f"Negative values in data: {table.values.flat[at]:g} at {table.where(at)}. "
+            f"{_HINTS[holds]}"
+        )
+    last = np.full(values.shape[1], np.nan) if last is None else last
+    if holds == "prices":
+        prices = pd.DataFrame(np.vstack([last, values])).ffill().to_numpy()
+        last = prices[-1].copy()
+        values = prices[1:] / np.where(prices[:-1] > 0, prices[:-1], np.nan)
+    return np.where(np.isnan(values), 1.0, values), last
+
+
+class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Turn prices or returns into price relatives, row for row.
+
+    The very first prices give relatives of 1, so no period is lost and no row moves.
+    An `OnlinePipeline` carries the last prices from call to call. `transform` goes on
+    from the fitted prices only if the table's dates come after theirs.
+
+    Parameters
+    ----------
+    holds : {"prices", "returns", "relatives"}
+        What the table holds. A return of 0.01 is 1%.
+
+    Attributes
+    ----------
+    last_prices_ : ndarray of shape (n_assets,)
+
+    Examples
+    --------
+    >>> from skhedge.portfolio import PriceRelatives
+    >>> PriceRelatives("prices").fit_transform([[10, 4], [11, None], [11, 2]])
+    array([[1. , 1. ],
+           [1.1, 1. ],
+           [1. , 0.5]])
+    """
+
+    def __init__(self, holds: Holds) -> None:
+        self.holds = holds
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Note the columns and last prices of `X`, of shape (n_rounds, n_assets)."""
+        self._learn(read_table(X, False), None, None)
+        return self
+
+    def partial_fit_transform(self, X: Any) -> Array:
+        """The relatives of rows that follow those seen so far, which they then join."""
+        seen = (
+            (self._seen, self.last_prices_) if hasattr(self, "_seen") else (None, None)
+        )
+        return self._learn(read_table(X, True, ordered=False), *seen)
+
+    def transform(self, X: Any) -> Array:
+        """The relatives, of shape (n_rounds, n_assets)."""
+        check_is_fitted(self)
+        table, seen = read_table(X, False), self._seen
+        table.labels._replace(dates=None).after(seen, type(self).__name__)
+        dates = table.labels.dates
+        follows = dates and seen.dates and dates[0] > seen.dates[1]
+        return to_relatives(table, self.holds, self.last_prices_ if follows else None)[
+            0
+        ]
+
+    def _learn(self, table: Table, seen: Labels | None, last: Array | None) -> Array:
+        labels = table.labels.after(seen, type(self).__name__)
+        relatives, self.last_prices_ = to_relatives(table, self.holds, last)
+        self._seen = labels
+        return relatives
+
+    @property
+    def n_features_in_(self) -> int:
+        """Number of assets."""
+        return self._seen.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """Their names, if they had any."""
+        return self._seen.feature_names_in_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.positive_only = True
+        # This is scikit-learn's one way to say that a row depends on the one before.
+        tags.non_deterministic = self.holds == "prices"
+        return tags

@@ -1,0 +1,173 @@
+"""Cover's universal portfolio, under constraints and fees."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Tags
+
+from skhedge._learners.continuum_hedge import ContinuumHedge
+from skhedge._learners.decisions import Decision
+from skhedge._learners.rounds import Rounds
+from skhedge._numerics.arrays import Array, Seed
+from skhedge._tables import Labels, read_table
+from skhedge.losses import Loss, NetWealth
+from skhedge.portfolio._relatives import to_relatives
+from skhedge.rates import Auto
+from skhedge.spaces import ContinuumSpace, Simplex, SparseSimplex
+from skhedge.spaces._supports import with_limits
+
+
+class UniversalPortfolio(ContinuumHedge):
+    """Spread the money over all constant mixes, and let it ride [1]_.
+
+    This is `ContinuumHedge` on log-wealth at the rate 1. Its growth rate tends to that
+    of the best mix that obeys the constraints, after fees [2]_. `X` holds price
+    relatives; `backtest` and `PriceRelatives` also take prices and returns.
+
+    Parameters
+    ----------
+    space : ContinuumSpace, optional
+        Any set of portfolios, in place of the next five parameters.
+    lower, upper : float, array-like of shape (n_assets,) or dict, default=0 and 1
+        Limits on each weight; a dict or Series goes by ticker. A negative `lower`
+        allows short positions, and then `upper` may be above 1.
+    groups : list of (assets, lower, upper), optional
+        Limits on the total weight of some assets, given by ticker or position.
+    max_active : int, optional
+        The most assets that may be held at once. `SparseSimplex` states the prior.
+    buy_in : float, default=0
+        A weight is zero, or at least this large in size.
+    fee : float, callable or Fee, default=0
+        Each mix is judged after paying this to restore its weights in every period.
+    decision : {"auto", "mean", "sticky", "sample"}, default="auto"
+        "auto" is the mean if the constraints are convex, and else "sticky".
+    theta, alpha : float or "auto", default=1 and 0
+    discount, accuracy, random_state
+        As for `ContinuumHedge`, whose attributes it has too.
+
+    References
+    ----------
+    .. [1] Cover, "Universal Portfolios", Mathematical Finance 1, 1991.
+    .. [2] Blum and Kalai, "Universal Portfolios With and Without Transaction Costs",
+       Machine Learning 35, 1999.
+
+    Examples
+    --------
+    >>> from skhedge.portfolio import UniversalPortfolio
+    >>> relatives = [[1, 2, 0.9], [1, 0.5, 0.9]] * 100
+    >>> portfolio = UniversalPortfolio(max_active=2, random_state=0).fit(relatives)
+    >>> portfolio.best_action_.round(2)
+    array([0.5, 0.5, 0. ])
+    >>> portfolio.sample().nonzero()[1]
+    array([0, 1])
+    """
+
+    rate = prior = None
+
+    def __init__(
+        self,
+        space: ContinuumSpace | None = None,
+        *,
+        lower: Any = 0.0,
+        upper: Any = 1.0,
+        groups: Sequence[tuple[Sequence[Any], float, float]] | None = None,
+        max_active: int | None = None,
+        buy_in: float = 0.0,
+        fee: Any = 0.0,
+        decision: Decision | Literal["auto"] = "auto",
+        theta: Auto = 1.0,
+        alpha: Auto = 0.0,
+        discount: float = 1.0,
+        accuracy: float = 1.0,
+        random_state: Seed = None,
+    ) -> None:
+        self.space = space
+        self.lower = lower
+        self.upper = upper
+        self.groups = groups
+        self.max_active = max_active
+        self.buy_in = buy_in
+        self.fee = fee
+        self.decision = decision
+        self.theta = theta
+        self.alpha = alpha
+        self.discount = discount
+        self.accuracy = accuracy
+        self.random_state = random_state
+
+    @property
+    def _loss(self) -> NetWealth:
+        return NetWealth(self.fee)
+
+    @property
+    def _space(self) -> ContinuumSpace | None:
+        if self.space is not None and (
+            not (np.array_equal(self.lower, 0) and np.array_equal(self.upper, 1))
+            or any([self.groups, self.max_active is not None, self.buy_in])
+        ):
+            raise ValueError("Give either a space or constraints, not both.")
+        return self.space
+
+    def _decision(self, space: ContinuumSpace) -> str:
+        if self.decision != "auto":
+            return self.decision
+        return "mean" if space.is_convex else "sticky"
+
+    def _default_space(self, labels: Labels) -> ContinuumSpace:
+        n = labels.n_features_in_
+        lower = _by_asset(self.lower, 0.0, labels)
+        upper = _by_asset(self.upper, 1.0, labels)
+        A, b = np.empty((0, n)), np.empty(0)
+        for group in self.groups or ():
+            if isinstance(group, str) or len(group) != 3 or isinstance(group[0], str):
+                raise ValueError(
+                    "groups must be a list of (assets, lower, upper), such as "
+                    f'[(["ibm", "hp"], 0, 0.3)], but holds {group!r}.'
+                )
+            row = np.isin(range(n), _positions(group[0], labels)) * 1.0
+            A, b = np.vstack([A, -row, row]), np.append(b, [-group[1], group[2]])
+        A, b = A[b != np.inf], b[b != np.inf]
+        most = n if self.max_active is None else self.max_active
+        if most < n or self.buy_in:
+            return SparseSimplex(n, most, lower, upper, buy_in=self.buy_in, A=A, b=b)
+        simplex = Simplex(n, lower, upper)
+        return with_limits(simplex, A, b) if len(b) else simplex
+
+    def _read(
+        self, X: Any, y: Any, one_row: bool = False, ordered: bool = True
+    ) -> Rounds:
+        if isinstance(X, Rounds | Loss):
+            return super()._read(X, y, one_row, ordered)
+        table = read_table(X, one_row, ordered=ordered)
+        relatives = survivable(to_relatives(table, "relatives")[0])
+        return Rounds([self._loss(relatives)], table.labels, table.index)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.positive_only = True
+        return tags
+
+
+def survivable(relatives: Array) -> Array:
+    """A period in which every asset is lost tells no portfolio from another."""
+    return np.where(relatives.any(axis=1, keepdims=True), relatives, 1.0)
+
+
+def _positions(assets: Any, labels: Labels) -> list[int]:
+    columns = list(labels.columns or ())
+    for asset in (assets := list(assets)):
+        if asset not in columns and asset not in range(labels.n_features_in_):
+            raise ValueError(
+                f"There is no asset {asset!r} among the columns {columns}."
+            )
+    return [columns.index(asset) if asset in columns else asset for asset in assets]
+
+
+def _by_asset(limit: Any, default: float, labels: Labels) -> Any:
+    if not isinstance(limit, Mapping | pd.Series):
+        return limit
+    limits = np.full(labels.n_features_in_, default)
+    limits[_positions(limit.keys(), labels)] = list(dict(limit).values())
+    return limits
