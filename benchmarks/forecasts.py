@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from timing import timed
 
+from skhedge.forecasting import ExpertAggregator
+
 
 def mlpol(X, y):
     """MLpol on gradients of the squared loss (Gaillard, Stoltz and van Erven, 2014)."""
@@ -72,10 +74,10 @@ def series(load):
 
 
 def forecasts(load):
-    from skhedge.forecasting import ExpertAggregator
-
     for name, (chosen, X, y) in series(load).items():
-        ours, played = timed(lambda X, y: ExpertAggregator().play(X, y), X, y, repeats=9)
+        ours, played = timed(
+            lambda X, y: ExpertAggregator().play(X, y), X, y, repeats=9
+        )
         theirs, peers = timed(mlpol, X, y)
         errors = np.sqrt(np.mean(([played, peers] - y) ** 2, axis=1))
         yield {

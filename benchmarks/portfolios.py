@@ -6,6 +6,7 @@ from scipy.stats import qmc
 from timing import timed
 
 from skhedge import ContinuumHedge, FollowTheRegularizedLeader, OnlineNewtonStep
+from skhedge.portfolio import UniversalPortfolio, backtest
 
 
 def ours(relatives, seed):
@@ -62,7 +63,7 @@ def brute_force(relatives):
 def tables(path):
     """36 NYSE stocks from 1962 to 1984, and a part of them."""
     if not path.exists():
-        print(f"\nThere is no {path}; pass --nyse.")
+        print(f"\nThere is no {path}; pass --data.")
         return []
     table = pd.read_csv(path).to_numpy()
     return [table, table[:2000, 10:20]]
@@ -93,6 +94,27 @@ def nyse(path):
         weights = brute_force(relatives)
         log_wealth = np.log(np.vecdot(weights, relatives)).sum()
         yield {"shape": relatives.shape} | compare(relatives, log_wealth, weights)
+
+
+def sparse(path):
+    """At most 5 stocks, a buy-in of 5% and a fee of 1%; the peer has none of these."""
+    limits = {"max_active": 5, "buy_in": 0.05, "fee": 0.01}
+
+    def run(relatives, seed):
+        learner = UniversalPortfolio(**limits, random_state=seed)
+        return backtest(learner, relatives=relatives)
+
+    for relatives in tables(path):
+        seconds, results = zip(*(timed(run, relatives, s, repeats=1) for s in range(9)))
+        changes = [np.diff(r.weights, axis=0).any(axis=1).mean() for r in results]
+        theirs = timed(peer, relatives, 0)[0]
+        yield {
+            "shape": relatives.shape,
+            "seconds": np.median(seconds),
+            "times faster": theirs / np.median(seconds),
+            "slowest seed": theirs / max(seconds[1:]),
+            "share of days with a change": np.mean(changes),
+        }
 
 
 def markets():

@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))  # for the streams with exact references
 
 import any_loss  # noqa: E402
+import forecasts  # noqa: E402
 import learners  # noqa: E402
 import paper  # noqa: E402
 import portfolios  # noqa: E402
@@ -18,15 +19,17 @@ import tuning  # noqa: E402
 BENCHMARKS = {
     "curve": paper.curve,
     "runs": paper.runs,
-    "nyse": lambda: portfolios.nyse(arguments.nyse),
+    "nyse": lambda: portfolios.nyse(arguments.data / "nyse_o.csv"),
     "markets": portfolios.markets,
     "grid": any_loss.grid,
     "smc": any_loss.smc,
     "streams": any_loss.hard_streams,
     "growth": any_loss.growth,
-    "gradients": lambda: portfolios.gradients(arguments.nyse),
+    "gradients": lambda: portfolios.gradients(arguments.data / "nyse_o.csv"),
     "cover": learners.cover,
     "dual": learners.dual,
+    "sparse": lambda: portfolios.sparse(arguments.data / "nyse_o.csv"),
+    "forecasts": lambda: forecasts.forecasts(arguments.data / "weekly_load.csv"),
     "search": tuning.search,
 }
 
@@ -35,10 +38,10 @@ parser.add_argument(
     "names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; default: all"
 )
 parser.add_argument(
-    "--nyse",
+    "--data",
     type=Path,
-    default=ROOT.parent / "shared/data/nyse_o.csv",
-    help="a CSV file of price relatives",
+    default=ROOT.parent / "shared/data",
+    help="a folder with nyse_o.csv and weekly_load.csv",
 )
 arguments = parser.parse_args()
 for name in arguments.names or BENCHMARKS:

@@ -3,6 +3,7 @@
 from skhedge import (
     bounds,
     datasets,
+    forecasting,
     linear_model,
     losses,
     metrics,
@@ -38,6 +39,7 @@ __all__ = [
     "OnlineNewtonStep",
     "bounds",
     "datasets",
+    "forecasting",
     "linear_model",
     "losses",
     "metrics",

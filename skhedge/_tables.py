@@ -85,10 +85,10 @@ class Table(NamedTuple):
 
     def finite(self, name: str = "X", missing: bool = False) -> "Table":
         """The table, if it has no infinity, nor NaN unless values may be `missing`."""
-        values = (
-            np.where(np.isnan(self.values), 0, self.values) if missing else self.values
-        )
-        if (first := first_not_finite(values.reshape(-1))) >= 0:
+        values = self.values
+        if (first := first_not_finite(values.reshape(-1))) >= 0 and missing:
+            first = first_not_finite(np.where(np.isnan(values), 0, values).reshape(-1))
+        if first >= 0:
             what = "NaN" if np.isnan(values.flat[first]) else "infinity"
             raise ValueError(f"{name} contains {what} at {self.where(first)}.")
         return self
@@ -209,7 +209,15 @@ def check_aligned(X: Any, y: Any) -> None:
         )
 
 
-def read_target(y: Any, table: Table, *, missing: bool = False) -> Array | None:
+def required_target(y: Any, owner: object) -> Any:
+    """`y`, once it is known to be given."""
+    if y is None:
+        name = type(owner).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    return y
+
+
+def read_target(y: Any, table: Table, *, missing: bool = False) -> Any:
     """Copy `y` to floats of shape (n_rounds,). It must line up with the table."""
     if y is None:
         return None

@@ -15,7 +15,13 @@ from skhedge._learners.base import OnlineLearner
 from skhedge._learners.newton_step import OnlineNewtonStep
 from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
 from skhedge._numerics.arrays import Array
-from skhedge._tables import Labels, check_aligned, read_table, read_target
+from skhedge._tables import (
+    Labels,
+    check_aligned,
+    read_table,
+    read_target,
+    required_target,
+)
 from skhedge.losses import Logistic
 from skhedge.spaces import Euclidean
 
@@ -67,7 +73,6 @@ class _LinearModel(BaseEstimator):
         )
         labels = table.labels.after(seen, type(self).__name__)
         X, y = table.values, read_target(y, table)
-        assert y is not None
         learner = copy(self.learner_) if seen else self._new_learner(X.shape[1])
         if learner._now().space.n_dims > X.shape[1]:
             X = np.column_stack([X, np.ones(len(X))])
@@ -80,12 +85,8 @@ class _LinearModel(BaseEstimator):
         return self
 
     def _target(self, y: Any) -> Any:
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is "
-                "None."
-            )
-        return column_or_1d(np.atleast_1d(np.asarray(y)), warn=True)
+        y = np.asarray(required_target(y, self))
+        return column_or_1d(np.atleast_1d(y), warn=True)
 
     def _parts(self) -> tuple[Array, float]:
         n_features, state = self._labels.n_features_in_, self.learner_._now()

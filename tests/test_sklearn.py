@@ -20,6 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import skhedge
 from skhedge.datasets import make_quadratic_losses, make_s_shape
+from skhedge.forecasting import ExpertAggregator
 from skhedge.linear_model import OnlineClassifier, OnlineRegressor
 from skhedge.metrics import make_regret_scorer, neg_regret_scorer
 from skhedge.model_selection import RegretSearchCV
@@ -43,6 +44,7 @@ ESTIMATORS = [
     make_online_pipeline(MaxAbsScaler(), skhedge.OnlineGradientDescent()),
     OnlineRegressor(),
     OnlineClassifier(),
+    ExpertAggregator(),
     UniversalPortfolio(),
 ]
 

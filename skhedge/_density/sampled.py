@@ -42,7 +42,7 @@ class NodeDensity(Density):
         setting, total, nodes = self.setting, self.total, self.nodes
         n, n_nodes = loss.n_rounds, len(nodes.points)
         # Values past a renewal are wasted, so young nodes take short blocks.
-        n = min(n, nodes.due - total.n_rounds, max(8, _BLOCK // n_nodes))
+        n = min(n, nodes.due - total.n_rounds, max(32, _BLOCK // n_nodes))
         n = min(n, 2 + (total.n_rounds - nodes.born) // (1 if loss._analytic else 4))
         actions = np.empty((0, 0))
         if wanted.actions and not nodes.draws_from_weights:

@@ -65,7 +65,7 @@ def _log_densities(
 def _risen(before: "Density", after: "Density", held: Array) -> Array:
     """A draw from the part of `after` that lies above `before`, by rejection."""
     rng = np.random.default_rng([after.setting.seed, after.n_rounds, 5])
-    for attempt, size in enumerate([8, 64, 512, 2048, *[4096] * 8]):
+    for attempt, size in enumerate([16, 128, 192, 256, 512, 1024, *[4096] * 8]):
         points = after.draw(size, _CALLS + attempt)[1]
         with np.errstate(invalid="ignore"):
             rises = after.log_density(points) - before.log_density(points)

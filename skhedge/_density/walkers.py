@@ -122,6 +122,6 @@ class Walkers(Nodes):
         weights, log_density = self.tilted(eta)
         chosen = rng.choice(len(weights), n_draws, p=weights)
         points, totals = self.points[chosen], self.totals[chosen]
-        for step in (None, self._step, self._step / 30):
+        for step in (None, self._step / 10):
             self._walk(points, totals, total, log_density, step, rng)
         return self, points

@@ -272,10 +272,7 @@ class OnlineLearner(BaseEstimator, ABC):
             changed = ", ".join(
                 name for name, old, new in pairs if not _same([old], [new])
             )
-            raise ChangedParametersError(
-                f"{changed} changed after learning began. Call fit to start afresh, "
-                "or set it back to go on."
-            )
+            raise ChangedParametersError(changed)
         return None
 
     def _now(self) -> State:
@@ -344,6 +341,12 @@ class OnlineLearner(BaseEstimator, ABC):
 
 class ChangedParametersError(ValueError, AttributeError):
     """A parameter changed in mid-stream. Attributes raise it too, hence both bases."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} changed after learning began. Call fit to start afresh, "
+            "or set it back to go on."
+        )
 
 
 def _same(old: list[Any], new: list[Any]) -> bool:

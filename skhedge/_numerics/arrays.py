@@ -31,7 +31,10 @@ def finite_array(values: Any, name: str) -> Array:
 @kernel
 def first_not_finite(values: Array) -> int:
     """The index of the first NaN or infinity, or -1."""
-    for i in range(len(values)):
+    count = 0
+    for i in range(len(values)):  # with no way out, so that it vectorises
+        count += not abs(values[i]) < np.inf
+    for i in range(len(values) * (count > 0)):
         if not np.isfinite(values[i]):
             return i
     return -1

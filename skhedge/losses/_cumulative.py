@@ -167,6 +167,8 @@ class CumulativeLoss(Value):
         return new
 
     def _weights(self, chunk: Chunk) -> Array:
+        if self.discount == 1:
+            return np.ones(len(chunk.times))
         ages = self.n_rounds - chunk.times - (chunk.times <= self._boost)
         return np.maximum(self.discount**ages, 1e-200)  # what is ruled out stays so
 

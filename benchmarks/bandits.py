@@ -1,0 +1,79 @@
+"""BanditHedge beside PyXAB's HCT, on losses of which one value a round is seen."""
+
+from time import perf_counter
+
+import numpy as np
+
+from skhedge.spaces import Box
+
+LINE, ROOMS = Box(0, 1), Box([0, 0], [1, 0.35]) | Box([0.65, 0.35], [1, 1])
+
+
+def bump(s, centre, width):
+    return np.exp(-(((s - centre) / width) ** 2).sum(axis=-1) / 2)
+
+
+def garland(s):
+    x = s[..., 0]
+    return 1 - x * (1 - x) * (4 - np.sqrt(np.abs(np.sin(60 * x))))
+
+
+def double_sine(s):
+    u = np.maximum(2 * np.abs(s[..., 0] - 0.5), 1e-300)
+    low, high = u ** -np.log2(0.3), u ** -np.log2(0.8)
+    return high - (np.sin(np.pi * np.log2(u)) + 1) / 2 * (high - low)
+
+
+def himmelblau(s):
+    x, y = s[..., 0], s[..., 1]
+    return ((x**2 + y - 11) ** 2 + (x + y**2 - 7) ** 2) / 890
+
+
+def narrow_well(s):
+    return 1 - np.maximum(0.75 * bump(s, 0.3, 0.15), bump(s, 0.83, 0.015))
+
+
+def boundary(s):
+    return 1 - s[..., 0] ** 3 * (0.8 + 0.2 * np.cos(9 * (1 - s[..., 0])))
+
+
+def revenue(s):
+    price = s[..., 0]
+    return 1 - price * np.where(price <= 0.62, 1 - price / 4, 0.4) / (0.62 * 0.845)
+
+
+def rooms(s):
+    return 1 - np.maximum(0.7 * bump(s, [0.2, 0.15], 0.2), bump(s, [0.8, 0.7], 0.12))
+
+
+# The least value of each is 0; of the garland, nearly. The first three are PyXAB's.
+PROBLEMS = {
+    "Garland": (LINE, garland),
+    "DoubleSine": (LINE, double_sine),
+    "Himmelblau": (Box([-5, -5], [5, 5]), himmelblau),
+    "narrow well": (LINE, narrow_well),
+    "boundary": (LINE, boundary),
+    "revenue with a jump": (LINE, revenue),
+    "non-convex set": (ROOMS, rooms),
+}
+
+
+def hct(space, loss, noises, seed):
+    """Regret and seconds a round. HCT knows only boxes, so its points are projected."""
+    from PyXAB.algos.HCT import HCT
+
+    np.random.seed(seed)  # noqa: NPY002
+    learner, regret, seconds = HCT(domain=space.bounds.T.tolist()), 0.0, 0.0
+    for t, noise in enumerate(noises, 1):
+        start = perf_counter()
+        point = learner.pull(t)
+        seconds += perf_counter() - start
+        value = loss(np.array(point) if space.is_convex else space.project(point)[0])
+        start = perf_counter()
+        learner.receive_reward(t, 1 - value - noise)
+        seconds, regret = seconds + perf_counter() - start, regret + value
+    return regret, seconds / len(noises)
+
+
+def noises(seed, size, n_rounds=10_000):
+    return np.random.default_rng(seed).uniform(-size, size, n_rounds).tolist()

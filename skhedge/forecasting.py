@@ -1,0 +1,316 @@
+"""Combine forecasts as their targets come in."""
+
+from functools import reduce
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, column_or_1d
+
+from skhedge._hindsight import minimize
+from skhedge._learners.base import ChangedParametersError
+from skhedge._learners.experts import N_LEARNERS, Bank, aggregate
+from skhedge._numerics.arrays import Array, check_count
+from skhedge._tables import Labels, Table, read_table, read_target, required_target
+from skhedge.losses import Absolute, Pinball, Squared
+from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.losses._regression import _Envelope
+from skhedge.spaces import Simplex
+
+__all__ = ["ExpertAggregator"]
+
+_NAMED = {"squared": Squared(), "absolute": Absolute(), "percentage": Absolute()}
+
+
+class _Block(NamedTuple):
+    X: Array
+    notes: Array  # as `aggregate` has them
+    weights: Array
+    index: Any
+
+    def followed_by(self, other: "_Block") -> "_Block":
+        dated = self.index is not None and other.index is not None
+        index = self.index.append(other.index) if dated else None
+        X, notes, weights = map(np.vstack, zip(self[:3], other[:3]))
+        return _Block(X, notes, weights, index)
+
+    def rows(self, key: slice) -> "_Block":
+        return _Block(self.X[key], self.notes[key], self.weights[key], None)
+
+
+class _Progress(NamedTuple):
+    parameters: tuple[Any, ...]
+    labels: Labels
+    bank: Bank
+    waiting: _Block | None = None  # the rounds whose targets are not yet due
+    n_rounds: int = 0
+    blocks: tuple[_Block, ...] = ()
+
+
+class ExpertAggregator(RegressorMixin, BaseEstimator):
+    """Forecast with a weighted mean of experts, and learn the weights online.
+
+    Each column of `X` holds an expert's forecasts. NaN says that it is absent from a
+    round, and the others then share its weight; with no expert, the forecast is NaN.
+    A NaN in `y` is a target that never came. Four learners differ in rate and
+    forgetting, and a fifth weighs them, so nothing needs tuning, in any units.
+
+    If targets come late, call `predict` when the forecasts are due and `partial_fit`
+    when the targets are there. `delay` and `block` replay that on past data.
+
+    Parameters
+    ----------
+    loss : {"squared", "absolute", "percentage", "pinball"} or link, default="squared"
+        "percentage" is the absolute error over ``abs(y)``. A link is one of
+        `skhedge.losses.Pinball` and `skhedge.losses.Huber`.
+    quantile : float in (0, 1), default=0.5
+        Of the "pinball" loss.
+    offset : bool, default=False
+        Whether to learn a term that is added to the mean. It takes one to reach a
+        quantile outside the experts' range, or to undo a bias that they share.
+    delay : int, default=0
+        A target is used only after so many further rounds have been forecast.
+    block : int, default=1
+        Targets are used so many at a time, as when a day of hours is forecast at once.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_experts,)
+        For the coming round, if all experts are there.
+    offset_ : float
+    weights_history_ : DataFrame of shape (n_rounds, n_experts)
+    average_loss_ : float
+        Over the rounds that had a target.
+    expert_losses_ : Series of shape (n_experts,)
+        The same for each expert. In its absence, the aggregate stands in for it.
+    best_expert_ : column name or position
+    best_weights_ : ndarray of shape (n_experts,)
+        The best fixed convex mix in hindsight, with no offset.
+    best_loss_ : float
+        Its average loss.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skhedge.forecasting import ExpertAggregator
+    >>> y = np.sin(np.arange(200))
+    >>> X = np.column_stack([y - 1, y + 3])
+    >>> aggregator = ExpertAggregator()
+    >>> errors = aggregator.play(X, y) - y
+    >>> errors[[0, -1]].round(1) + 0, aggregator.best_weights_.round(2)
+    (array([1., 0.]), array([0.75, 0.25]))
+    """
+
+    _progress: _Progress | None = None
+
+    def __init__(
+        self,
+        loss: Any = "squared",
+        *,
+        quantile: float = 0.5,
+        offset: bool = False,
+        delay: int = 0,
+        block: int = 1,
+    ) -> None:
+        self.loss = loss
+        self.quantile = quantile
+        self.offset = offset
+        self.delay = delay
+        self.block = block
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Start afresh on `X`, of shape (n_rounds, n_experts), and a `y` a round."""
+        table = read_table(X, False).finite(missing=True)
+        target = read_target(required_target(y, self), table, missing=True)
+        column_or_1d(np.atleast_1d(np.asarray(y)), warn=True)
+        if np.isnan(target).all():
+            raise ValueError(
+                "y contains NaN in every round: there is nothing to learn."
+            )
+        self._progress = self._learnt(None, table, target)[0]
+        return self
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Go on learning from one round or many."""
+        self._play(X, y)
+        return self
+
+    def play(self, X: Any, y: Any) -> Array | pd.Series:
+        """Go on learning, and return the forecast made before each target was seen.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rounds, n_experts) or (n_experts,)
+        y : array-like of shape (n_rounds,), or float
+
+        Returns
+        -------
+        ndarray or Series of shape (n_rounds,)
+            A Series with the index of `X`, if `X` is a DataFrame.
+        """
+        forecasts, index = self._play(X, y)
+        return forecasts if index is None else pd.Series(forecasts, index)
+
+    def predict(self, X: Any) -> Array:
+        """Forecasts by the current weights, of shape (n_rounds,). Nothing is learnt."""
+        progress, table = self._fitted(), read_table(X, False, ordered=False)
+        table.finite(missing=True).labels.after(progress.labels, type(self).__name__)
+        return self._ahead(table.values)[0]
+
+    def _play(self, X: Any, y: Any) -> tuple[Array, Any]:
+        table = read_table(X, True).finite(missing=True)
+        target = read_target(required_target(y, self), table, missing=True)
+        self._progress, forecasts = self._learnt(self._progress, table, target)
+        return forecasts, table.index
+
+    def _link(self) -> _Envelope:
+        if self.loss == "pinball":
+            return Pinball(self.quantile)
+        if self.quantile != 0.5:
+            raise ValueError('quantile needs loss="pinball".')
+        link = _NAMED.get(self.loss) if isinstance(self.loss, str) else self.loss
+        if not isinstance(link, _Envelope):
+            raise ValueError(
+                f"loss must be one of {[*_NAMED, 'pinball']}, Pinball(quantile) or "
+                f"Huber(delta), got {self.loss!r}."
+            )
+        return link
+
+    def _learnt(
+        self, progress: _Progress | None, table: Table, y: Array
+    ) -> tuple[_Progress, Array]:
+        """The progress after these rounds, and their forecasts."""
+        (n, n_experts), relative = table.values.shape, self.loss == "percentage"
+        delay = check_count(self.delay, "delay", least=0)
+        block = check_count(self.block, "block")
+        parameters = self._link(), relative, bool(self.offset), delay, block
+        if relative and not y.all():
+            raise ValueError(
+                f"A percentage of y[{(y == 0).argmax()}] = 0 has no meaning."
+            )
+        if progress is None:
+            progress = _Progress(parameters, table.labels, Bank.new(n_experts))
+        elif parameters != progress.parameters:
+            raise ChangedParametersError("A parameter")
+        else:
+            labels = table.labels.after(progress.labels, type(self).__name__)
+            progress = progress._replace(labels=labels)
+        seen, waiting = progress.n_rounds, progress.waiting
+        due = np.arange(seen - delay, seen - delay + n + 1) // block * block
+        due = np.maximum(due - seen + (len(waiting.X) if waiting else 0), 0)
+        bank, rounds = _run(progress, table.values, y, due)
+        if not np.isfinite(bank.squares).all():
+            raise ValueError("The squares of the losses overflow: use larger units.")
+        waiting = rounds.rows(slice(due[-1], None)) if due[-1] < len(rounds.X) else None
+        new = rounds.rows(slice(-n, None))._replace(index=table.index)
+        blocks, forecasts = list(progress.blocks), new.notes[:, 1].copy()
+        while blocks and len(blocks[-1].X) <= min(len(new.X), 4096):
+            new = blocks.pop().followed_by(new)
+        kept, labels = (*blocks, new), progress.labels
+        return _Progress(parameters, labels, bank, waiting, seen + n, kept), forecasts
+
+    def _ahead(self, X: Array) -> tuple[Array, Array]:
+        progress = self._fitted()._replace(waiting=None)
+        rounds = _run(progress, X, np.nan, np.zeros(len(X) + 1, int))[1]
+        return rounds.notes[:, 1].copy(), rounds.weights
+
+    def _fitted(self) -> _Progress:
+        if self._progress is None:
+            raise NotFittedError("This ExpertAggregator has seen no round yet.")
+        return self._progress
+
+    def _errors(self) -> Array:
+        """Those of the experts and last of the aggregate, in the rounds that count."""
+        X, notes, *_ = reduce(_Block.followed_by, self._fitted().blocks)
+        if not (counts := np.isfinite(notes[:, :2]).all(axis=1)).any():
+            raise ValueError("No round has had both a forecast and a target.")
+        X, y, own = X[counts], notes[counts, :1], notes[counts, 1:2]
+        relative = self._fitted().parameters[1]
+        errors = np.hstack([np.where(np.isnan(X), own, X), own]) - y
+        return errors / (np.abs(y) if relative else 1)
+
+    def _average(self, errors: Array) -> Array:
+        return self._fitted().parameters[0].value(errors, 0.0).mean(axis=0)
+
+    @property
+    def weights_(self) -> Array:
+        """The weights of the coming round, of shape (n_experts,)."""
+        return self._ahead(np.zeros((1, self.n_features_in_)))[1][0]
+
+    @property
+    def offset_(self) -> float:
+        """What is added to the weighted mean in the coming round."""
+        return float(self._ahead(np.zeros((1, self.n_features_in_)))[0][0])
+
+    @property
+    def weights_history_(self) -> pd.DataFrame:
+        """The weights of each round, of shape (n_rounds, n_experts)."""
+        *_, weights, index = reduce(_Block.followed_by, self._fitted().blocks)
+        return pd.DataFrame(weights, index, self._fitted().labels.columns, copy=True)
+
+    @property
+    def average_loss_(self) -> float:
+        """The mean loss of the forecasts."""
+        return float(self._average(self._errors()[:, -1]))
+
+    @property
+    def expert_losses_(self) -> pd.Series:
+        """The mean loss of each expert."""
+        losses = self._average(self._errors()[:, :-1])
+        return pd.Series(losses, self._fitted().labels.columns)
+
+    @property
+    def best_expert_(self) -> Any:
+        """The name or position of the expert with the least loss."""
+        return self.expert_losses_.idxmin()
+
+    @property
+    def best_weights_(self) -> Array:
+        """The best fixed convex mix in hindsight, of shape (n_experts,)."""
+        errors, space = self._errors()[:, :-1], Simplex(self.n_features_in_)
+        zeros = np.zeros(len(errors))
+        total = CumulativeLoss.on(space).add(
+            self._fitted().parameters[0](errors, zeros), zeros
+        )
+        return minimize(space, total).point
+
+    @property
+    def best_loss_(self) -> float:
+        """The mean loss of `best_weights_`."""
+        return float(self._average(self._errors()[:, :-1] @ self.best_weights_))
+
+    @property
+    def n_features_in_(self) -> int:
+        """Number of experts."""
+        return self._fitted().labels.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """Their names, if they had any."""
+        return self._fitted().labels.feature_names_in_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._progress is not None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.regressor_tags.poor_score = True  # on features that are not forecasts
+        return tags
+
+
+def _run(progress: _Progress, X: Array, y: Any, due: Array) -> tuple[Bank, _Block]:
+    """What `aggregate` makes of the waiting rounds and these."""
+    link, relative, offset, *_ = progress.parameters
+    bank, notes = (
+        Bank(*map(np.array, progress.bank)),
+        np.zeros((len(X), 3 + 2 * N_LEARNERS)),
+    )
+    notes[:, 0], rounds = y, _Block(X, notes, np.zeros(X.shape), None)
+    if progress.waiting:
+        rounds = progress.waiting.followed_by(rounds)
+    (low, high, width), weights = map(float, link._shape), rounds.weights[-len(X) :]
+    aggregate(bank, *rounds[:2], due, (low, high, width, relative, offset), weights)
+    return bank, rounds
