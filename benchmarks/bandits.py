@@ -1,9 +1,13 @@
 """BanditHedge beside PyXAB's HCT, on losses of which one value a round is seen."""
 
+from collections import deque
+from functools import partial
+from itertools import product
 from time import perf_counter
 
 import numpy as np
 
+from skhedge import BanditHedge
 from skhedge.spaces import Box
 
 LINE, ROOMS = Box(0, 1), Box([0, 0], [1, 0.35]) | Box([0.65, 0.35], [1, 1])
@@ -77,3 +81,60 @@ def hct(space, loss, noises, seed):
 
 def noises(seed, size, n_rounds=10_000):
     return np.random.default_rng(seed).uniform(-size, size, n_rounds).tolist()
+
+
+def ours(space, loss, noises, seed, delay=0, **parameters):
+    """As `hct`, with feedback that comes `delay` rounds late."""
+    learner = BanditHedge(space, random_state=seed, **parameters)
+    regret, seconds, waiting = 0.0, 0.0, deque()
+    for noise in noises:
+        start = perf_counter()
+        action = learner.sample()
+        seconds += perf_counter() - start
+        value = loss(action[0])
+        waiting.append((action, value + noise))
+        start = perf_counter()
+        if len(waiting) > delay:
+            learner.partial_fit(*waiting.popleft())
+        seconds, regret = seconds + perf_counter() - start, regret + value
+    return regret, seconds / len(noises)
+
+
+def switching(space, loss, n_rounds, seed):
+    """Regret a round, if the loss is mirrored for the first third of the rounds."""
+    learner, ends = BanditHedge(space, random_state=seed), space.bounds.sum(axis=0)
+    total, grid = 0.0, space.cover(20_001)
+    for t, noise in enumerate(noises(seed, 0.1, n_rounds)):
+        action = learner.sample()[0]
+        value = loss(ends - action if t < n_rounds / 3 else action)
+        learner.partial_fit(action, value + noise)
+        total += value
+    return total / n_rounds - (loss(ends - grid) + 2 * loss(grid)).min() / 3
+
+
+def bandit(seeds=range(10)):
+    ours(LINE, garland, noises(0, 0.1, 100), 0)
+    for size, (name, problem) in product([0.1, 0.5], PROBLEMS.items()):
+        peer, own, late = (
+            np.array([run(*problem, noises(seed, size), seed) for seed in seeds]).T
+            for run in (hct, ours, partial(ours, delay=50))
+        )
+        yield {
+            "noise": size,
+            "loss": name,
+            "HCT's regret": peer[0].mean(),
+            "ours over it": own[0].mean() / peer[0].mean(),
+            "worst seed": own[0].max() / peer[0].mean(),
+            "late over prompt": late[0].mean() / own[0].mean(),
+            "times faster": peer[1].mean() / own[1].mean(),
+        }
+
+
+def bandit_long(seeds=range(10)):
+    for name in ("narrow well", "boundary", "revenue with a jump", "non-convex set"):
+        problem, lengths = PROBLEMS[name], (10_000, 100_000)
+        short, long = (ours(*problem, noises(0, 0.1, n), 0)[1] for n in lengths)
+        yield {"loss": name, "time a round grows by": long / short} | {
+            f"switch, {n:,}": np.mean([switching(*problem, n, seed) for seed in seeds])
+            for n in lengths
+        }

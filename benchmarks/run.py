@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))  # for the streams with exact references
 
 import any_loss  # noqa: E402
+import bandits  # noqa: E402
 import forecasts  # noqa: E402
 import learners  # noqa: E402
 import paper  # noqa: E402
@@ -30,6 +31,8 @@ BENCHMARKS = {
     "dual": learners.dual,
     "sparse": lambda: portfolios.sparse(arguments.data / "nyse_o.csv"),
     "forecasts": lambda: forecasts.forecasts(arguments.data / "weekly_load.csv"),
+    "bandit": bandits.bandit,
+    "bandit_long": bandits.bandit_long,
     "search": tuning.search,
 }
 

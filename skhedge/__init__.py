@@ -15,6 +15,7 @@ from skhedge import (
     regularizers,
     spaces,
 )
+from skhedge._learners.bandit_hedge import BanditHedge
 from skhedge._learners.continuum_hedge import ContinuumHedge
 from skhedge._learners.cover_hedge import CoverHedge
 from skhedge._learners.dual_averaging import DualAveraging
@@ -23,11 +24,13 @@ from skhedge._learners.gradient_descent import OnlineGradientDescent
 from skhedge._learners.leader import FollowTheLeader
 from skhedge._learners.newton_step import OnlineNewtonStep
 from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
+from skhedge._saving import publish
 from skhedge.spaces import ContinuumSpace
 
 __version__ = "0.1.0.dev0"
 
 __all__ = [
+    "BanditHedge",
     "ContinuumHedge",
     "ContinuumSpace",
     "CoverHedge",
@@ -51,3 +54,5 @@ __all__ = [
     "regularizers",
     "spaces",
 ]
+
+publish(globals())

@@ -8,8 +8,36 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from skhedge._numerics.arrays import Array, first_not_finite
+from skhedge._saving import CODECS, Codec
 
 _DATES = ("datetime64", "datetime", "date", "period")
+
+
+def _split_index(index: pd.Index) -> tuple[Any, ...]:
+    if isinstance(index, pd.DatetimeIndex):
+        zone = index.tz and getattr(index.tz, "zone", None)  # pytz's name
+        return index.values, index.name, None, zone or index.tz
+    if isinstance(index, pd.PeriodIndex):
+        return index.asi8, index.name, index.freqstr, None
+    return np.asarray(index), index.name, None, None
+
+
+def _join_index(values: Array, name: Hashable, period: str | None, zone: Any) -> Any:
+    if period:
+        return pd.PeriodIndex.from_ordinals(values, freq=period, name=name)
+    index = pd.Index(values, name=name)
+    return index.tz_localize("UTC").tz_convert(zone) if zone else index
+
+
+# What pandas pickles is its private layout, which changes from version to version.
+CODECS["index"] = Codec(
+    (pd.Index, pd.RangeIndex, pd.DatetimeIndex, pd.PeriodIndex),
+    _split_index,
+    _join_index,
+)
+CODECS["date"] = Codec(
+    (pd.Timestamp, pd.Period), lambda date: [pd.Index([date])], lambda index: index[0]
+)
 
 
 class Labels(NamedTuple):
@@ -86,7 +114,7 @@ class Table(NamedTuple):
     def finite(self, name: str = "X", missing: bool = False) -> "Table":
         """The table, if it has no infinity, nor NaN unless values may be `missing`."""
         values = self.values
-        if (first := first_not_finite(values.reshape(-1))) >= 0 and missing:
+        if (first := first_not_finite(values.ravel())) >= 0 and missing:
             first = first_not_finite(np.where(np.isnan(values), 0, values).reshape(-1))
         if first >= 0:
             what = "NaN" if np.isnan(values.flat[first]) else "infinity"
@@ -108,9 +136,11 @@ def read_table(
     must be `ordered`, dates in its index must rise.
     """
     if _is_ready(X) and 2 - one_row <= X.ndim <= 2:
-        values = np.array(X, order="C", ndmin=2)
+        values = X.copy() if X.ndim == 2 else X[None].copy()
         return Table(values, Labels(values.shape[1]))
     index = columns = dates = None
+    if one_row and type(X) is pd.Series and (row := _plain_row(X, ordered)):
+        return row
     if isinstance(X, pd.Series):
         if _holds_dates(X.index):
             X = X.to_frame()
@@ -145,6 +175,18 @@ def read_table(
             "your data, or pass a single round to partial_fit."
         )
     return Table(X, Labels(X.shape[1], columns, dates), index)
+
+
+def _plain_row(row: pd.Series, ordered: bool) -> Table | None:
+    """A row of floats, without the cost of making a frame of it."""
+    values, name = row.to_numpy(), row.name
+    is_date = isinstance(name, pd.Timestamp)
+    plain = is_date or name is None or isinstance(name, int | np.integer)
+    if not (plain and _is_ready(values)) or _holds_dates(row.index):
+        return None
+    dates = (name, name) if is_date and ordered else None
+    labels = Labels(len(values), tuple(row.index.tolist()), dates)
+    return Table(values[None].copy(), labels, [name or 0])
 
 
 def _is_ready(X: Any) -> bool:
@@ -217,21 +259,23 @@ def required_target(y: Any, owner: object) -> Any:
     return y
 
 
-def read_target(y: Any, table: Table, *, missing: bool = False) -> Any:
+def read_target(y: Any, table: Table, *, missing: bool = False, name: str = "y") -> Any:
     """Copy `y` to floats of shape (n_rounds,). It must line up with the table."""
     if y is None:
         return None
     n_rounds = len(table.values)
-    if isinstance(y, float) and n_rounds == 1 and abs(y) < np.inf:
-        return np.array([y])
+    if n_rounds == 1:
+        number = y.item() if _is_ready(y) and y.size == 1 else y
+        if isinstance(number, (float, int)) and abs(number) < np.inf:
+            return np.array([float(number)])
     if isinstance(y, pd.Series | pd.DataFrame):
         check_aligned(table, y)
-        y = _floats(pd.DataFrame(y), "y")
+        y = _floats(pd.DataFrame(y), name)
     y = np.asanyarray(y)
     if y.shape not in ((n_rounds,), (n_rounds, 1)) and not y.size == n_rounds == 1:
         raise ValueError(
-            f"y must have shape ({n_rounds},), for the number of rounds in X, got "
+            f"{name} must have shape ({n_rounds},), for the number of rounds in X, got "
             f"{y.shape}."
         )
-    column = read_table(y.reshape(-1, 1), False, name="y")._replace(index=table.index)
-    return column.finite("y", missing).values[:, 0]
+    column = read_table(y.reshape(-1, 1), False, name=name)._replace(index=table.index)
+    return column.finite(name, missing).values[:, 0]

@@ -13,6 +13,7 @@ from skhedge._hindsight import minimize
 from skhedge._learners.base import ChangedParametersError
 from skhedge._learners.experts import N_LEARNERS, Bank, aggregate
 from skhedge._numerics.arrays import Array, check_count
+from skhedge._saving import Saved
 from skhedge._tables import Labels, Table, read_table, read_target, required_target
 from skhedge.losses import Absolute, Pinball, Squared
 from skhedge.losses._cumulative import CumulativeLoss
@@ -32,7 +33,7 @@ class _Block(NamedTuple):
 
     def followed_by(self, other: "_Block") -> "_Block":
         dated = self.index is not None and other.index is not None
-        index = self.index.append(other.index) if dated else None
+        index = pd.Index(self.index).append(pd.Index(other.index)) if dated else None
         X, notes, weights = map(np.vstack, zip(self[:3], other[:3]))
         return _Block(X, notes, weights, index)
 
@@ -49,7 +50,7 @@ class _Progress(NamedTuple):
     blocks: tuple[_Block, ...] = ()
 
 
-class ExpertAggregator(RegressorMixin, BaseEstimator):
+class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
     """Forecast with a weighted mean of experts, and learn the weights online.
 
     Each column of `X` holds an expert's forecasts. NaN says that it is absent from a

@@ -15,6 +15,7 @@ from skhedge._learners.base import OnlineLearner
 from skhedge._learners.newton_step import OnlineNewtonStep
 from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
 from skhedge._numerics.arrays import Array
+from skhedge._saving import Saved
 from skhedge._tables import (
     Labels,
     check_aligned,
@@ -28,7 +29,7 @@ from skhedge.spaces import Euclidean
 __all__ = ["OnlineClassifier", "OnlineRegressor"]
 
 
-class _LinearModel(BaseEstimator):
+class _LinearModel(Saved, BaseEstimator):
     _loss: Any
     _seen: Labels | None = None
     _level = 0.0  # taken off the targets, so that the default model need not learn it

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from skhedge._learners.base import OnlineLearner
 from skhedge._numerics.arrays import Array, Seed
+from skhedge._saving import Saved
 from skhedge.pipeline import OnlinePipeline, _learner_and_rows, _online
 
 __all__ = ["RegretSearchCV"]
@@ -24,7 +25,7 @@ _HARMLESS = (
 )
 
 
-class RegretSearchCV(MetaEstimatorMixin, BaseEstimator):
+class RegretSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
     """Find the parameters with the least regret over a whole stream.
 
     Each candidate makes one pass in time order, and every round is scored before it is

@@ -13,6 +13,7 @@ from sklearn.utils import Bunch, get_tags
 
 from skhedge._learners.base import OnlineLearner
 from skhedge._numerics.arrays import Array, check_count
+from skhedge._saving import Saved
 from skhedge._tables import Labels, read_table, read_target
 
 __all__ = ["OnlinePipeline", "make_online_pipeline"]
@@ -20,7 +21,7 @@ __all__ = ["OnlinePipeline", "make_online_pipeline"]
 Steps = list[tuple[str, Any]]
 
 
-class OnlinePipeline(BaseEstimator):
+class OnlinePipeline(Saved, BaseEstimator):
     """Transform each round's row, and pass it on to a learner.
 
     A transformer sees a round only once its action has been played. It then learns the

@@ -139,6 +139,7 @@ class _Rate:
             law = adaptive if alpha is None else _Law(RANGE, unit, alpha)
         self.rule, self._theta, self._alpha = law.rule, float(law.theta), law.alpha
         self.first_scale = float(self.rule == FIXED)
+        self.is_formula = self._function is None
 
     @classmethod
     def for_hedge(cls, learner: _Tuned, complexity: float) -> "_Rate":

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from skhedge import (
+    BanditHedge,
     ContinuumHedge,
     CoverHedge,
     DualAveraging,
@@ -142,6 +143,8 @@ CASES = {
         ),
         absolute,
     ),
+    "bandit": Case(BanditHedge(make_s_shape()), mixed),
+    "bandit-ball": Case(BanditHedge(Ball([0, 0], 1), discount=0.95), wavy),
     "newton": Case(OnlineNewtonStep(Simplex(5)), wealth),
     "newton-ball": Case(OnlineNewtonStep(Ball([2, 2], 1), discount=0.95), quadratic),
 }

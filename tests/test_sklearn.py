@@ -54,6 +54,17 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@parametrize_with_checks([skhedge.BanditHedge(), skhedge.BanditHedge(loss="linear")])
+def test_the_bandit_fails_only_checks_whose_actions_it_cannot_take(estimator, check):
+    try:
+        check(estimator)
+    except (ValueError, AssertionError) as error:
+        said = f"{error} {error.__cause__}"
+        refused = "not in the space" in said and estimator.loss is None
+        if not (refused or "BanditHedge takes sets" in said):
+            raise
+
+
 S, GRID = make_s_shape(), {"theta": [0.1, 10], "alpha": [0.2, 0.5]}
 X = np.random.default_rng(0).normal([0.3, 0], 1, (36, 2))
 FRAME = pd.DataFrame(X, pd.date_range("2020", periods=36), ["a", "b"])

@@ -1,6 +1,7 @@
 """Affine and quadratic losses on unions of boxes in one and two dimensions."""
 
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,10 +11,15 @@ from skhedge._numerics import plane, tiles
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline, kernel, stream
 from skhedge._numerics.pace import FIXED, GAP, rate, rescale
+from skhedge._numerics.routines import call
+from skhedge._numerics.threads import each
 from skhedge._numerics.vectors import running_sums
 from skhedge._strategy import Trace, Wanted
 from skhedge.losses import Loss
-from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.losses._cumulative import CumulativeLoss, padded
+
+_PART = 1024  # rounds that a thread takes at a time
+_NONE = np.empty(0)
 
 
 class ExactDensity(Density):
@@ -47,49 +53,81 @@ class ExactDensity(Density):
                 trace.actions[0] = self.draw(1, 0)[1]
             trace.means[:] = self.mean()
             return successor, trace
-        if loss.n_rounds > (size := max(1, 2**18 // (32 + wanted.n_runs))):
-            loss = loss._take(slice(size))
-        rows, n = loss._taylor(total.origin), loss.n_rounds
-        means, (rates, excess, log_masses), scale = _integrate(
-            total.row,
-            rows,
-            self._rectangles,
-            self._n_dims,
-            setting.rate.numerators(total.n_rounds, n),
-            setting.rate.rule,
-            self.scale,
-            total.discount,
-        )
-        means += total.origin
-        actions = runs = np.empty((n, 0))
+        if (n := loss.n_rounds) > (size := max(1, 2**19 // (32 + 2 * wanted.n_runs))):
+            loss, n = loss._take(slice(size)), size
+        rows, pace = loss._taylor(total.origin), setting.rate
+        step, bound = self.integrator(rows, pace.numerators(total.n_rounds, n))
+        record, scale = bound[-1], self.scale
+        if pace.rule == FIXED and n > _PART:  # no round waits for the one before
+            self._in_parts(rows, lambda *part: step(scale, *part, *bound))
+        else:
+            scale = step(scale, 0, n, self.widened(rows), *bound)
+        losses, etas, log_masses = record[0], record[1], record[2]
+        density = self._with(total=total.add_rows(rows, losses), scale=scale)
+        means = actions = runs = record[:0].T
+        if wanted.means:
+            means = record[3:].T + total.origin
         if wanted.actions:
-            actions = self._place(self._draws(rows, rates, 1, 0)[:, 0])
+            actions = self._draws(rows, etas, 1, 0)[:, 0]
         if wanted.n_runs:
-            runs = _evaluate(
-                rows, self._draws(rows, rates, wanted.n_runs, -1), self._n_dims
-            )
-        losses = loss._at(means) + excess
-        density = self._with(total=total.add(loss, losses), scale=scale)
+            draws = self._draws(rows, etas, wanted.n_runs, -1)
+            runs = _evaluate(rows, draws, total.origin)
         if wanted.log_masses:  # the kernel leaves out L at the origin
             steps = np.append(total.row[0], (rows[:, 0] - losses)[:-1])
             levels = running_sums(steps[:, None], total.discount)[:, 0]
-            log_masses -= np.where(rates < np.inf, rates, 0) * levels
-        trace = Trace(losses, rates, means, actions, runs, log_masses=log_masses)
-        return density, trace
+            log_masses -= np.where(etas < np.inf, etas, 0) * levels
+        return density, Trace(losses, etas, means, actions, runs, _NONE, log_masses)
+
+    def widened(self, rows: Array) -> Array:
+        """A copy of the summed quadratic, at least as wide as `rows`."""
+        return padded(self.total.row, rows.shape[1]).copy()
+
+    def integrator(self, rows: Array, numerators: Array) -> tuple[Any, tuple[Any, ...]]:
+        """`_integrate`, and its arguments from `rows` on."""
+        pace = numerators, self.setting.rate.rule, self.total.discount
+        record = np.empty((3 + self._n_dims, len(rows)))
+        return _integrate, (rows, self._rectangles, *pace, record)
+
+    def drawer(
+        self, rows: Array, rates: Array, out: Array
+    ) -> tuple[Any, tuple[Any, ...]]:
+        """`_draw`, and its arguments from `rows` on."""
+        total, (project, boxes) = self.total, self.space._projector
+        shape = self._rectangles, total.origin, project, boxes
+        return _draw, (
+            rows,
+            *shape,
+            rates,
+            total.discount,
+            self.setting.seed,
+            total.n_rounds,
+            out,
+        )
+
+    def _in_parts(
+        self, rows: Array, work: Callable[[int, int, Array], Any], size: int = _PART
+    ) -> None:
+        """Call ``work(start, stop, sum before)`` for parts of the rounds, at once."""
+        first, n = self.widened(rows), len(rows)
+        stack = np.vstack([first, padded(rows, len(first))])
+        sums = running_sums(stack, self.total.discount)
+        each(lambda t: work(t, min(t + size, n), sums[t]), range(0, n, size))
 
     def _draws(self, rows: Array, rates: Array, n_draws: int, call: int) -> Array:
-        total, key = self.total, (self.setting.seed, self.total.n_rounds, call)
-        shape = self._rectangles, self._n_dims
-        return _draw(total.row, rows, *shape, rates, total.discount, n_draws, key)
-
-    def _place(self, steps: Array) -> Array:
-        """The points that lie `steps` from the origin, with rounding undone."""
-        return self.space._project(steps[:, : self._n_dims] + self.total.origin)
+        """Draws of shape (n_rounds, n_draws, n_dims), each before its row."""
+        out = np.empty((len(rows), n_draws, self._n_dims))
+        draw, bound = self.drawer(rows, rates, out)
+        if len(rows) > (size := 1 + 64 * _PART // (64 + n_draws)):
+            self._in_parts(rows, lambda *part: draw(call, *part, *bound), size)
+        else:
+            draw(call, 0, len(rows), self.total.row, *bound)
+        return out
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """Exact draws."""
-        steps = self._draws(self.total.row[None], np.array([self.eta]), n_draws, call)
-        return self, self._place(steps[0])
+        rates = self.setting.rate.numerators(self.total.n_rounds, 1)
+        rates[0] = rate(rates[0], self.scale)
+        return self, self._draws(self.total.row[None], rates, n_draws, call)[0]
 
     def _summary(self) -> tuple[Array, Array, float]:
         """The mode, the mean and the log normaliser, all measured from the mode."""
@@ -125,34 +163,39 @@ def _sum(p: plane.Quadratic, weight: float, q: plane.Quadratic) -> plane.Quadrat
 
 @kernel
 def _integrate(
-    start: Array,
+    scale: float,
+    start: int,
+    stop: int,
+    summed: Array,
     rows: Array,
     rectangles: Array,
-    n_dims: int,
     numerators: Array,
     rule: int,
-    scale: float,
     discount: float,
-) -> tuple[Array, Array, float]:
-    """Each round's mean; its rate, E ℓ - ℓ(mean) and log mass; and the last scale."""
-    means, record = np.empty((len(rows), n_dims)), np.empty((3, len(rows)))
-    rates, excess = record[0], record[1]
-    total, room = plane.unpack(start, n_dims), tiles.workspace(rectangles)
-    for t in range(len(rows)):
-        loss = plane.unpack(rows[t], n_dims)
-        rates[t] = eta = rate(numerators[t], scale)
+    record: Array,
+) -> float:
+    """Record each round's expected loss, rate, log mass and mean. Give the scale.
+
+    The rows are added to `summed` in place.
+    """
+    n_dims, room = len(record) - 3, tiles.workspace(rectangles)
+    for t in range(start, stop):
+        total, loss = plane.unpack(summed, n_dims), plane.unpack(rows[t], n_dims)
+        record[1, t] = eta = rate(numerators[t], scale)
         count, x, y = tiles.cover(total, eta, rectangles, room)
         log_mass, dx, dy, xx, xy, yy = tiles.integrate(room, count)
         for i in range(n_dims):
-            means[t, i] = (x + dx, y + dy)[i]
-        excess[t] = 0.5 * (loss[0] * xx + loss[2] * yy) + loss[1] * xy
+            record[3 + i, t] = (x + dx, y + dy)[i]
+        excess = 0.5 * (loss[0] * xx + loss[2] * yy) + loss[1] * xy
+        expected = plane.value(loss, x + dx, y + dy) + excess
+        record[0, t] = rows[t, 0] + expected
         record[2, t] = log_mass - (
             eta * plane.value(total, x, y) if eta < np.inf else 0
         )
         most = spread = 0.0
         if rule != FIXED:
             least = plane.lowest_of_all(loss, rectangles)[0]
-            most = max(plane.value(loss, x + dx, y + dy) + excess[t] - least, 0.0)
+            most = max(expected - least, 0.0)
             spread = (
                 -plane.lowest_of_all(plane.scaled(loss, -1.0), rectangles)[0] - least
             )
@@ -161,41 +204,53 @@ def _integrate(
             # The mixability gap is E ℓ + log(E exp(-η ℓ)) / η, a ratio of two masses.
             after = _sum(total, 1.0, loss)
             count, u, v = tiles.cover(after, eta, rectangles, room)
-            gap = plane.value(plane.shifted(loss, x, y), dx, dy) + excess[t]
+            gap = plane.value(plane.shifted(loss, x, y), dx, dy) + excess
             gap -= plane.value(plane.shifted(after, x, y), u - x, v - y)
             gap += (tiles.integrate(room, count)[0] - log_mass) / eta
             gap = min(max(gap, 0.0), most)
         scale = rescale(rule, scale, discount, gap, spread)
-        total = _sum(total, discount, loss)
-    return means, record, scale
+        for i in range(len(summed)):
+            summed[i] = discount * summed[i] + (rows[t, i] if i < rows.shape[1] else 0)
+    return scale
 
 
 @kernel
 def _draw(
-    start: Array,
+    number: int,
+    start: int,
+    stop: int,
+    summed: Array,
     rows: Array,
     rectangles: Array,
-    n_dims: int,
+    origin: Array,
+    project: int,
+    boxes: Array,
     rates: Array,
     discount: float,
-    n_draws: int,
-    key: tuple[int, int, int],
-) -> Array:
-    """Draws of shape (n_rounds, n_draws, 2) from the density before each of `rows`."""
-    out = np.empty((len(rows), n_draws, 2))
-    total, room = plane.unpack(start, n_dims), tiles.workspace(rectangles)
-    for t in range(len(rows)):
+    seed: int,
+    n_seen: int,
+    out: Array,
+) -> None:
+    """Fill `out` with the draws of call `number`, each before its row."""
+    n_dims, steps = len(origin), np.empty((out.shape[1], 2))
+    total, room = plane.unpack(summed, n_dims), tiles.workspace(rectangles)
+    for t in range(start, stop):
         count, x, y = tiles.cover(total, rates[t], rectangles, room)
-        tiles.draw(room, count, x, y, stream(key[0], key[1] + t, key[2]), out[t])
+        tiles.draw(room, count, x, y, stream(seed, n_seen + t, number), steps)
+        for i in range(len(steps)):
+            for j in range(n_dims):
+                out[t, i, j] = origin[j] + steps[i, j]
+            if number >= 0:  # an action, which rounding must not move out of the set
+                call(project, out[t, i], boxes)
         total = _sum(total, discount, plane.unpack(rows[t], n_dims))
-    return out
 
 
 @kernel
-def _evaluate(rows: Array, steps: Array, n_dims: int) -> Array:
-    out = np.empty(steps.shape[:2])
+def _evaluate(rows: Array, points: Array, origin: Array) -> Array:
+    out, n_dims = np.empty(points.shape[:2]), len(origin)
     for t in range(len(rows)):
         loss = plane.unpack(rows[t], n_dims)
-        for i in range(steps.shape[1]):
-            out[t, i] = rows[t, 0] + plane.value(loss, steps[t, i, 0], steps[t, i, 1])
+        for i in range(points.shape[1]):
+            x, y = points[t, i, 0] - origin[0], points[t, i, -1] - origin[-1]
+            out[t, i] = rows[t, 0] + plane.value(loss, x, y * (n_dims - 1))
     return out

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from functools import cache
 from inspect import signature
 from numbers import Real
-from operator import is_
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,9 +14,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 from skhedge._learners.decisions import checked_decision
+from skhedge._learners.lane import Lane
 from skhedge._learners.rounds import Rounds, read_rounds, row_reader
 from skhedge._learners.state import Run, State
 from skhedge._numerics.arrays import Array, Seed, check_count
+from skhedge._saving import Saved
 from skhedge._strategy import Strategy, Wanted
 from skhedge._tables import Labels
 from skhedge.losses._cumulative import CumulativeLoss
@@ -24,7 +26,7 @@ from skhedge.spaces import ContinuumSpace, Simplex
 from skhedge.spaces._cover import check_size
 
 
-class OnlineLearner(BaseEstimator, ABC):
+class OnlineLearner(Saved, BaseEstimator, ABC):
     """The base class of learners. A subclass gives its `_first_strategy`."""
 
     space: ContinuumSpace | None
@@ -32,8 +34,9 @@ class OnlineLearner(BaseEstimator, ABC):
     discount: float
     decision: Any = "sample"
     random_state: Seed
-    _state: State | None = None
+    _state: State | Lane | None = None
     _takes_unbounded = False
+    _lane_class: type[Lane] | None = None
     # With metadata routing on, Pipeline.score asks about weights, even if it has none.
     __metadata_request__score: ClassVar = {"sample_weight": None}
 
@@ -78,7 +81,15 @@ class OnlineLearner(BaseEstimator, ABC):
         -------
         self
         """
-        self._state = self._after(self._going(), self._read(X, y, one_row=True))
+        if (lane := self._lane()) and lane.takes(X, y):
+            return self
+        rounds = self._read(X, y, one_row=True)
+        state, kind = self._after(self._going(), rounds), self._lane_class
+        if kind and len(rounds.losses) == 1 and kind.suits(state, rounds):
+            size = 4 + 4 * (lane.count if lane else 0)
+            self._state = kind(state, rounds.losses[0], size)
+        else:
+            self._state = state
         return self
 
     def play(self, X: Any, y: Any = None) -> Array | pd.DataFrame:
@@ -137,6 +148,8 @@ class OnlineLearner(BaseEstimator, ABC):
         -------
         ndarray of shape (n_samples, n_dims)
         """
+        if type(n_samples) is int and n_samples == 1 and (lane := self._lane()):
+            return lane.sample()
         n_samples, state = check_count(n_samples, "n_samples"), self._now()
         check_size(n_samples, state.space.n_dims, "This sample")
         self._state, actions = state.decide(n_samples, state.n_calls)
@@ -257,20 +270,38 @@ class OnlineLearner(BaseEstimator, ABC):
         eta = clone(self).set_params(**parameters).fit(Rounds(sample)).learning_rate_
         return eta if eta < np.inf else 1.0
 
-    def _parameters(self) -> list[Any]:
-        return [getattr(self, name) for name in _parameter_names(type(self))]
+    def _parameters(self) -> tuple[Any, ...]:
+        return _parameter_getter(type(self))(self)
+
+    def _lane(self) -> Lane | None:
+        """The lane, if one is open and no parameter has changed."""
+        lane: Any = self._state
+        if type(lane) is self._lane_class and _same(
+            lane.parameters, self._parameters()
+        ):
+            return lane
+        return None
+
+    def _settled(self) -> State | None:
+        state: Any = self._state
+        if type(state) is self._lane_class:
+            state = self._state = state.settled()
+        return state
+
+    def _at_rest(self) -> dict[str, Any]:
+        self._settled()
+        return super()._at_rest()
 
     def _going(self) -> State | None:
         """The state to go on from, if there is one."""
-        state = self._state
+        state = self._settled()
         if state is None or _same(state.parameters, self._parameters()):
             return state
         if state.fitted:
-            pairs = zip(
-                _parameter_names(type(self)), state.parameters, self._parameters()
-            )
+            names = signature(type(self)).parameters
+            pairs = zip(names, state.parameters, self._parameters())
             changed = ", ".join(
-                name for name, old, new in pairs if not _same([old], [new])
+                name for name, old, new in pairs if not _same((old,), (new,))
             )
             raise ChangedParametersError(changed)
         return None
@@ -286,9 +317,9 @@ class OnlineLearner(BaseEstimator, ABC):
         return state
 
     def _fitted(self) -> State:
-        if self._state is None or not self._state.fitted:
+        if (state := self._settled()) is None or not state.fitted:
             raise NotFittedError(f"This {type(self).__name__} has seen no loss yet.")
-        return self._state
+        return state
 
     def _start(self, space: ContinuumSpace) -> State:
         if not isinstance(space, ContinuumSpace):
@@ -311,26 +342,32 @@ class OnlineLearner(BaseEstimator, ABC):
 
     def _ready(self, state: State | None, rounds: Rounds) -> State:
         """`state`, or a first one, once `rounds` are known to fit it."""
+        state = self._labelled(state, rounds.labels, rounds.losses[0].n_dims)
+        for loss in rounds.losses:
+            if loss.n_dims != state.space.n_dims and loss.n_dims is not None:
+                raise ValueError(
+                    f"The loss takes actions with {loss.n_dims} coordinates, but those "
+                    f"of the space have {state.space.n_dims}."
+                )
+        return state
+
+    def _labelled(
+        self, state: State | None, new: Labels | None, n_dims: int | None
+    ) -> State:
+        """`state`, or a first one, for a table whose rounds take `n_dims` numbers."""
         if state is None:
-            space, n_dims = self._space, rounds.losses[0].n_dims
-            if space is None and n_dims is None:
+            if (space := self._space) is None and n_dims is None:
                 raise ValueError(
                     "A loss function needs a space: pass one to the learner."
                 )
             if space is None:
-                space = self._default_space(rounds.labels or Labels(n_dims or 0))
+                space = self._default_space(new or Labels(n_dims or 0))
             state = self._start(space)
-        n_dims, labels = state.space.n_dims, state.labels
-        if rounds.labels:
-            if labels is None and rounds.losses[0].n_dims:
-                labels = Labels(n_dims)
-            labels = rounds.labels.after(labels, type(self).__name__)
-        for loss in rounds.losses:
-            if loss.n_dims not in (None, n_dims):
-                raise ValueError(
-                    f"The loss takes actions with {loss.n_dims} coordinates, but those "
-                    f"of the space have {n_dims}."
-                )
+        labels = state.labels
+        if new:
+            if labels is None and n_dims:
+                labels = Labels(state.space.n_dims)
+            labels = new.after(labels, type(self).__name__)
         if state.fitted and labels is state.labels:
             return state
         return state._with(fitted=True, labels=labels)
@@ -349,13 +386,13 @@ class ChangedParametersError(ValueError, AttributeError):
         )
 
 
-def _same(old: list[Any], new: list[Any]) -> bool:
-    return all(map(is_, old, new)) or all(
-        a is b or (np.array_equal(a, b) if np.ndim(a) + np.ndim(b) else a == b)
-        for a, b in zip(old, new)
-    )
+def _same(old: Any, new: tuple[Any, ...]) -> bool:
+    try:
+        return old == new  # items that are one object are not compared
+    except ValueError:  # two arrays
+        return all(a is b or np.array_equal(a, b) for a, b in zip(old, new))
 
 
 @cache
-def _parameter_names(cls: type) -> tuple[str, ...]:
-    return tuple(signature(cls).parameters)
+def _parameter_getter(cls: type) -> Any:
+    return attrgetter(*signature(cls).parameters)

@@ -9,6 +9,7 @@ import numpy as np
 from skhedge._density import Density, Setting, gibbs_density
 from skhedge._learners.decisions import Decision
 from skhedge._learners.density import DensityLearner
+from skhedge._learners.lane import QuadraticLane
 from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.functions import UserFunction
@@ -91,6 +92,8 @@ class ContinuumHedge(DensityLearner):
     >>> learner.average_regret_ < 0.1
     True
     """
+
+    _lane_class = QuadraticLane
 
     def __init__(
         self,

@@ -177,8 +177,8 @@ class _Standings(Loss):
     def _values(self, points: Array) -> Array:
         return self._rows[0][:, points.argmax(axis=1)]
 
-    def _taylor_sum(self, point: Array, weights: Array) -> Array:
-        return np.zeros(1 + len(point))  # nobody asks for the regret among learners
+    def _taylor(self, point: Array) -> Array:
+        return np.zeros((self.n_rounds, 1 + len(point)))  # regret is never asked for
 
 
 class _Mixture(Strategy):

@@ -6,15 +6,21 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._learners.point import Point, PointLearner, given_start, observe, reach
+from skhedge._learners.point import (
+    Point,
+    PointLearner,
+    Stepper,
+    given_start,
+    observe,
+    reach,
+)
 from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.jit import kernel
 from skhedge._numerics.pace import NORM, rate, rescale
-from skhedge._numerics.routines import Code, call, loop
-from skhedge._numerics.vectors import add, assign
+from skhedge._numerics.routines import Code, Routine, call, loop
+from skhedge._numerics.vectors import add, assign, is_moderate
 from skhedge.bounds import gradient_descent_bound
-from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.rates import Auto, Schedule, _Law, _Rate
 from skhedge.spaces import ContinuumSpace
@@ -104,19 +110,16 @@ class OnlineGradientDescent(PointLearner):
         return gradient_descent_bound(run.space, run.rates, lipschitz=run.norms)
 
 
-class _Descent(Point):
-    def _move(self, loss: Loss, actions: Array, record: Array) -> None:
-        gradient, rows = loss._gradients(self.space)
-        project, geometry = self.space._projector
-        self.scale = loop(_descend, gradient, project)(
-            (gradient, rows, self.space._normals),
-            (project, geometry),
-            (
-                self.rate.numerators(self.n_rounds, len(rows)),
-                self.rate.rule,
-                self.discount,
-            ),
-            self.scale,
+class _Descent(Stepper):
+    def bind(
+        self, gradients: Routine, actions: Array, record: Array
+    ) -> tuple[Any, tuple[Any, ...]]:
+        projector = self.space._projector
+        numerators = self.rate.numerators(self.n_rounds, len(actions))
+        return loop(_descend, gradients[0], projector[0]), (
+            (*gradients, self.space._normals),
+            projector,
+            (numerators, self.rate.rule, self.discount),
             self.point,
             actions,
             record,
@@ -125,17 +128,19 @@ class _Descent(Point):
 
 @kernel
 def _descend(
+    scale: float,
+    start: int,
+    stop: int,
     gradients: tuple[Code, Array, Array],
     projector: tuple[Code, Array],
     pace: tuple[Array, int, float],
-    scale: float,
     point: Array,
     actions: Array,
     record: Array,
 ) -> float:
     (gradient, rows, normals), (numerators, rule, discount) = gradients, pace
     g = np.empty(len(point))
-    for t in range(len(rows)):
+    for t in range(start, stop):
         assign(actions[t], 1.0, point)
         record[1, t] = norm = observe(gradient, rows[t], normals, point, g)
         scale = rescale(rule, scale, discount, 0.0, norm)
@@ -143,4 +148,4 @@ def _descend(
         if norm and eta < np.inf:
             add(point, -eta, g)
             call(projector[0], point, projector[1])
-    return scale
+    return scale if is_moderate(point) else np.nan

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from skhedge._hindsight import minimize
-from skhedge._learners.point import Point, PointLearner, reach
+from skhedge._learners.point import Point, PointLearner, Stepper, reach
 from skhedge._learners.rounds import Rounds
 from skhedge._numerics.active_set import ActiveSet, descend, refactor, update
 from skhedge._numerics.arrays import Array, Seed, check_positive
 from skhedge._numerics.jit import kernel, vector_kernel
 from skhedge._numerics.polyhedra import Slabs
-from skhedge._numerics.routines import Code, call, interpreted, loop
-from skhedge._numerics.vectors import add, along, assign, dot
-from skhedge.losses import Loss, QuadraticLoss
+from skhedge._numerics.routines import Code, Routine, call, interpreted, loop
+from skhedge._numerics.vectors import add, along, assign, dot, is_moderate
+from skhedge.losses import QuadraticLoss
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.rates import Auto, _number
 from skhedge.spaces import ContinuumSpace
@@ -103,8 +103,11 @@ class OnlineNewtonStep(PointLearner):
         return [{"beta": ["auto", *betas.tolist()]}]
 
 
-class _Newton(Point):
-    """Works with u = s - middle. Zero for β or ε stands for "auto"."""
+class _Newton(Stepper):
+    """Works with u = s - middle. Zero for β or ε stands for "auto".
+
+    The scale is the length of the longest gradient.
+    """
 
     def __init__(
         self,
@@ -116,7 +119,7 @@ class _Newton(Point):
         n, normals, middle = space.n_dims, space._normals, space._middle
         first = space.project(0 * middle)[0] if constants[1] else middle
         super().__init__(space, total, first)
-        self._constants, self._seed, self._longest = constants, seed, 0.0
+        self._constants, self._seed, self.scale = constants, seed, 0.0
         self._faces = space._faces or Slabs(normals, *np.zeros((2, len(normals))))
         self._active = ActiveSet.inside(self._faces)
         self._sums = np.zeros((n + 2, n))  # of g gᵀ, g gᵀ (δ s - middle), and g
@@ -124,12 +127,14 @@ class _Newton(Point):
     @property
     def eta(self) -> float:
         """1 / β."""
-        return _tuned(self._constants, self._longest)[0] or np.inf
+        return _tuned(self._constants, self.scale)[0] or np.inf
 
-    def _move(self, loss: Loss, actions: Array, record: Array) -> None:
+    def bind(
+        self, gradients: Routine, actions: Array, record: Array
+    ) -> tuple[Any, tuple[Any, ...]]:
         space, self._sums = self.space, self._sums.copy()
         self._active = ActiveSet(*map(np.ndarray.copy, self._active))
-        (gradient, rows), used = loss._gradients(space), np.zeros(1)
+        used = np.zeros(1)
         # On a polyhedron, the plain projection only undoes rounding.
         finish = len(self._faces.low) > len(space._normals) or not space._is_bounded
         project, geometry = (
@@ -137,11 +142,11 @@ class _Newton(Point):
             if finish
             else interpreted(lambda s: self._nearest(s, used[0]))
         )
-        self._longest = loop(_step, gradient, project)(
-            (gradient, rows, space._normals),
+        return loop(_step, gradients[0], project), (
+            (*gradients, space._normals),
             (project, geometry, space._middle, self._faces),
             (self._constants, self.discount, self.n_rounds),
-            (self._longest, self._sums, self._active, used),
+            (self._sums, self._active, used),
             self.point,
             actions,
             record,
@@ -179,19 +184,22 @@ def _accumulate(sums: Array, discount: float, g: Array, level: float) -> None:
 
 @kernel
 def _step(
+    longest: float,
+    start: int,
+    stop: int,
     gradients: tuple[Code, Array, Array],
     geometry: tuple[Code, Array, Array, Slabs],
     setting: tuple[tuple[float, float, float, float], float, int],
-    memory: tuple[float, Array, ActiveSet, Array],
+    memory: tuple[Array, ActiveSet, Array],
     point: Array,
     actions: Array,
     record: Array,
 ) -> float:
     (gradient, rows, normals), (project, shape, middle, faces) = gradients, geometry
-    (constants, discount, n_seen), (longest, sums, active, used) = setting, memory
+    (constants, discount, n_seen), (sums, active, used) = setting, memory
     n, delta = len(point), constants[2]
     g, tangent, b = np.empty(n), np.empty(n), np.empty(n)
-    for t in range(len(rows)):
+    for t in range(start, stop):
         assign(actions[t], 1.0, point)
         assign(g, 1.0, point)
         call(gradient, g, rows[t])
@@ -220,4 +228,4 @@ def _step(
         assign(point, 1.0, middle)
         add(point, 1.0, active.u)
         call(project, point, shape)
-    return longest
+    return longest if is_moderate(point) else np.nan

@@ -1,16 +1,17 @@
 """What learners that play one point a round share."""
 
 from abc import abstractmethod
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._learners.base import OnlineLearner
+from skhedge._learners.lane import RowLane
 from skhedge._numerics import pace
 from skhedge._numerics.arrays import Array, check_action
-from skhedge._numerics.routines import Code, call, subloop
-from skhedge._numerics.vectors import along, assign
+from skhedge._numerics.routines import Code, Routine, call, subloop
+from skhedge._numerics.vectors import along, assign, is_moderate
 from skhedge._strategy import Strategy, Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -20,7 +21,12 @@ from skhedge.spaces import ContinuumSpace
 class PointLearner(OnlineLearner):
     """A learner whose action is one point."""
 
-    _takes_unbounded = True
+    _takes_unbounded, _lane_class = True, RowLane
+
+    @property
+    def mean_(self) -> Array:
+        """The action of the coming round, of shape (n_dims,)."""
+        return self.sample()[0]
 
     @property
     def average_action_(self) -> Array:
@@ -73,7 +79,7 @@ class Point(Strategy):
         )
         new = self._with(point=self.point.copy())
         new._move(loss, actions, record)
-        if not np.isfinite(new._sum + new.point).all():
+        if not is_moderate(new.point):
             raise ValueError(
                 "The action has overflowed: the rate is too large for these losses."
             )
@@ -101,6 +107,29 @@ class Point(Strategy):
         """The point, and the mean of those played."""
         points = np.array([self.point, self.average()])
         return points if self.space._domain is self.space else None
+
+
+class Stepper(Point):
+    """A point that a kernel moves, from the gradients alone."""
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether the rates of rounds that may never come can be worked out."""
+        return not getattr(self, "rate", None) or self.rate.is_formula
+
+    @abstractmethod
+    def bind(
+        self, gradients: Routine, actions: Array, record: Array
+    ) -> tuple[Any, tuple[Any, ...]]:
+        """The kernel that learns in place, and its arguments after the first three.
+
+        Those are the scale, and the first and last row to play. It returns the
+        scale, or NaN if the point has overflowed.
+        """
+
+    def _move(self, loss: Loss, actions: Array, record: Array) -> None:
+        step, bound = self.bind(loss._gradients(self.space), actions, record)
+        self.scale = step(self.scale, 0, len(actions), *bound)
 
 
 @subloop

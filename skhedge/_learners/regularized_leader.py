@@ -7,13 +7,13 @@ from numpy.typing import ArrayLike
 
 from skhedge._learners.leader import Leader
 from skhedge._learners.mirror import Mirror
-from skhedge._learners.point import Point, PointLearner, given_start, observe
+from skhedge._learners.point import Point, PointLearner, Stepper, given_start, observe
 from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.jit import kernel
 from skhedge._numerics.pace import FIXED, NORM, rate, rescale
-from skhedge._numerics.routines import Code, call, loop
-from skhedge._numerics.vectors import add, assign, half_range
+from skhedge._numerics.routines import Code, Routine, call, loop
+from skhedge._numerics.vectors import add, assign, half_range, is_moderate
 from skhedge.bounds import regularized_leader_bound
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -137,19 +137,20 @@ class FollowTheRegularizedLeader(PointLearner):
         )
 
 
-class _Lazy(Point):
+class _Lazy(Stepper):
     mirror: Mirror
     gradients: Array  # their discounted sum
 
-    def _move(self, loss: Loss, actions: Array, record: Array) -> None:
-        (gradient, rows), mirror = loss._gradients(self.space), self.mirror
-        (leader, geometry), self.gradients = mirror.routine, self.gradients.copy()
-        numerators = self.rate.numerators(self.n_rounds, len(rows) + 1)
-        self.scale = loop(_follow, gradient, leader)(
-            (gradient, rows, self.space._normals),
+    def bind(
+        self, gradients: Routine, actions: Array, record: Array
+    ) -> tuple[Any, tuple[Any, ...]]:
+        mirror, self.gradients = self.mirror, self.gradients.copy()
+        leader, geometry = mirror.routine
+        numerators = self.rate.numerators(self.n_rounds, len(actions) + 1)
+        return loop(_follow, gradients[0], leader), (
+            (*gradients, self.space._normals),
             (leader, geometry, mirror.anchor, mirror.by_range),
             (numerators, self.rate.rule, self.discount),
-            self.scale,
             self.point,
             self.gradients,
             actions,
@@ -159,10 +160,12 @@ class _Lazy(Point):
 
 @kernel
 def _follow(
+    scale: float,
+    start: int,
+    stop: int,
     gradients: tuple[Code, Array, Array],
     mirror: tuple[Code, Array, Array, bool],
     pace: tuple[Array, int, float],
-    scale: float,
     point: Array,
     total: Array,
     actions: Array,
@@ -170,7 +173,7 @@ def _follow(
 ) -> float:
     (gradient, rows, normals), (numerators, rule, discount) = gradients, pace
     (leader, geometry, anchor, by_range), g = mirror, np.empty(len(point))
-    for t in range(len(rows)):
+    for t in range(start, stop):
         assign(actions[t], 1.0, point)
         norm = observe(gradient, rows[t], normals, point, g)
         record[0, t] = rate(numerators[t], scale)
@@ -182,7 +185,7 @@ def _follow(
         assign(point, -eta if eta < np.inf else 0.0, total)
         add(point, 1.0, anchor)
         call(leader, point, geometry)
-    return scale
+    return scale if is_moderate(point) else np.nan
 
 
 class _Full(Leader):

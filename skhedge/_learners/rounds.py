@@ -57,7 +57,7 @@ def read_rounds(X: Any, y: Any, loss: Any, *, one_row: bool, ordered: bool) -> R
         return Rounds([X])
     if callable(X):
         return Rounds([FunctionLoss(X)])
-    if isinstance(X, list | tuple | pd.Series | np.ndarray) and _holds_losses(X):
+    if is_losses(X):
         return Rounds(_runs(X))
     table = read_table(X, one_row, ordered=ordered).finite()
     rows: Loss
@@ -74,9 +74,13 @@ def read_rounds(X: Any, y: Any, loss: Any, *, one_row: bool, ordered: bool) -> R
     return Rounds([rows], table.labels, table.index)
 
 
-def _holds_losses(items: Any) -> bool:
-    may = getattr(items, "dtype", object) == object and getattr(items, "ndim", 1) == 1  # noqa: E721
-    return may and any(map(callable, items))
+def is_losses(X: Any) -> bool:
+    """Whether X holds loss functions, and is no table."""
+    if isinstance(X, (np.ndarray, pd.Series)):
+        return X.dtype.kind == "O" and X.ndim == 1 and any(map(callable, X))
+    if isinstance(X, (list, tuple)):
+        return isinstance(X, Rounds) or any(map(callable, X))
+    return callable(X)
 
 
 def _runs(items: Any) -> list[Loss]:

@@ -8,16 +8,19 @@ from numpy.typing import ArrayLike
 
 from skhedge._hindsight import Optimum, minimize
 from skhedge._learners.decisions import DECISIONS
-from skhedge._numerics.arrays import Array, Value, check_action
+from skhedge._numerics.arrays import Array, Value, check_action, summed
 from skhedge._numerics.pace import GAP
+from skhedge._saving import Saved
 from skhedge._strategy import Strategy, Trace, Wanted
 from skhedge._tables import Labels
 from skhedge.bounds import loss_constants
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace
 
+_NOTHING = Wanted()
 
-class State(Value):
+
+class State(Saved, Value):
     """All that a learner knows. A call builds a new state and swaps it in last.
 
     So a call that raises, or is interrupted, changes nothing.
@@ -32,7 +35,7 @@ class State(Value):
     likeliest: Array | None = None  # likewise
 
     def __init__(
-        self, parameters: list[Any], strategy: Strategy, decision: str
+        self, parameters: tuple[Any, ...], strategy: Strategy, decision: str
     ) -> None:
         self.parameters, self.strategy, self.decision = parameters, strategy, decision
         self.space = strategy.space
@@ -48,14 +51,16 @@ class State(Value):
         """Yield, block by block, the new state, the rounds played and their trace."""
         state, decision = self, DECISIONS[self.decision]
         for rest in losses:
-            while rest.n_rounds:
+            left = rest.n_rounds
+            while left:
                 strategy, trace, saved = decision.advance(state.strategy, rest, wanted)
-                n = len(trace.losses)
-                loss, rest = rest._take(slice(n)), rest._take(slice(n, None))
+                loss, left = rest, left - (n := len(trace.losses))
+                if left:
+                    loss, rest = rest._take(slice(n)), rest._take(slice(n, None))
                 state = state._with(
                     strategy=strategy,
-                    loss=state.loss + trace.losses.sum(),
-                    offsets=state.offsets + loss._offsets.sum(),
+                    loss=state.loss + summed(trace.losses),
+                    offsets=state.offsets + summed(loss._offsets),
                     saved=state.saved + saved,
                     n_calls=0,
                     optimum=None,
@@ -66,7 +71,7 @@ class State(Value):
     def after(self, losses: list[Loss]) -> Self:
         """The state after `losses`."""
         state = self
-        for state, _, _ in self.run(losses, Wanted()):  # noqa: B007
+        for state, _, _ in self.run(losses, _NOTHING):  # noqa: B007
             pass
         return state
 

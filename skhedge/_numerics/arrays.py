@@ -14,14 +14,16 @@ Seed = int | np.random.Generator | np.random.RandomState | None
 
 def finite_array(values: Any, name: str) -> Array:
     """Copy `values` to a C-ordered float64 array, and refuse NaN and infinity."""
+    if isinstance(values, (float, int)) and abs(values) < 1e300:
+        return np.array(float(values))
     try:
         array = np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"got {array.dtype}")
-        array = np.array(array, dtype=np.float64, order="C")
+        array = array.astype(np.float64, "C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers: {error}") from error
-    first = first_not_finite(array.reshape(-1))
+    first = first_not_finite(array.ravel())
     if first >= 0:
         what = "NaN" if np.isnan(array.flat[first]) else "infinity"
         raise ValueError(f"{name} contains {what}{locate(first, array.shape)}.")
@@ -68,7 +70,7 @@ def check_action(action: Any, n_dims: int, name: str = "The action") -> Array:
 
 def check_count(value: Any, name: str, least: int = 1) -> int:
     """Return `value` if it is a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+    if type(value) is not int and not isinstance(value, np.integer):
         raise TypeError(f"{name} must be an integer, got {value!r}.")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, got {value}.")
@@ -80,6 +82,11 @@ def check_positive(value: Any, name: str) -> float:
     if not (isinstance(value, float | Real) and 0 < float(value) < np.inf):
         raise ValueError(f"{name} must be a finite number above 0, got {value!r}.")
     return float(value)
+
+
+def summed(values: Array) -> float:
+    """The sum of a vector. For one number, NumPy's takes ten times as long."""
+    return values.item() if len(values) == 1 else float(values.sum())
 
 
 def read_only(array: Array) -> Array:

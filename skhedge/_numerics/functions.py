@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.snapshot import Snapshots, dump, is_plain_array, load
+from skhedge._numerics.snapshot import Snapshots
 
 _FIX = (
     "It is given many points at once, as an array s of shape (n_points, n_dims). "
@@ -48,16 +48,8 @@ class FrozenFunction:
     def __repr__(self) -> str:
         return getattr(self._function, "__name__", type(self._function).__name__)
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        """Pickle by value, since a snapshot cannot be imported by name.
-
-        Arrays are left to the outer pickle, which stores shared ones once.
-        """
-        return *dump(self._function, is_plain_array), self._role
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        code, arrays, self._role = state
-        self._function = load(code, arrays)
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_function": self._function, "_role": self._role}
 
 
 class UserFunction(FrozenFunction):

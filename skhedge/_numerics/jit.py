@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
-from numba import float64, njit
+from numba import float64, njit, typeof
 from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
 _VECTOR = {"contract", "reassoc", "nsz", "nnan"}
+_ENTRY_POINTS: dict[Any, Any] = {}
 
 
 def kernel(function: F) -> F:
@@ -33,6 +34,15 @@ def vector_inline(function: F) -> F:
 def inline(function: F) -> F:
     """Compile a scalar helper into the loops that call it."""
     return njit(fastmath={"contract"}, forceinline=True, **_OPTIONS)(function)
+
+
+def entry_point(function: Any, *arguments: Any) -> Any:
+    """A kernel without numba's look at the types, which must always be as these are."""
+    if not hasattr(function, "compile"):  # an interpreted loop
+        return function
+    if function not in _ENTRY_POINTS:
+        _ENTRY_POINTS[function] = function.compile(tuple(map(typeof, arguments)))
+    return _ENTRY_POINTS[function]
 
 
 @intrinsic

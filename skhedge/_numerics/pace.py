@@ -22,6 +22,7 @@ class Rate(Protocol):
 
     rule: int
     first_scale: float
+    is_formula: bool  # as opposed to a function of the user's
 
     def numerators(self, n_seen: int, count: int) -> Array:
         """The numerators of the `count` rounds that follow round `n_seen`."""

@@ -193,6 +193,7 @@ class Snapshots:
         keywords = function.__kwdefaults__ or {}
         values = own | cells | defaults | keywords
         given = positional[:n_arguments] if n_arguments else code.co_varnames
+        rows = {}
         for name, index in usage.indices.items():  # of data[t], keep that row alone
             whole, at = values.get(name, ()), values.get(index)
             simple = type(whole) in (np.ndarray, list, tuple) and isinstance(
@@ -200,7 +201,7 @@ class Snapshots:
             )
             if simple and name not in given and index not in given:
                 with suppress(IndexError):
-                    values[name] = _Row(self.take(whole[at]))
+                    rows[name] = {at: self.take(whole[at])}
 
         closure = tuple(CellType() for _ in code.co_freevars)
         if not installed:
@@ -211,9 +212,7 @@ class Snapshots:
             }
         copy = FunctionType(code, scope, function.__name__, None, closure)
         self._seen[id(function)] = function, copy  # it may call itself
-        values = {
-            k: v if isinstance(v, _Row) else self.take(v) for k, v in values.items()
-        }
+        values = {k: rows.get(k) or self.take(v) for k, v in values.items()}
         scope.update({k: values[k] for k in own})
         for name, cell in zip(code.co_freevars, closure):
             if name in cells:
@@ -238,15 +237,3 @@ class Snapshots:
         except (pickle.PickleError, TypeError, AttributeError, RuntimeError):
             return value  # a file or a lock stays shared
         return self._keep(id(value), copy)
-
-
-class _Row:
-    """Stands in for a sequence of which only one item is ever read."""
-
-    __slots__ = ("item",)
-
-    def __init__(self, item: Any) -> None:
-        self.item = item
-
-    def __getitem__(self, index: int) -> Any:
-        return self.item

@@ -209,11 +209,15 @@ def draw(
         q = _exponent(tiles, t)
         slack = 0.125 * step * step * (abs(q[0]) + 2 * abs(q[1]) + abs(q[2]))
         base, area = tiles[t, BASE] - slack, tiles[t, AREA]
+        low, high = floors[t * n * n :], heights[t * n * n :]
+        for i in range(n):
+            for j in range(n):
+                u, v = (i + 0.5) * step - 1, (j + 0.5) * step - 1
+                du, dv = shifted(q, u, v)[3:]
+                floor = base + value(q, u, v) - 0.5 * step * (abs(du) + abs(dv))
+                low[np.uint64(i * n + j)] = floor
         for k in range(n * n):
-            u, v = (k // n + 0.5) * step - 1, (k % n + 0.5) * step - 1
-            du, dv = shifted(q, u, v)[3:]
-            floor = base + value(q, u, v) - 0.5 * step * (abs(du) + abs(dv))
-            floors[t * n * n + k], heights[t * n * n + k] = floor, area * exp(-floor)
+            high[k] = area * exp(-low[k])
     for k in range(1, len(heights)):
         heights[k] += heights[k - 1]
     guide = np.zeros(len(out), np.int64)  # where the search for a step starts

@@ -98,3 +98,12 @@ def allot(x: Array, limits: Array, geometric: bool) -> None:
         for i in range(n):
             if scores[i] > -np.inf and x[i] == limits[side + i]:
                 scores[i], budget = -np.inf, budget - x[i]
+
+
+@kernel
+def is_moderate(x: Array) -> bool:
+    """Whether no entry is NaN, or so large that sums of its powers might overflow."""
+    count = 0
+    for i in range(len(x)):
+        count += abs(x[i]) < 1e100
+    return count == len(x)

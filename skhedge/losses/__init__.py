@@ -1,5 +1,6 @@
 """Loss functions, of one round or of many."""
 
+from skhedge._saving import publish
 from skhedge.losses._base import Loss
 from skhedge.losses._fees import Fee, NetWealth
 from skhedge.losses._function import FunctionLoss, TableLoss
@@ -28,3 +29,5 @@ __all__ = [
     "Squared",
     "TableLoss",
 ]
+
+publish(globals())

@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, Value, check_points, finite_array
 from skhedge._numerics.routines import Routine
+from skhedge._saving import Saved
 from skhedge.spaces import ContinuumSpace
 
 _BLOCK = 2**15  # values computed at a time, so that they stay in the cache
+NO_TARGETS, NUMBERS, LABELS = range(3)
 
 
-class Loss(Value, ABC):
+class Loss(Saved, Value, ABC):
     """The loss of one round, or of many rounds along a leading axis.
 
     A loss owns copies of its arrays and never changes. Many rounds have
@@ -46,31 +48,35 @@ class Loss(Value, ABC):
     _convex = False  # whether it is known to be convex
     _analytic = True  # whether it has `_taylor_sum`
     _kinked = False  # whether `_smoothed` changes it
+    # If the data of `_gradients` start with x and y: what x is above, and what y holds.
+    _plain_rows: tuple[float, int] | None = None
 
     def _set_rows(self, **parameters: tuple[Any, int]) -> None:
         """Store parameters, given with their number of axes in one round."""
         rows, counts = [], set()
         for name, (values, n_axes) in parameters.items():
             array = finite_array(values, name)
-            if array.ndim > n_axes + 1:
+            if array.ndim <= n_axes:
+                array = array[(None,) * (n_axes + 1 - array.ndim)]
+            elif array.ndim == n_axes + 1:
+                counts.add(len(array))
+            else:
                 raise ValueError(
                     f"{name} has shape {array.shape}, but takes {n_axes} axes for "
                     f"one round or {n_axes + 1} for many."
                 )
-            if array.ndim > n_axes:
-                counts.add(len(array))
-            rows.append(array.reshape((1,) * (n_axes + 1 - array.ndim) + array.shape))
+            rows.append(array)
         if len(counts) > 1:
             raise ValueError(
                 f"{', '.join(parameters)} disagree on the number of rounds: their "
                 f"shapes are {[np.shape(values) for values, _ in parameters.values()]}."
             )
-        self._single = not counts
-        n = counts.pop() if counts else 1
-        self._rows = tuple(
-            row if len(row) == n else np.broadcast_to(row, (n, *row.shape[1:]))
-            for row in rows
-        )
+        for n in counts:
+            rows = [
+                row if len(row) == n else np.broadcast_to(row, (n, *row.shape[1:]))
+                for row in rows
+            ]
+        self._rows, self._single = tuple(rows), not counts
 
     @property
     def n_rounds(self) -> int:

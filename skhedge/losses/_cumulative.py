@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from skhedge._numerics.arrays import Array, Value
+from skhedge._numerics.jit import kernel
 from skhedge.losses._base import Loss
 from skhedge.losses._history import Chunk, History
 from skhedge.spaces import ContinuumSpace
@@ -33,6 +34,20 @@ def padded(rows: Array, width: int) -> Array:
         return rows
     zeros = np.zeros((*rows.shape[:-1], width - rows.shape[-1]))
     return np.concatenate([rows, zeros], axis=-1)
+
+
+@kernel
+def _folded(start: Array, rows: Array, baselines: Array, discount: float) -> Array:
+    """The discounted sum of `start` and the rows, which are summed by themselves."""
+    total = np.zeros(max(len(start), rows.shape[1]))
+    for t in range(len(rows)):
+        total[0] = discount * total[0] + (rows[t, 0] - baselines[t])
+        for i in range(1, rows.shape[1]):
+            total[i] = discount * total[i] + rows[t, i]
+    fade = discount ** float(len(rows))
+    for i in range(len(start)):
+        total[i] += fade * start[i]
+    return total
 
 
 class CumulativeLoss(Value):
@@ -123,6 +138,8 @@ class CumulativeLoss(Value):
         `ranges` decide when discounted rounds stop mattering; inf means never.
         """
         n, chunk = loss.n_rounds, None
+        if n == 1 and loss._closed_form:
+            return self.add_rows(loss._taylor(self.origin), baselines)
         if not loss._closed_form:
             times = self.n_rounds + np.arange(1, n + 1)
             ranges = np.zeros(n) if ranges is None else ranges
@@ -131,6 +148,16 @@ class CumulativeLoss(Value):
         if self._plain:
             new._plain = self._plain._added(loss, baselines, chunk)
         return new
+
+    def add_rows(self, rows: Array, baselines: Array) -> Self:
+        """The sum after rounds that are given as Taylor rows around the origin."""
+        n, gamma = len(rows), self.discount
+        return self._with(
+            n_rounds=self.n_rounds + n,
+            row=_folded(self.row, rows, baselines, gamma),
+            _size=self._size * gamma**n,
+            _plain=self._plain and self._plain.add_rows(rows, baselines),
+        )
 
     def _added(self, loss: Loss, baselines: Array, chunk: Chunk | None) -> Self:
         n, gamma = loss.n_rounds, self.discount

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.functions import UserFunction
 from skhedge._numerics.jit import log, vector_kernel
+from skhedge._saving import Saved
 from skhedge.losses._base import Loss
 from skhedge.losses._differences import gradient_within
 from skhedge.losses._wealth import LogWealth
@@ -19,7 +20,7 @@ _ROUNDING = 1e-12  # a smaller trade is none
 
 
 @dataclass(frozen=True)
-class Fee:
+class Fee(Saved):
     """What trading costs. The parts add up.
 
     A trade is a change of weight, from the holdings as prices have left them to the
@@ -82,7 +83,7 @@ def read_fee(fee: Any) -> Fee:
 
 
 @dataclass(frozen=True)
-class NetWealth:
+class NetWealth(Saved):
     """Minus the log of a period's growth, after the fee for restoring the weights.
 
     Prices move the weights s to ``s * x / (x @ s)``, and the fee is charged on the

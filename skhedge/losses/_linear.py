@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.routines import Routine, routine
-from skhedge.losses._base import Loss
+from skhedge.losses._base import NO_TARGETS, Loss
 from skhedge.spaces import ContinuumSpace
 
 
@@ -27,6 +27,7 @@ class LinearLoss(Loss):
     """
 
     _closed_form = _convex = True
+    _plain_rows = -np.inf, NO_TARGETS
 
     def __init__(self, coef: ArrayLike, intercept: ArrayLike = 0) -> None:
         self._set_rows(coef=(coef, 1), intercept=(intercept, 0))

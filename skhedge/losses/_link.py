@@ -31,6 +31,9 @@ class Link(ABC):
     is_kinked = False
     # A compiled gradient, whose data are x, y and `_shape`.
     _gradient: Callable[[Array], Routine] | None = None
+    _plain_rows: tuple[float, int] | None = (
+        None  # as for a loss; such rows pass `check`
+    )
 
     @property
     def _shape(self) -> tuple[float, ...]:
@@ -114,6 +117,10 @@ class LinkLoss(Loss):
         link.check(*self._rows)
         self._link, self.n_dims = link, self._rows[0].shape[1]
         self._closed_form, self._kinked = link.is_quadratic, link.is_kinked
+
+    @property
+    def _plain_rows(self) -> tuple[float, int] | None:  # type: ignore[override]
+        return self._link._plain_rows
 
     @property
     def _kind(self) -> Hashable:

@@ -10,6 +10,7 @@ from numba.extending import register_jitable
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.routines import routine
 from skhedge._numerics.vectors import assign, dot
+from skhedge.losses._base import LABELS, NUMBERS
 from skhedge.losses._link import Link
 
 
@@ -44,6 +45,7 @@ class _Envelope(Link):
     """The maximum of u r - width u²/2 over low <= u <= high, where r = z - y."""
 
     _gradient = staticmethod(_envelope_gradient)
+    _plain_rows = -np.inf, NUMBERS
 
     @property
     def _shape(self) -> tuple[float, float, float]:
@@ -180,6 +182,7 @@ class Logistic(Link):
     """
 
     _gradient = staticmethod(_logistic_gradient)
+    _plain_rows = -np.inf, LABELS
 
     def value(self, z: Array, y: Array) -> Array:
         """The loss at scores `z`."""

@@ -10,6 +10,7 @@ from skhedge._numerics.arrays import Array, locate
 from skhedge._numerics.jit import kernel, larger, log, vector_kernel
 from skhedge._numerics.routines import routine
 from skhedge._numerics.vectors import assign, dot
+from skhedge.losses._base import NO_TARGETS
 from skhedge.losses._link import Link
 
 _RUIN = 1e-100  # slopes are taken no nearer to zero wealth
@@ -36,6 +37,7 @@ class LogWealth(Link):
 
     needs_y = False
     _gradient = staticmethod(_gradient)
+    _plain_rows = 0.0, NO_TARGETS
 
     def _exp_concavity(self, steepest: Array) -> Array:
         return np.ones(len(steepest))

@@ -12,6 +12,7 @@ from skhedge._learners.base import OnlineLearner
 from skhedge._learners.rounds import Rounds
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
+from skhedge._saving import Saved
 from skhedge._tables import read_table
 from skhedge.losses import Fee, NetWealth
 from skhedge.losses._cumulative import CumulativeLoss
@@ -20,7 +21,7 @@ from skhedge.portfolio._relatives import to_relatives
 from skhedge.portfolio._universal import survivable
 
 
-class Backtest:
+class Backtest(Saved):
     """The result of `backtest`. Each row is a period, dated by its end.
 
     Attributes

@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skhedge._numerics.arrays import Array
+from skhedge._saving import Saved
 from skhedge._tables import Labels, Table, read_table
 
 Holds = Literal["prices", "returns", "relatives"]
@@ -40,7 +41,7 @@ def to_relatives(
     return np.where(np.isnan(values), 1.0, values), last
 
 
-class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class PriceRelatives(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Turn prices or returns into price relatives, row for row.
 
     The very first prices give relatives of 1, so no period is lost and no row moves.

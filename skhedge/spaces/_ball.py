@@ -85,7 +85,7 @@ class Ball(ConvexSpace):
     def _project(self, points: Array) -> Array:
         return applied(self._projector, points)
 
-    @property
+    @cached_property
     def _projector(self) -> Routine:
         return _nearest(self._shape)
 

@@ -17,6 +17,7 @@ from skhedge._numerics.arrays import (
 )
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Routine, interpreted
+from skhedge._saving import Saved
 from skhedge.spaces import _cover
 from skhedge.spaces import _pieces as generic
 from skhedge.spaces._pieces import Piece
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from skhedge.spaces._supports import Supports
 
 
-class ContinuumSpace(ABC):
+class ContinuumSpace(Saved, ABC):
     """A compact set of actions, convex or not.
 
     Spaces are immutable and equal by content. ``a | b`` is their union and
@@ -65,6 +66,7 @@ class ContinuumSpace(ABC):
     """
 
     is_convex = False
+    _unsaved = ("_projector", "_softmax")  # they hold addresses of compiled code
     _is_bounded = True
     _boxes: Array | None = None  # disjoint boxes, (n_boxes, 2, n_dims), that make it up
     _stretch_limit = 1.0  # the most by which `_embed` multiplies a distance
@@ -196,12 +198,12 @@ class ContinuumSpace(ABC):
         """Points of equal weight that integrate the uniform distribution well."""
         return self._sample(n_nodes, rng)
 
-    @property
+    @cached_property
     def _projector(self) -> Routine:
         """`project`, for compiled loops."""
         return interpreted(lambda point: self.project(point[None])[0])
 
-    @property
+    @cached_property
     def _softmax(self) -> Routine | None:
         """From x to the point that maximises x·s + entropy, if that has a formula."""
         return None

@@ -89,7 +89,7 @@ class Box(ConvexSpace):
     def _project(self, points: Array) -> Array:
         return np.clip(points, self.low, self.high)
 
-    @property
+    @cached_property
     def _projector(self) -> Routine:
         return nearest_in_boxes(self._corners.ravel())
 

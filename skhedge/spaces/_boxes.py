@@ -34,7 +34,14 @@ def subtract(boxes: Array, holes: Array) -> Array:
 
 
 class BoxUnion(ContinuumSpace):
-    """A union of boxes, overlapping or not: what ``|`` and ``-`` make of `Box`."""
+    """A union of boxes, overlapping or not: what ``|`` and ``-`` make of `Box`.
+
+    Examples
+    --------
+    >>> from skhedge.spaces import Box
+    >>> Box(0, 3) - Box(1, 2)
+    Box([0.0], [1.0]) | Box([2.0], [3.0])
+    """
 
     _boxes: Array
 
@@ -103,7 +110,7 @@ class BoxUnion(ContinuumSpace):
     def _project(self, points: Array) -> Array:
         return applied(self._projector, points)
 
-    @property
+    @cached_property
     def _projector(self) -> Routine:
         return nearest_in_boxes(self._given.ravel())
 

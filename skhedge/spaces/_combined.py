@@ -42,7 +42,14 @@ def difference(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
 
 
 class Union(ContinuumSpace):
-    """What ``|`` makes of spaces that are not all boxes."""
+    """What ``|`` makes of spaces that are not all boxes.
+
+    Examples
+    --------
+    >>> from skhedge.spaces import Ball
+    >>> (Ball([0, 0], 1) | Ball([5, 0], 1)).contains([[2, 0], [5, 0]])
+    array([False,  True])
+    """
 
     def __init__(self, members: Sequence[ContinuumSpace]) -> None:
         self._members = tuple(members)
@@ -88,7 +95,14 @@ class Union(ContinuumSpace):
 
 
 class Difference(ContinuumSpace):
-    """What ``-`` makes of spaces that are not both boxes."""
+    """What ``-`` makes of spaces that are not both boxes.
+
+    Examples
+    --------
+    >>> from skhedge.spaces import Ball
+    >>> round((Ball([0, 0], 2) - Ball([0, 0], 1)).volume, 4)
+    9.4248
+    """
 
     def __init__(self, whole: ContinuumSpace, hole: ContinuumSpace) -> None:
         self._whole, self._hole = whole, hole

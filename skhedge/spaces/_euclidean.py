@@ -1,6 +1,7 @@
 """All of Rⁿ."""
 
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -62,7 +63,7 @@ class Euclidean(ContinuumSpace):
     def _project(self, points: Array) -> Array:
         return points
 
-    @property
+    @cached_property
     def _projector(self) -> Routine:
         return nearest_in_boxes(np.empty(0))
 

@@ -144,11 +144,11 @@ class Simplex(ConvexSpace):
     def _project(self, points: Array) -> Array:
         return applied(self._projector, points)
 
-    @property
+    @cached_property
     def _projector(self) -> Routine:
         return _nearest(self._clip_limits.ravel())
 
-    @property
+    @cached_property
     def _softmax(self) -> Routine | None:
         return _softmax(self._clip_limits.ravel()) if self._low.min() >= 0 else None
 

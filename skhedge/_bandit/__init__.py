@@ -1,0 +1,1 @@
+"""Dual averaging on estimated losses, over cells that split as evidence comes in."""

@@ -1,0 +1,237 @@
+"""The density of `BanditHedge`, and how feedback changes it."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from skhedge._bandit import cells as table
+from skhedge._bandit.atlas import Atlas
+from skhedge._bandit.cells import DUE, HALVES, HULL, MEAN, PRIOR, VOLUME
+from skhedge._bandit.ledger import Journal, Ledger
+from skhedge._numerics import pace
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import kernel
+from skhedge._numerics.sobol import sobol
+from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge.losses import Loss
+from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.spaces import ContinuumSpace
+
+_MOST_CELLS = 8192
+_MOST_KEPT = 2**19  # observations from which a new cell is filled
+_LARGEST = 1e100  # squares of losses are summed
+
+
+class UnseenLossesError(ValueError, AttributeError):
+    """Regret was asked for, but only the played values are known."""
+
+
+class Bandit(Strategy):
+    """A density that is constant on each cell."""
+
+    n_rounds = 0
+    _clock = _centre = 0.0
+
+    def __init__(
+        self, space: ContinuumSpace, total: CumulativeLoss, rate: pace.Rate, seed: int
+    ) -> None:
+        self.space, self.atlas, self._rate, self._seed = space, Atlas(space), rate, seed
+        self._discount, self._total = total.discount, total.undiscounted()
+        horizon = 1 / (1 - total.discount) if total.discount < 1 else math.inf
+        self._memory = int(min(12 * horizon + 1, _MOST_KEPT))
+        self._period = int(min(max(2 * horizon, 64), 2**62))
+        self._cells = self._roots()
+        self._heights = np.ones(self._cells.shape[1])
+        self._log = Journal(np.empty((0, table.PLACE + self.atlas.n_axes)), 0)
+        self.ledger = Ledger(self.atlas.n_axes, np.ptp(space.bounds, axis=0))
+
+    @property
+    def total(self) -> CumulativeLoss:  # type: ignore[override]
+        """The sum of the loss functions, if those of all rounds were given."""
+        if not self.knows_losses:
+            raise UnseenLossesError(
+                "Regret needs the loss of every action, but only the played values "
+                "were seen. To measure it, run the learner on loss functions."
+            )
+        return self._total
+
+    @property
+    def knows_losses(self) -> bool:
+        """Whether `total` is known."""
+        return self._total.n_rounds == self.n_rounds
+
+    def _roots(self) -> Array:
+        atlas = self.atlas
+        cells = np.zeros((HALVES + 4 * atlas.n_axes, len(atlas.roots)))
+        cells[VOLUME], cells[HULL] = atlas.shares, atlas.shares / atlas.fills
+        cells[-2 * atlas.n_axes :] = atlas.roots.reshape(len(atlas.roots), -1).T
+        return cells
+
+    def _pace(self) -> tuple[float, float, int]:
+        fixed = self._rate.rule != pace.NORM
+        numerator = self._rate.numerators(self.n_rounds, 1)[0] if fixed else 1.0
+        return self._clock, min(max(numerator, 1e-100), 1e100), self._rate.rule
+
+    def _leader(self) -> tuple[int, float]:
+        """The cell with the least estimated loss, and its rate."""
+        totals, u = table.estimates(self._cells, *self._pace())
+        c = table.leader(totals, u)
+        return c, 2 * math.sqrt(self._cells[VOLUME, c] / u[c]) if u[c] else np.inf
+
+    @property
+    def eta(self) -> float:
+        """The learning rate of the leading cell."""
+        return self._leader()[1]
+
+    def observed(self, losses: Array, draws: Array) -> Self:
+        """Learn the losses of draws, which are rows of a height and z."""
+        centre = self._centre if self.n_rounds else losses[0]
+        rows = _logged(losses, draws, centre, self._clock, self._discount)
+        log = self._log.extended(rows, lambda rows: rows[-self._memory :])
+        cells, n, done = self._cells.copy(), self.n_rounds, 0
+        while done < len(rows):
+            block = rows[done : done + self._period - n % self._period]
+            count, c, axis = table.absorb(cells, block, self._discount)
+            n, done = n + count, done + count
+            if axis >= 0 or not n % self._period:
+                past = log.rows[: log.size - len(rows) + done][-self._memory :]
+                regrows = not n % self._period
+                cells = (
+                    self._regrown(past)
+                    if regrows
+                    else self._split(cells, c, axis, past)
+                )
+        new = self._with(
+            n_rounds=n,
+            _cells=cells,
+            _log=log,
+            _centre=centre,
+            _clock=rows[-1, table.CLOCK],
+        )
+        new._heights = table.heights(cells, self._discount, *new._pace())
+        return new
+
+    def _split(self, cells: Array, c: int, axis: int, past: Array) -> Array:
+        """The table with cell c halved, and the halves filled from the log."""
+        if cells.shape[1] >= _MOST_CELLS + len(self.atlas.roots):
+            return cells
+        n, halves = self.atlas.n_axes, cells[:, c, None].repeat(2, axis=1)
+        low, high = halves[-2 * n : -n], halves[-n:]
+        high[axis, 0] = low[axis, 1] = (low[axis, 0] + high[axis, 0]) / 2
+        halves[HULL] /= 2
+        fills = [self.atlas.fill(tuple(a), tuple(b)) for a, b in zip(low.T, high.T)]
+        halves[VOLUME], halves[PRIOR] = halves[HULL] * fills, cells[MEAN, c]
+        halves[DUE : -2 * n] = 0
+        table.recount(halves, past, self._discount)
+        return np.concatenate([cells[:, :c], halves, cells[:, c + 1 :]], axis=1)
+
+    def _regrown(self, past: Array) -> Array:
+        """Cells grown anew, so that they are coarse again where play has left."""
+        cells, c = self._roots(), 0
+        table.recount(cells, past, self._discount)
+        while c < (n_cells := cells.shape[1]):
+            if (
+                axis := table.splitting_axis(
+                    cells, c, past[-1, table.CLOCK], self._discount
+                )
+            ) >= 0:
+                cells = self._split(cells, c, axis, past)
+            c += cells.shape[1] == n_cells
+        return cells
+
+    def _drawn(self, n_draws: int, call: int) -> Array:
+        """Rows for the ledger, by rejection where cells reach out of the set."""
+        atlas, n = self.atlas, self.atlas.n_axes
+        what = self._cells, self._heights, atlas.maps, self._seed, self.n_rounds, call
+        if atlas.is_solid:
+            rows = table.propose(*what, 0, n_draws)
+        else:
+            cost, start, missing = self._heights @ self._cells[HULL], 0, n_draws
+            parts = []
+            while missing:
+                size = min(int(cost * (1.1 * missing + 3)), 2**17)
+                rows, start = table.propose(*what, start, size), start + size
+                parts.append(rows[atlas.holds(rows[:, 2], rows[:, 2 + n :])][:missing])
+                missing -= len(parts[-1])
+            rows = np.concatenate(parts)
+        if self.space._domain is self.space:
+            return rows
+        return np.hstack([rows[:, : 2 + n], self.space._embed(rows[:, 2 + n :])])
+
+    def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
+        """Draws, which the strategy that comes back remembers."""
+        rows = self._drawn(n_draws, call)
+        actions = rows[:, 2 + self.atlas.n_axes :].copy()
+        return self._with(ledger=self.ledger.noting(rows)), actions
+
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
+        """Play a block of rounds, and learn only the loss of each action played."""
+        if wanted.n_runs:
+            raise ValueError(
+                "n_runs draws many runs from one density, but each run of BanditHedge "
+                "has its own. Repeat the call with other values of random_state."
+            )
+        loss, new, n = loss._take(slice(1024)), self, 2 + self.atlas.n_axes
+        actions = np.empty((loss.n_rounds, self.space.n_dims))
+        (losses, rates), means = np.empty((2, loss.n_rounds)), []
+        for t, offset in enumerate(loss._offsets):
+            rates[t], rows = new.eta, new._drawn(1, 0)
+            means += [new.mean()] if wanted.means else []
+            actions[t] = rows[0, n:]
+            value = loss._take(slice(t, t + 1))._values(actions[t : t + 1])[0]
+            new, losses[t] = new.observed(value + offset, rows[:, 1:n].copy()), value[0]
+        new._total = self._total.add(loss, losses)
+        runs = np.empty((len(losses), 0))
+        return new, Trace(losses, rates, np.array(means), actions, runs)
+
+    def _spread(self, cells: Array) -> tuple[Array, Array]:
+        """Even points in these cells that lie in the set, and the cell of each."""
+        atlas, n = self.atlas, self.atlas.n_axes
+        size = max(2**15 // len(cells), 32) if self._is_curved else 1
+        half = sobol(size, n, np.random.default_rng(0))
+        low, high = self._cells[-2 * n :, cells].T.reshape(-1, 2, 1, n).swapaxes(0, 1)
+        z = (low + np.vstack([half, 1 - half]) * (high - low)).reshape(-1, n)
+        points = atlas.points(z)
+        inside = atlas.holds(z[:, 0], points)
+        return points[inside], cells.repeat(2 * size)[inside]
+
+    @property
+    def _is_curved(self) -> bool:
+        return not self.atlas.is_solid or self.space._domain is not self.space
+
+    def mean(self) -> Array:
+        """The mean action."""
+        points, cells = self._spread(np.arange(len(self._heights)))
+        weights = (self._heights * self._cells[HULL])[cells]
+        return weights @ self.space._embed(points) / weights.sum()
+
+    def mode(self) -> Array:
+        """The middle of the cell with the least estimated loss."""
+        points = self._spread(np.array([self._leader()[0]]))[0]
+        if not len(points):
+            return self._drawn(1, 0)[0, 2 + self.atlas.n_axes :]
+        middle = points.mean(axis=0, keepdims=True)
+        return self.space._embed(self.space._domain._project(middle))[0]
+
+    def log_density(self, points: Array) -> Array:
+        """The log density at points of the space."""
+        cells = table.locate(self._cells, self.atlas.coordinates(points))
+        return np.log(self._heights[cells]) + self.atlas.log_uniform(points)
+
+
+@kernel
+def _logged(
+    losses: Array, draws: Array, centre: float, clock: float, discount: float
+) -> Array:
+    """Rows for the log."""
+    rows = np.empty((len(losses), 2 + draws.shape[1]))
+    for i in range(len(rows)):
+        if not abs(losses[i]) < _LARGEST:
+            raise ValueError("BanditHedge takes finite losses, of a size below 1e100.")
+        clock = discount * clock + 1
+        rows[i, table.LOSS], rows[i, table.CLOCK] = losses[i] - centre, clock
+        rows[i, table.HEIGHT] = draws[i, 0]
+        for a in range(1, draws.shape[1]):
+            rows[i, table.PLACE + a - 1] = draws[i, a]
+    return rows

@@ -1,0 +1,244 @@
+"""Hedge when only the loss of the played action is seen."""
+
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._bandit.ledger import MOST_OPEN, tick
+from skhedge._bandit.strategy import Bandit
+from skhedge._learners.density import DensityLearner
+from skhedge._learners.rounds import Rounds, is_losses, read_rounds
+from skhedge._learners.state import State
+from skhedge._numerics.arrays import Array, Seed, summed
+from skhedge._numerics.pace import NORM
+from skhedge._tables import Table, read_table, read_target, required_target
+from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.rates import Auto, _Law, _Rate
+from skhedge.spaces import ContinuumSpace
+
+_NONE = np.empty(0)
+
+
+class BanditHedge(DensityLearner):
+    """Learn from one number a round: the loss of the action that was played.
+
+    This is dual averaging with Tsallis' entropy, ``Power(0.5)``, on losses that are
+    estimated over cells. A cell c has the probability::
+
+        p_t(c) = 4 volume(c) / (η_t(c) (L_{t-1}(c) - ν))²
+
+    where ν makes the sum 1. Cells split where play gathers or the loss varies, and
+    each has a rate that follows its own noise. A little mass is added around the
+    leader, and everywhere. No regret bound is proven for this method.
+
+    Parameters
+    ----------
+    space : ContinuumSpace, optional
+        The actions, in up to 10 dimensions; beyond about 5, learning is slow. By
+        default, the simplex over the columns of `X`.
+    loss : str, Link or callable, optional
+        By default a table holds actions, and `y` their losses. Otherwise its rows are
+        read as loss functions, as by `ContinuumHedge`. Given loss functions, the
+        learner plays against them and is shown only the played values.
+    theta, alpha : float or "auto", default="auto"
+        One rate ``η_t = theta * t**-alpha`` for all cells. See `skhedge.rates`.
+    discount : float in (0, 1], default=1.0
+        Below 1, old feedback fades, so that a moving optimum is followed.
+    random_state : int, Generator, RandomState or None, default=None
+
+    Attributes
+    ----------
+    n_rounds_ : int
+    mean_ : ndarray of shape (n_dims,)
+    learning_rate_ : float
+        That of the leading cell.
+    cumulative_loss_ : float
+        The sum of the losses of the actions played.
+    best_action_ : ndarray of shape (n_dims,)
+        From played values alone, an estimate: the middle of the leading cell.
+    regret_, average_regret_ : float
+        Known only if every round came as a loss function.
+
+    References
+    ----------
+    .. [1] Zimmert and Seldin, "Tsallis-INF: An Optimal Algorithm for Stochastic and
+       Adversarial Bandits", JMLR 2021.
+
+    Examples
+    --------
+    >>> from skhedge import BanditHedge
+    >>> from skhedge.spaces import Box
+    >>> learner = BanditHedge(Box(0, 10), random_state=0)
+    >>> for _ in range(1000):
+    ...     price = learner.sample().round(2)
+    ...     _ = learner.partial_fit(price, -price * (8 - price))
+    >>> learner.best_action_.round()
+    array([4.])
+    """
+
+    rate = None
+
+    def __init__(
+        self,
+        space: ContinuumSpace | None = None,
+        *,
+        loss: Any = None,
+        theta: Auto = "auto",
+        alpha: Auto = "auto",
+        discount: float = 1.0,
+        random_state: Seed = None,
+    ) -> None:
+        self.space = space
+        self.loss = loss
+        self.theta = theta
+        self.alpha = alpha
+        self.discount = discount
+        self.random_state = random_state
+
+    def _first_strategy(
+        self, space: ContinuumSpace, total: CumulativeLoss, seed: int
+    ) -> Bandit:
+        return Bandit(space, total, _Rate(self, _Law(NORM, 1.0), 0.3), seed)
+
+    def sample(self, n_samples: int = 1, *, return_density: bool = False) -> Any:
+        """Fresh draws. The learner remembers them until their feedback comes.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        return_density : bool, default=False
+
+        Returns
+        -------
+        actions : ndarray of shape (n_samples, n_dims)
+        density : ndarray of shape (n_samples,)
+            If asked for: the density of each, to store and to pass to `partial_fit`.
+        """
+        actions = super().sample(n_samples)
+        if not return_density:
+            return actions
+        bandit = cast(Bandit, self._now().strategy)
+        heights = bandit.ledger.latest(len(actions))
+        return actions, heights * np.exp(bandit.atlas.log_uniform(actions))
+
+    def fit(self, X: Any, y: Any = None, density: ArrayLike | None = None) -> Self:
+        """Start afresh, and learn from logged feedback or from loss functions.
+
+        Parameters
+        ----------
+        X, y, density
+            As for `partial_fit`. Actions need their `density`.
+
+        Returns
+        -------
+        self
+        """
+        self._state = self._learnt(None, X, y, density)
+        return self
+
+    def partial_fit(
+        self, X: Any, y: Any = None, density: ArrayLike | None = None
+    ) -> Self:
+        """Learn the losses of actions: in batches, late or in any order.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rounds, n_dims) or (n_dims,), or losses
+            Actions. One that has been rounded counts for the draw that it came from.
+        y : float or array-like of shape (n_rounds,)
+            The loss of each: for a reward, its negative.
+        density : float or array-like of shape (n_rounds,), optional
+            The density with which each was drawn. It is needed unless the action is
+            among the last 1,048,576 draws of this learner that await feedback.
+
+        Returns
+        -------
+        self
+        """
+        self._state = self._learnt(self._going(), X, y, density)
+        return self
+
+    @property
+    def best_action_(self) -> Array:
+        """The best fixed action in hindsight, or else the estimate of it."""
+        bandit = cast(Bandit, self._fitted().strategy)
+        return super().best_action_ if bandit.knows_losses else bandit.mode()
+
+    @property
+    def _loss(self) -> Any:
+        return "linear" if self.loss is None else self.loss
+
+    def _read(
+        self, X: Any, y: Any, one_row: bool = False, ordered: bool = True
+    ) -> Rounds:
+        if self.loss is None and not is_losses(X):
+            raise ValueError(
+                "This call runs BanditHedge against loss functions. Pass those, or say "
+                "with the parameter loss how to read the table. Feedback on actions "
+                "goes to partial_fit."
+            )
+        return read_rounds(X, y, self._loss, one_row=one_row, ordered=ordered)
+
+    def _learnt(self, state: State | None, X: Any, y: Any, density: Any) -> State:
+        if self.loss is not None or is_losses(X):
+            if density is not None:
+                raise ValueError("density goes with actions, but X holds losses.")
+            return self._after(state, self._read(X, y, one_row=True))
+        space = state.space if state else self.space
+        if (
+            getattr(space, "n_dims", 0) == 1
+            and getattr(X, "ndim", 0) != 2
+            and np.ndim(X) < 2
+        ):
+            X = X.to_frame() if hasattr(X, "to_frame") else np.reshape(X, (-1, 1))
+        table = read_table(X, True, ordered=False).finite()
+        losses = read_target(required_target(y, self), table)
+        state = self._labelled(state, table.labels, table.labels.n_features_in_)
+        bandit, heights = cast("Bandit", state.strategy), _NONE
+        if density is not None:
+            heights = _heights(bandit, table, density)
+        ledger, draws, n_missing = bandit.ledger.answered(table.values, heights)
+        if n_missing:
+            _place(bandit, table, heights, draws)
+        bandit = bandit.observed(losses, draws)
+        bandit.ledger = ledger
+        loss = state.loss + summed(losses)
+        return state._with(strategy=bandit, loss=loss, n_calls=0, optimum=None)
+
+
+def _heights(bandit: Bandit, table: Table, density: Any) -> Array:
+    """Densities over the uniform one."""
+    if np.ndim(density) == 0:
+        density = np.full(len(table.values), density)
+    density = read_target(density, table, name="density")
+    if density.min() <= 0:
+        raise ValueError(
+            f"density must be above 0, but is {density.min()} in row "
+            f"{density.argmin()}. Pass the density itself, not its logarithm."
+        )
+    return density * np.exp(-bandit.atlas.log_uniform(table.values))
+
+
+def _place(bandit: Bandit, table: Table, heights: Array, draws: Array) -> None:
+    """Fill in the draws of the actions that the ledger does not hold."""
+    space, rows = bandit.space, np.flatnonzero(np.isnan(draws[:, 0]))
+    actions, widths = table.values[rows], np.ptp(space.bounds, axis=0)
+    outside = np.flatnonzero(~space.contains(actions))
+    nearest = space.project(actions[outside]) if len(outside) else actions[:0]
+    for i, point in zip(outside, nearest):
+        if np.linalg.norm(point - actions[i]) > np.linalg.norm(
+            list(map(tick, actions[i], widths))
+        ):
+            raise ValueError(
+                f"The action in row {rows[i]}, {actions[i]}, is not in the space."
+            )
+    if not len(heights):
+        raise ValueError(
+            f"The density of the action in row {rows[0]}, {actions[0]}, is unknown: it "
+            f"is none of the last {MOST_OPEN:,} draws of this learner that await "
+            "feedback, nor a rounding of one. Pass density=, as given by "
+            "sample(return_density=True)."
+        )
+    actions[outside] = nearest
+    draws[rows] = np.column_stack([heights[rows], bandit.atlas.coordinates(actions)])
