@@ -33,7 +33,7 @@ class _Block(NamedTuple):
 
     def followed_by(self, other: "_Block") -> "_Block":
         dated = self.index is not None and other.index is not None
-        index = pd.Index(self.index).append(pd.Index(other.index)) if dated else None
+        index = self.index.append(other.index) if dated else None
         X, notes, weights = map(np.vstack, zip(self[:3], other[:3]))
         return _Block(X, notes, weights, index)
 
@@ -205,7 +205,8 @@ class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
         if not np.isfinite(bank.squares).all():
             raise ValueError("The squares of the losses overflow: use larger units.")
         waiting = rounds.rows(slice(due[-1], None)) if due[-1] < len(rounds.X) else None
-        new = rounds.rows(slice(-n, None))._replace(index=table.index)
+        index = pd.Index(table.index) if type(table.index) is list else table.index
+        new = rounds.rows(slice(-n, None))._replace(index=index)
         blocks, forecasts = list(progress.blocks), new.notes[:, 1].copy()
         while blocks and len(blocks[-1].X) <= min(len(new.X), 4096):
             new = blocks.pop().followed_by(new)

@@ -136,6 +136,8 @@ class OnlinePipeline(Saved, BaseEstimator):
         skipped = 0 if seen else check_count(self.warm_up, "warm_up", least=0)
         if skipped >= len(X):
             raise ValueError(f"The first call needs more than warm_up={skipped} rows.")
+        if method == "score" and table.index is not None:  # dates may be in any order
+            X = X.reset_index(drop=True)
         for name, step in steps[:-1]:
             if step not in (None, "passthrough"):
                 X = _through(name, step, X, y, skipped, is_new=not seen)

@@ -159,12 +159,10 @@ class _Rate:
 def _number(value: Auto, name: str, zero_allowed: bool) -> float | None:
     if isinstance(value, str) and value == "auto":
         return None
-    if not (
-        isinstance(value, Real) and 0 <= value < math.inf and (value or zero_allowed)
-    ):
-        least = "at least" if zero_allowed else "above"
+    least = 0 if zero_allowed else 1e-50
+    if not (isinstance(value, Real) and least <= value <= 1e50):
         raise ValueError(
-            f'{name} must be "auto" or a finite number {least} 0, got {value!r}.'
+            f'{name} must be "auto" or a number from {least} to 1e50, got {value!r}.'
         )
     return float(value)
 

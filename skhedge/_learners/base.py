@@ -18,12 +18,12 @@ from skhedge._learners.lane import Lane
 from skhedge._learners.rounds import Rounds, read_rounds, row_reader
 from skhedge._learners.state import Run, State
 from skhedge._numerics.arrays import Array, Seed, check_count
+from skhedge._numerics.limits import check_size
 from skhedge._saving import Saved
 from skhedge._strategy import Strategy, Wanted
 from skhedge._tables import Labels
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace, Simplex
-from skhedge.spaces._cover import check_size
 
 
 class OnlineLearner(Saved, BaseEstimator, ABC):

@@ -8,7 +8,10 @@ from numpy.typing import ArrayLike
 
 from skhedge._density import Density
 from skhedge._learners.base import OnlineLearner
+from skhedge._learners.state import State
 from skhedge._numerics.arrays import Array, check_points
+from skhedge._numerics.limits import within_limit
+from skhedge.spaces import ContinuumSpace
 
 
 class DensityLearner(OnlineLearner):
@@ -23,6 +26,10 @@ class DensityLearner(OnlineLearner):
                 f"accuracy must be from 0.1 to 100, got {self.accuracy!r}."
             )
         return float(self.accuracy)
+
+    def _start(self, space: ContinuumSpace) -> State:
+        within_limit(getattr(space, "intrinsic_dims", 0), "dimensions for a density")
+        return super()._start(space)
 
     def log_density(self, points: ArrayLike) -> Array:
         """The log of the coming round's density, with respect to volume.

@@ -54,7 +54,7 @@ def read_rounds(X: Any, y: Any, loss: Any, *, one_row: bool, ordered: bool) -> R
     if isinstance(X, Rounds):
         return X
     if isinstance(X, Loss):
-        return Rounds([X])
+        return Rounds([X], X._labels)
     if callable(X):
         return Rounds([FunctionLoss(X)])
     if is_losses(X):

@@ -11,7 +11,18 @@ from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
+
+def _has_cache() -> bool:
+    """Whether numba can write beside the package or to the user's cache folder."""
+    try:
+        njit(_has_cache, cache=True)
+    except RuntimeError:
+        return False
+    return True
+
+
+CACHE = _has_cache()
+_OPTIONS: dict[str, Any] = {"cache": CACHE, "nogil": True, "error_model": "numpy"}
 _VECTOR = {"contract", "reassoc", "nsz", "nnan"}
 _ENTRY_POINTS: dict[Any, Any] = {}
 

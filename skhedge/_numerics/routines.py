@@ -16,7 +16,7 @@ from numba import cfunc, types
 from numba.extending import intrinsic, overload, register_jitable
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import kernel
+from skhedge._numerics.jit import CACHE, kernel
 
 Code = int | Callable[[Array, Array], None]
 Routine = tuple[Code, Array]
@@ -30,7 +30,7 @@ subloop = register_jitable(error_model="numpy")
 def routine(function: Callable[..., None]) -> Callable[[Array], Routine]:
     """Compile ``function(x, len(x), data, len(data))``, of pointers, on first use."""
     compiled: Callable[[], Any] = cache(
-        lambda: cfunc(_SIGNATURE, cache=True, error_model="numpy")(function)
+        lambda: cfunc(_SIGNATURE, cache=CACHE, error_model="numpy")(function)
     )
     return lambda data: (compiled().address, data)
 

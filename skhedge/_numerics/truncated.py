@@ -108,6 +108,7 @@ class TruncatedGaussian:
         # The slabs that bind most become the coordinates y, in that order.
         spread = normals @ np.linalg.cholesky(self.covariance)
         grip = np.sqrt(sites[0] + 1e-6 / np.sum(spread**2, axis=1))
+        grip *= np.linspace(1, 0.99, len(grip))  # so that rounding settles no tie
         triangle, order = qr(spread.T * grip, mode="r", pivoting=True)
         axes, rest = order[:n_dims], order[n_dims:]
         root = (triangle[:, :n_dims] / grip[axes]).T  # y = mean + root @ noise

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from skhedge._numerics.arrays import Array, Value, check_points, finite_array
 from skhedge._numerics.routines import Routine
 from skhedge._saving import Saved
+from skhedge._tables import Labels, read_table, read_target
 from skhedge.spaces import ContinuumSpace
 
 _BLOCK = 2**15  # values computed at a time, so that they stay in the cache
@@ -43,6 +44,7 @@ class Loss(Saved, Value, ABC):
     n_dims: int | None = None
     _rows: tuple[Array, ...]  # the parameters, each with a leading axis of rounds
     _single: bool
+    _labels: Labels | None = None  # of the frame that it was made from
     _closed_form = False  # whether the loss is at most quadratic, and has `_taylor`
     _sums = False  # whether it has `_collapsed`
     _convex = False  # whether it is known to be convex
@@ -53,8 +55,13 @@ class Loss(Saved, Value, ABC):
 
     def _set_rows(self, **parameters: tuple[Any, int]) -> None:
         """Store parameters, given with their number of axes in one round."""
-        rows, counts = [], set()
+        rows, counts, table = [], set(), None
         for name, (values, n_axes) in parameters.items():
+            if n_axes == 1 and hasattr(values, "columns"):
+                table = read_table(values, False, name=name).finite(name)
+                values, self._labels = table.values, table.labels._replace(dates=None)
+            elif table and not n_axes and np.ndim(values):
+                values = read_target(values, table, name=name)
             array = finite_array(values, name)
             if array.ndim <= n_axes:
                 array = array[(None,) * (n_axes + 1 - array.ndim)]

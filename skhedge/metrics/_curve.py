@@ -15,6 +15,7 @@ from skhedge._hindsight import running_minima
 from skhedge._learners.base import OnlineLearner
 from skhedge._learners.state import Run, State
 from skhedge._numerics.arrays import Array, check_action, check_count
+from skhedge._numerics.limits import within_limit
 from skhedge._strategy import Trace, Wanted
 from skhedge.bounds import _never_rise
 from skhedge.losses import Loss
@@ -83,7 +84,7 @@ def regret_curve(
     >>> bool(curve.loc[1000, "average_regret"] < 0.03)
     True
     """
-    n_runs = check_count(n_runs, "n_runs", least=0)
+    n_runs = within_limit(check_count(n_runs, "n_runs", least=0), "runs")
     if not all(0 <= q <= 1 for q in quantiles):
         raise ValueError(f"quantiles must lie between 0 and 1, got {quantiles}.")
     learner, X, y = _learner_and_rows(_online(learner), X, y)

@@ -79,7 +79,7 @@ class PriceRelatives(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         seen = (
             (self._seen, self.last_prices_) if hasattr(self, "_seen") else (None, None)
         )
-        return self._learn(read_table(X, True, ordered=False), *seen)
+        return self._learn(read_table(X, True), *seen)
 
     def transform(self, X: Any) -> Array:
         """The relatives, of shape (n_rounds, n_assets)."""

@@ -11,6 +11,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from skhedge._numerics.arrays import Array, finite_array, read_only
+from skhedge._numerics.limits import within_limit
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Routine, applied, routine
 from skhedge._numerics.sobol import sobol
@@ -48,6 +49,7 @@ class Ball(ConvexSpace):
             raise ValueError(
                 f"The ball is empty: radius must be a number above 0, got {radius}."
             )
+        within_limit(len(self._center), "coordinates")
         self._radius, self._shape = float(size), np.append(self._center, size)
 
     @property

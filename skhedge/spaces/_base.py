@@ -15,6 +15,7 @@ from skhedge._numerics.arrays import (
     check_points,
     check_positive,
 )
+from skhedge._numerics.limits import check_size
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Routine, interpreted
 from skhedge._saving import Saved
@@ -66,7 +67,10 @@ class ContinuumSpace(Saved, ABC):
     """
 
     is_convex = False
-    _unsaved = ("_projector", "_softmax")  # they hold addresses of compiled code
+    _unsaved: tuple[str, ...] = (
+        "_projector",
+        "_softmax",
+    )  # they hold addresses of compiled code
     _is_bounded = True
     _boxes: Array | None = None  # disjoint boxes, (n_boxes, 2, n_dims), that make it up
     _stretch_limit = 1.0  # the most by which `_embed` multiplies a distance
@@ -153,7 +157,7 @@ class ContinuumSpace(Saved, ABC):
         ndarray of shape (n_samples, n_dims)
         """
         n_samples = check_count(n_samples, "n_samples")
-        _cover.check_size(n_samples, self.n_dims, "This sample")
+        check_size(n_samples, self.n_dims, "This sample")
         return self._sample(n_samples, np.random.default_rng(random_state))
 
     def cover(

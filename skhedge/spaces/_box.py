@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, finite_array, read_only
+from skhedge._numerics.limits import within_limit
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Routine, routine
 from skhedge._numerics.sobol import sobol
@@ -44,6 +45,7 @@ class Box(ConvexSpace):
             )
         self._boxes = np.array(np.broadcast_arrays(low, high)).reshape(1, 2, -1)
         self._corners = self._boxes[0]
+        within_limit(self._corners.shape[1], "coordinates")
         self._widths = self.high - self.low
         if self._widths.min() < 0:
             axis = self._widths.argmin()

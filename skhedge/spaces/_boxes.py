@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from skhedge._numerics.arrays import Array, read_only
+from skhedge._numerics.limits import within_limit
 from skhedge._numerics.routines import Routine, applied
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box, nearest_in_boxes
@@ -20,7 +21,7 @@ def _overlap(boxes: Array, box: Array) -> Array:
 
 def subtract(boxes: Array, holes: Array) -> Array:
     """Cut `holes` out of disjoint `boxes`; all have shape (n_boxes, 2, n_dims)."""
-    for hole in holes:
+    for hole in holes[_overlap(holes, boxes[0]).all(1)] if len(boxes) == 1 else holes:
         hit = _overlap(boxes, hole).all(axis=1)
         parts, cores = [boxes[~hit]], boxes[hit]
         for axis in range(boxes.shape[2]):
@@ -30,6 +31,7 @@ def subtract(boxes: Array, holes: Array) -> Array:
                 parts[-1][:, 1 - side, axis] = hole[side, axis]
                 cores[beyond, side, axis] = hole[side, axis]
         boxes = np.concatenate(parts)
+        within_limit(len(boxes), "boxes")
     return boxes
 
 
@@ -46,6 +48,7 @@ class BoxUnion(ContinuumSpace):
     _boxes: Array
 
     def __init__(self, members: Sequence[Box]) -> None:
+        within_limit(len(members), "boxes")
         self._members = tuple(members)
         self._given = np.array([box.bounds for box in members])
         self._boxes = np.concatenate(

@@ -1,11 +1,13 @@
 """Unions and differences of spaces."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
 from skhedge._numerics.arrays import Array, read_only
+from skhedge._numerics.limits import within_limit
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
 from skhedge.spaces._boxes import BoxUnion, subtract
@@ -24,11 +26,18 @@ def _check(a: ContinuumSpace, b: ContinuumSpace, dims_agree: bool) -> None:
         raise ValueError("Cannot combine a MappedSpace: combine its parameter spaces.")
 
 
+def _members(*spaces: ContinuumSpace) -> tuple[Any, ...]:
+    return tuple(member for s in spaces for member in getattr(s, "_members", [s]))
+
+
 def union(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
     """The points that are in `a` or in `b`."""
     _check(a, b, a.intrinsic_dims == b.intrinsic_dims)
-    members = [member for s in (a, b) for member in getattr(s, "_members", [s])]
-    return Union(members) if a._boxes is None or b._boxes is None else BoxUnion(members)
+    return (
+        Union(a, b)
+        if a._boxes is None or b._boxes is None
+        else BoxUnion(_members(a, b))
+    )
 
 
 def difference(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
@@ -51,13 +60,11 @@ class Union(ContinuumSpace):
     array([False,  True])
     """
 
-    def __init__(self, members: Sequence[ContinuumSpace]) -> None:
-        self._members = tuple(members)
-        self._pieces = not_empty(
-            reduce(Piece.without, members[:i], piece)
-            for i, member in enumerate(members)
-            for piece in member._pieces
-        )
+    def __init__(self, a: ContinuumSpace, b: ContinuumSpace) -> None:
+        self._members = _members(a, b)
+        within_limit(len(self._members), "members in a union that is not all boxes")
+        rest = [reduce(Piece.without, _members(a), piece) for piece in b._pieces]
+        self._pieces = not_empty([*a._pieces, *rest])
 
     @property
     def bounds(self) -> Array:

@@ -1,27 +1,15 @@
 """Finite sets of points that come near every point of a space."""
 
-from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.limits import check_size
 
 if TYPE_CHECKING:
     from skhedge.spaces._base import ContinuumSpace
-
-MOST_NUMBERS = 50_000_000  # in a cover or a batch of draws: 400 MB
-
-
-def check_size(n_points: int, n_dims: int, what: str) -> None:
-    """Refuse more points than memory should hold."""
-    if n_points * (n_dims + 3) > MOST_NUMBERS:
-        raise ValueError(
-            f"{what} would take {Decimal(n_points):.3g} points, or "
-            f"{Decimal(8 * n_points * (n_dims + 3)) / 10**9:.3g} GB. The limit in "
-            f"{n_dims} coordinates is {MOST_NUMBERS // (n_dims + 3):,} points."
-        )
 
 
 def _lattice_size(domain: "ContinuumSpace", radius: float) -> int:

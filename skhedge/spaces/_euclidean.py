@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from skhedge._numerics.arrays import Array, check_count
+from skhedge._numerics.limits import within_limit
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Routine
 from skhedge.spaces._base import ContinuumSpace
@@ -36,7 +37,9 @@ class Euclidean(ContinuumSpace):
     volume = diameter = np.inf
 
     def __init__(self, n_dims: int) -> None:
-        self.n_dims = self.intrinsic_dims = n = check_count(n_dims, "n_dims")
+        self.n_dims = self.intrinsic_dims = n = within_limit(
+            check_count(n_dims, "n_dims"), "coordinates"
+        )
         self._middle, self._normals = np.zeros(n), np.empty((0, n))
         self._probes = np.random.default_rng(0).standard_normal((9, n))
         self._probes[0] = 0

@@ -12,6 +12,7 @@ from scipy.spatial.distance import pdist
 from scipy.special import logsumexp, softmax
 
 from skhedge._numerics.arrays import Array, finite_array, read_only
+from skhedge._numerics.limits import within_limit
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.sobol import sobol
 from skhedge._numerics.truncated import TruncatedGaussian
@@ -61,6 +62,7 @@ class Polytope(ConvexSpace):
                 "A must have shape (n_constraints, n_dims) and b (n_constraints,), "
                 f"got {A.shape} and {b.shape}."
             )
+        within_limit(A.shape[1], "coordinates")
         lengths = np.linalg.norm(A, axis=1)
         rows = (lengths > 0) | (b < 0)
         lengths[lengths == 0] = 1

@@ -16,6 +16,7 @@ from scipy.optimize import brentq
 from scipy.special import exprel
 
 from skhedge._numerics.arrays import Array, check_count, finite_array, read_only
+from skhedge._numerics.limits import within_limit
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Routine, applied, routine
 from skhedge._numerics.sobol import sobol
@@ -51,8 +52,10 @@ class Simplex(ConvexSpace):
     True
     """
 
+    _unsaved = (*ConvexSpace._unsaved, "_terms")
+
     def __init__(self, n_dims: int, lower: ArrayLike = 0, upper: ArrayLike = 1) -> None:
-        n_dims = check_count(n_dims, "n_dims")
+        n_dims = within_limit(check_count(n_dims, "n_dims"), "coordinates")
         limits = [finite_array(lower, "lower"), finite_array(upper, "upper")]
         if any(limit.shape not in ((), (n_dims,)) for limit in limits):
             raise ValueError(
