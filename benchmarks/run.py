@@ -11,10 +11,12 @@ sys.path.append(str(ROOT / "tests"))  # for the streams with exact references
 
 import any_loss  # noqa: E402
 import bandits  # noqa: E402
+import calls  # noqa: E402
 import forecasts  # noqa: E402
 import learners  # noqa: E402
 import paper  # noqa: E402
 import portfolios  # noqa: E402
+import streaming  # noqa: E402
 import tuning  # noqa: E402
 
 BENCHMARKS = {
@@ -33,6 +35,12 @@ BENCHMARKS = {
     "forecasts": lambda: forecasts.forecasts(arguments.data / "weekly_load.csv"),
     "bandit": bandits.bandit,
     "bandit_long": bandits.bandit_long,
+    "one_row": streaming.one_row,
+    "reading": streaming.reading,
+    "long": streaming.long_stream,
+    "cores": streaming.cores,
+    "first_call": streaming.first_call,
+    "calls": calls.calls,
     "search": tuning.search,
 }
 

@@ -16,6 +16,7 @@ from skhedge import ContinuumHedge
 from skhedge.bounds import hedge_bound
 from skhedge.datasets import make_quadratic_losses, make_s_shape
 from skhedge.metrics import regret_curve
+from skhedge.plotting import DensityDisplay, RegretDisplay
 from skhedge.rates import best_constant_rate
 
 T, M, L = 10_000, 10, 5
@@ -32,9 +33,9 @@ rates = {
 curves = []
 for theta, alpha in rates.values():
     learner = ContinuumHedge(space, theta=theta, alpha=alpha, random_state=0)
-    curve = regret_curve(learner, losses, n_runs=2500)
+    curve = regret_curve(learner, losses, n_runs=2500, verbose=True)
     bound = hedge_bound(space, curve["learning_rate"], loss_range=M, lipschitz=L)
-    curves.append(curve.assign(bound=bound / curve.index))
+    curves.append(curve.assign(bound=bound))
 
 # %%
 # Table 2: the slope of log(R(t) / t) against log t over the last 1,000 rounds.
@@ -42,32 +43,22 @@ for theta, alpha in rates.values():
 print("Table 2      simulation  (paper)     bound  (paper)")
 published = {0.15: (-0.778, -0.173), 0.3: (-0.644, -0.397)}
 for curve, (alpha, paper) in zip(curves, published.items()):
-    tail = curve.tail(1000)
+    tail = curve.eval("bound = bound / round").tail(1000)
     slopes = np.polyfit(np.log(tail.index), np.log(tail[["runs_mean", "bound"]]), 1)[0]
     columns = (f"{ours:10.3f} ({theirs})" for ours, theirs in zip(slopes, paper))
     print(f"alpha = {alpha:<5}", *columns, sep="")
-under = all((curve["runs_q0.9"] < curve["bound"]).all() for curve in curves)
+under = all((c["runs_q0.9"] * c.index < c["bound"]).all() for c in curves)
 print("Regret is under the bound in every round:", under)
 
 # %%
-# Figure 3: the mean over the runs, their 10% to 90% range, and the bound (dashed).
+# Figure 3: the regret, the 10% to 90% range of the runs, and the bound (dashed).
 
 folder = Path("figures")
 folder.mkdir(exist_ok=True)
 figure, ax = plt.subplots(figsize=(7, 4.5), layout="constrained")
 for label, curve in zip(rates, curves):
-    [line] = ax.loglog(curve["runs_mean"], label=label)
-    color = line.get_color()
-    ax.fill_between(
-        curve.index,
-        curve["runs_q0.1"],
-        curve["runs_q0.9"],
-        color=color,
-        alpha=0.2,
-        lw=0,
-    )
-    ax.loglog(curve["bound"], "--", color=color)
-ax.set(xlim=(10, T), ylim=(1e-3, 100), xlabel="round $t$", ylabel="$R(t) / t$")
+    RegretDisplay(curve, name=label).plot(ax)
+ax.set(xlim=(10, T), ylim=(1e-3, 100))
 ax.set_title("Time-averaged regret of 2,500 runs, and its bound (dashed)")
 ax.legend(loc="lower left", ncols=2)
 figure.savefig(folder / "regret.png", dpi=120)
@@ -75,16 +66,12 @@ figure.savefig(folder / "regret.png", dpi=120)
 # %%
 # The density gathers around the best action in hindsight, and stays on the S.
 
-x, y = np.meshgrid(np.linspace(0, 3, 240), np.linspace(0, 5, 400))
 learner = ContinuumHedge(space, theta=0.25, alpha=0.15)
 figure, axes = plt.subplots(1, 4, figsize=(9, 3.9), layout="constrained", sharey=True)
 for ax, t in zip(axes, [3, 30, 300, 3000]):
     learner.partial_fit(losses[learner.n_rounds_ : t])
-    log_density = learner.log_density(np.c_[x.ravel(), y.ravel()]).reshape(x.shape)
-    density = np.where(log_density > -np.inf, np.exp(log_density), np.nan)
-    ax.imshow(density, extent=(0, 3, 0, 5), origin="lower", vmin=0)
-    ax.plot(*learner.best_action_, "r+", label="best in hindsight")
-    ax.set_title(f"after {t:,} rounds")
+    DensityDisplay.from_estimator(learner, ax=ax)
+    ax.set(title=f"after {t:,} rounds", xlabel="", ylabel="")
 axes[0].legend(loc="lower left", fontsize="small")
 figure.savefig(folder / "density.png", dpi=120)
 print(f"Saved {folder / 'regret.png'} and {folder / 'density.png'}")

@@ -1,20 +1,9 @@
 """Online decisions on continuous sets, in the style of scikit-learn."""
 
-from skhedge import (
-    bounds,
-    datasets,
-    forecasting,
-    linear_model,
-    losses,
-    metrics,
-    model_selection,
-    optimize,
-    pipeline,
-    portfolio,
-    rates,
-    regularizers,
-    spaces,
-)
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
 from skhedge._learners.bandit_hedge import BanditHedge
 from skhedge._learners.continuum_hedge import ContinuumHedge
 from skhedge._learners.cover_hedge import CoverHedge
@@ -40,19 +29,13 @@ __all__ = [
     "LearnerEnsemble",
     "OnlineGradientDescent",
     "OnlineNewtonStep",
-    "bounds",
-    "datasets",
-    "forecasting",
-    "linear_model",
-    "losses",
-    "metrics",
-    "model_selection",
-    "optimize",
-    "pipeline",
-    "portfolio",
-    "rates",
-    "regularizers",
-    "spaces",
 ]
 
 publish(globals())
+
+
+def __getattr__(name: str) -> Any:
+    """Import a submodule when it is first used."""
+    if name.isidentifier() and find_spec(f"{__name__}.{name}"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,7 +17,17 @@ from skhedge.spaces import ContinuumSpace
 class Link(ABC):
     """A convex function of the prediction z = x·s and a target y.
 
-    Pass one as a learner's `loss`, or call it on a table to get its losses.
+    Pass one as a learner's `loss`, or call it on a table to get its losses. For your
+    own, subclass this and give `value` and `derivatives`.
+
+    Attributes
+    ----------
+    needs_y : bool
+        True by default. If not, y is zero.
+    is_quadratic : bool
+        Whether the link is a quadratic in z, so that rounds can be summed.
+    is_kinked : bool
+        Whether it has kinks, which `smoothed` rounds off.
 
     Examples
     --------
@@ -31,9 +41,7 @@ class Link(ABC):
     is_kinked = False
     # A compiled gradient, whose data are x, y and `_shape`.
     _gradient: Callable[[Array], Routine] | None = None
-    _plain_rows: tuple[float, int] | None = (
-        None  # as for a loss; such rows pass `check`
-    )
+    _plain_rows: tuple[float, int] | None = None  # such rows pass `check`
 
     @property
     def _shape(self) -> tuple[float, ...]:

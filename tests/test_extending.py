@@ -1,0 +1,61 @@
+"""A space, a loss and a regularizer from outside, as the manual says to write them."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from test_extremes import LEARNERS
+
+from skhedge import ContinuumSpace, DualAveraging, FollowTheRegularizedLeader
+from skhedge.losses import Link
+from skhedge.regularizers import Regularizer
+
+
+class Diamond(ContinuumSpace):
+    bounds = np.array([[-1, -1], [1, 1]])
+
+    def contains(self, points):
+        return np.abs(np.atleast_2d(points)).sum(axis=1) <= 1
+
+
+class LogCosh(Link):
+    def value(self, z, y):
+        return np.log(np.cosh(z - y))
+
+    def derivatives(self, z, y):
+        return np.tanh(z - y), 1 / np.cosh(z - y) ** 2
+
+
+class Cosh(Regularizer):
+    signed = True
+
+    def value(self, x):
+        return x * np.arcsinh(x) - np.hypot(1, x)
+
+    def derivative(self, x):
+        return np.arcsinh(x)
+
+    def inverse(self, u):
+        return np.sinh(u)
+
+
+OWN = [
+    DualAveraging(regularizer=Cosh()),
+    FollowTheRegularizedLeader(regularizer=Cosh()),
+]
+
+
+@pytest.mark.parametrize("learner", [*LEARNERS, *OWN], ids=lambda m: type(m).__name__)
+def test_every_learner_runs_on_them(learner):
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    y, space = X @ [0.5, -0.25], Diamond()
+    learner = clone(learner).set_params(space=space, loss=LogCosh(), random_state=0)
+    copy = pickle.loads(pickle.dumps(learner.fit(X[:30], y[:30])))
+    actions = learner.play(X[30:], y[30:])
+    assert space.contains(actions).all()
+    assert_array_equal(copy.play(X[30:], y[30:]), actions)
+    assert_allclose(learner.best_action_, [0.5, -0.25], atol=1e-4)
+    assert learner.regret_ == pytest.approx(learner.cumulative_loss_, abs=1e-6)
+    assert learner.regret_ < LogCosh()(X, y)(space.sample(999, 0)).mean(axis=1).sum()
