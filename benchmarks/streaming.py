@@ -157,7 +157,7 @@ print(min(times), learner.cumulative_loss_)"""
 
 
 def first_call():
-    for statement in ("import skhedge", "import skhedge.portfolio"):
+    for statement in ("import skhedge", "from skhedge import ContinuumHedge"):
         code = f"a = now(); import sklearn.base; b = now(); {statement}"
         added = [float(python(f"{code}; print((now() - b) / (b - a))")) for _ in "123"]
         yield {"what": statement, "over sklearn.base": min(added)}
@@ -166,8 +166,9 @@ def first_call():
             ("quadratic", QUADRATICS(50)),
             ("table", "rng.random((50, 6))"),
         ]:
-            space = "S" if kind == "quadratic" else ""
-            code = f"{PRELUDE}start = now(); {name}({space}).fit({X})"
+            space = "S" if kind == "quadratic" else "loss='linear'"
+            code = PRELUDE.replace("\nS,", "\nstart = now()\nS,")
+            code += f"{name}({space}).fit({X})"
             with tempfile.TemporaryDirectory() as folder:
                 cold, warm = (
                     float(

@@ -121,6 +121,9 @@ def _kind(cls: type) -> type | str:
 def _class(kind: type | str) -> Any:
     if isinstance(kind, type):
         return kind
+    package = sys.modules["skhedge"]
+    for learner in package.__all__:  # they are imported lazily, with their parts
+        getattr(package, learner)
     for name, module in list(sys.modules.items()):
         found = vars(module).get(kind) if name.startswith("skhedge.") else None
         if isinstance(found, type) and found.__module__ == name:

@@ -69,7 +69,8 @@ class RegretDisplay(_Display):
     def plot(self, ax: Axes | None = None, *, bound: bool = True, **style: Any) -> Self:
         """Draw the regret in this `style`, and its `bound`, if it has one, dashed."""
         ax, curve = self._axes(ax), self.curve
-        [self.line_] = ax.plot(curve["average_regret"], **{"label": self.name} | style)
+        style.setdefault("label", self.name)
+        [self.line_] = ax.plot(curve["average_regret"], **style)
         color, band = self.line_.get_color(), curve.filter(like="runs_q")
         if band.shape[1] > 1:
             ends = band.min(axis=1), band.max(axis=1)
@@ -276,7 +277,7 @@ class SearchDisplay(_Display):
         own = {"cmap": "Blues", "norm": "log" if values.min() > 0 else None}
         self.image_ = ax.imshow(values, aspect="auto", origin="lower", **own | style)  # type: ignore[arg-type]
         for (i, j), value in np.ma.ndenumerate(values):
-            color = "white" if self.image_.norm(value) > 0.6 else "black"
+            color = "white" if np.greater(self.image_.norm(value), 0.6) else "black"
             weight = "bold" if value == values.min() else "normal"
             ax.text(
                 j, i, f"{value:.2g}", ha="center", va="center", c=color, weight=weight

@@ -75,9 +75,9 @@ class Atlas:
         if self.is_solid:
             return 1.0
         i, rng = int(low[0] // 2), np.random.default_rng(0)
-        for n in (2**11, 2**14, 2**17):
+        for n in (2**11, 2**13, 2**15, 2**17):
             points = self.points(low + sobol(n, len(low), rng) * np.subtract(high, low))
-            if (count := self.pieces[i].contains(points).sum()) >= n // 2**4 + 512:
+            if (count := self.pieces[i].contains(points).sum()) >= 256:
                 break
         return count / n
 

@@ -12,6 +12,7 @@ from skhedge._bandit.atlas import place
 from skhedge._numerics import pace
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline, kernel, stream, uniform, vector_kernel
+from skhedge._numerics.vectors import first_reaching
 
 VOLUME = 0  # the cell's share of the set
 HULL = 1  # the volume of its whole box, in the same unit
@@ -277,10 +278,7 @@ def propose(
         sums[c] = total = total + heights[c] * cells[HULL, c]
     for i in range(n):
         chance, state = uniform(stream(seed, n_seen, call * 2**32 + start + i))
-        c, span = 0, n_cells
-        while span > 1:
-            c += span // 2 * (sums[c + span // 2 - 1] <= chance * total)
-            span -= span // 2
+        c = first_reaching(sums, (1 - chance) * total)
         out[i, 1] = heights[c]
         for a in range(n_z):
             chance, state = uniform(state)

@@ -11,7 +11,8 @@ from skhedge._hindsight import RULED_OUT
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import exp, kernel, larger, stream, uniform, vector_kernel
 from skhedge._numerics.pace import FIXED, GAP, rate, rescale
-from skhedge._numerics.vectors import running_sums
+from skhedge._numerics.threads import ahead, each
+from skhedge._numerics.vectors import first_reaching, running_sums
 from skhedge._strategy import Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -62,9 +63,14 @@ class FiniteDensity(Density):
         numerators, record = pace.numerators(self.n_rounds, n + 1), np.zeros((4, n + 1))
         weights, seen = np.empty((1 + size * keeps, n_points)), []
         weights[0] = self._weights
-        for start in range(0, n, size):  # values that stay in the cache
+
+        def block(start: int) -> Array:  # values that stay in the cache
             part = loss._take(slice(start, start + size))
-            values = np.ascontiguousarray(part._values(self.points))
+            return np.ascontiguousarray(part._values(self.points))
+
+        starts, is_long = range(0, n, size), loss._analytic and n_points > 4 * _TILE
+        blocks = ahead(block, starts) if is_long else map(block, starts)
+        for start, values in zip(starts, blocks):
             rates = numerators, pace.rule, self.total.discount
             self.scale = _sweep(
                 values, self._totals, weights, rates, self.scale, record, start
@@ -82,17 +88,22 @@ class FiniteDensity(Density):
 
         Gives None, and learns nothing, if the rounds rule points out.
         """
-        totals, records = self._totals - self._totals.min(), []
+        totals = self._totals - self._totals.min()
         tiles = [slice(i, i + _TILE) for i in range(0, len(totals), _TILE)]
-        for at in tiles:
+
+        def play(at: slice) -> Any:
             tile = self._with(
                 points=np.asfortranarray(self.points[at]),
                 _totals=totals[at],
                 _weights=self._weights[at],
             )
-            records.append(tile._play(loss, Wanted())[0])
-            if tile.scale < 0 or records[-1][2].max() == np.inf:
-                return None
+            record = tile._play(loss, Wanted())[0]
+            return None if tile.scale < 0 or record[2].max() == np.inf else record
+
+        # A user's function may not be safe to call from threads.
+        records = each(play, tiles) if loss._analytic else list(map(play, tiles))
+        if any(record is None for record in records):
+            return None
         losses, rates, ranges, log_masses = np.transpose(records, (1, 2, 0))
         # Each tile has taken its own expected losses off its totals.
         taken = running_sums(
@@ -125,6 +136,8 @@ class FiniteDensity(Density):
 
     def pick(self, weights: Array, n_draws: int, n_seen: int, call: int) -> Array:
         """For the weights of each round after `n_seen`, the indices of draws."""
+        if not n_draws:
+            return np.empty((len(weights), 0), int)
         return _pick(weights, n_draws, (self.setting.seed, n_seen, call))
 
     def mode(self) -> Array:
@@ -206,10 +219,15 @@ def _sweep(
 @kernel
 def _pick(weights: Array, n_draws: int, key: tuple[int, int, int]) -> Array:
     """For each round's weights, the indices of `n_draws` independent draws."""
-    chosen = np.empty((len(weights), n_draws), np.int64)
-    for t in range(len(weights) * (n_draws > 0)):
-        below, state = np.cumsum(weights[t]), stream(key[0], key[1] + t, key[2])
+    chosen, sums = (
+        np.empty((len(weights), n_draws), np.int64),
+        np.empty(weights.shape[1]),
+    )
+    for t in range(len(weights)):
+        total, state = 0.0, stream(key[0], key[1] + t, key[2])
+        for k in range(len(sums)):
+            sums[k] = total = total + weights[t, k]
         for i in range(n_draws):
             u, state = uniform(state)
-            chosen[t, i] = np.searchsorted(below, (1 - u) * below[-1])
+            chosen[t, i] = first_reaching(sums, (1 - u) * total)
     return chosen

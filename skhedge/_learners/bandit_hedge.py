@@ -77,6 +77,7 @@ class BanditHedge(DensityLearner):
     array([4.])
     """
 
+    __module__ = "skhedge"
     rate = None
 
     def __init__(

@@ -93,6 +93,7 @@ class ContinuumHedge(DensityLearner):
     True
     """
 
+    __module__ = "skhedge"
     _lane_class = QuadraticLane
 
     def __init__(

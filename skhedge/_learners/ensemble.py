@@ -65,6 +65,8 @@ class LearnerEnsemble(OnlineLearner):
     True
     """
 
+    __module__ = "skhedge"
+
     def __init__(
         self,
         space: ContinuumSpace | None = None,
@@ -219,15 +221,17 @@ class _Mixture(Strategy):
             [],
         )
         while rest.n_rounds:
-            hedge, block = weigh(hedge, rest, Wanted(means=True, actions=True))
+            hedge, block = weigh(
+                hedge, rest, Wanted(means=True, actions=wanted.actions)
+            )
             blocks.append(block)
             rest = rest._take(slice(len(block.losses), None))
         own = Trace.joined(blocks)
-        rounds, chosen = np.arange(loss.n_rounds), own.actions.argmax(axis=1)
         means = actions = runs = np.empty((loss.n_rounds, 0))
         if wanted.means:
             means = np.einsum("tk,ktd->td", own.means, [t.means for t in traces])
         if wanted.actions:
+            rounds, chosen = np.arange(loss.n_rounds), own.actions.argmax(axis=1)
             actions = np.array([t.actions for t in traces])[chosen, rounds]
         if wanted.n_runs:
             picks = hedge.pick(own.means, wanted.n_runs, self.n_rounds, -1)

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from skhedge._hindsight import exact_minima, minimize
-from skhedge._learners.point import Point, PointLearner
+from skhedge._learners.point import Point, PointLearner, reach
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.vectors import running_sums
 from skhedge._strategy import Trace, Wanted
@@ -46,6 +46,7 @@ class FollowTheLeader(PointLearner):
     array([0.5, 1. , 0. , 1. ])
     """
 
+    __module__ = "skhedge"
     _takes_unbounded = False
 
     def __init__(
@@ -140,6 +141,16 @@ class Leader(Point):
     def _minimum(self, objective: CumulativeLoss) -> Array:
         if objective.closed_form and not objective.row[1:].any():
             return self.point
+        if objective.closed_form and objective.convex:
+            # Of leaders that tie, take the nearest, or rounding would choose.
+            _, g, H = objective.expand(self.point)
+            size = H.trace() + np.linalg.norm(g) / reach(self.space)
+            for ridge in (0, 1e-6 * size):
+                tied = H + ridge * np.eye(len(g))
+                if (
+                    best := self.space._argmin_quadratic(self.point, g, tied)
+                ) is not None:
+                    return best
         hints = self.space._unembed(self.point[None])
         seed = self._seed + objective.n_rounds
         return minimize(

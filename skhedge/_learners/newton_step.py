@@ -71,6 +71,8 @@ class OnlineNewtonStep(PointLearner):
     (array([0.25, 0.75]), array([0.25, 0.75]))
     """
 
+    __module__ = "skhedge"
+
     def __init__(
         self,
         space: ContinuumSpace | None = None,

@@ -68,6 +68,8 @@ class FollowTheRegularizedLeader(PointLearner):
     array([0.5 , 0.62, 0.38, 0.62])
     """
 
+    __module__ = "skhedge"
+
     def __init__(
         self,
         space: ContinuumSpace | None = None,

@@ -126,8 +126,9 @@ def descend(state: ActiveSet, faces: Slabs, S: Array, ridge: float) -> None:
     """Take the step, turning at each face, until no multiplier is negative."""
     (normals, low, high), n = faces, len(state.u)
     step, levels, slopes = state.answer[:n], state.levels, state.work[1]
+    # Indices start from 0 * n, since a literal would compile the callees twice.
     for _ in range(20 * (len(low) + 1)):
-        share, blocking, free = 1.0, -1, state.active[0] < n
+        share, blocking, free = 1.0, 0 * n - 1, state.active[0] < n
         for i in range(len(low)):
             slopes[i] = slope = dot(step, normals[i]) if not state.sides[i] else 0.0
             room = high[i] - levels[i] if slope > 0 else levels[i] - low[i]
@@ -140,7 +141,7 @@ def descend(state: ActiveSet, faces: Slabs, S: Array, ridge: float) -> None:
         if blocking >= 0:
             _activate(state, faces, blocking, np.sign(slopes[blocking]))
             continue
-        least, largest, weakest = 0.0, 0.0, 0
+        least, largest, weakest = 0.0, 0.0, 0 * n
         for j in range(state.active[0]):
             face, force = state.active[j + 1], state.answer[n + j]
             if low[face] < high[face]:

@@ -22,7 +22,12 @@ def _has_cache() -> bool:
 
 
 CACHE = _has_cache()
-_OPTIONS: dict[str, Any] = {"cache": CACHE, "nogil": True, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {
+    "cache": CACHE,
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 _VECTOR = {"contract", "reassoc", "nsz", "nnan"}
 _ENTRY_POINTS: dict[Any, Any] = {}
 

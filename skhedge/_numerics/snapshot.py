@@ -221,10 +221,8 @@ class Snapshots:
         copy.__kwdefaults__ = {k: values[k] for k in keywords} or None
         copy.__dict__.update(function.__dict__)
         parts = list(values.values())
-        return self._keep(
-            id(function),
-            self._unchanged(id(function), code, parts) or _Copy(copy, code, parts),
-        )
+        key = code, *map(id, parts)  # a copy holds its parts, so the ids stay theirs
+        return self._keep(key, _COPIES.get(key) or _Copy(copy, code, parts))
 
     def _object(self, value: Any) -> Any:
         """Copy by pickling, with functions and arrays set aside for `take`."""

@@ -1,10 +1,12 @@
 """Share work among the cores. Kernels and NumPy release the interpreter's lock."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from numba import config
+
+_N_THREADS: int = config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 
 def each(function: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
@@ -12,8 +14,20 @@ def each(function: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
 
     Callers cut their work by its size alone, so the cores never change a result.
     """
-    n_threads = min(config.NUMBA_NUM_THREADS, len(parts))  # type: ignore[attr-defined]
-    if n_threads < 2:
+    if (n_threads := min(_N_THREADS, len(parts))) < 2:
         return list(map(function, parts))
     with ThreadPoolExecutor(n_threads) as pool:
         return list(pool.map(function, parts))
+
+
+def ahead(function: Callable[[Any], Any], parts: Sequence[Any]) -> Iterator[Any]:
+    """The results in turn, each worked out while the one before is in use."""
+    if min(_N_THREADS, len(parts)) < 2:
+        yield from map(function, parts)
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(function, parts[0])
+        for part in parts[1:]:
+            ready, coming = coming, pool.submit(function, part)
+            yield ready.result()
+        yield coming.result()

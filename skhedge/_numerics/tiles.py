@@ -134,7 +134,7 @@ def cover(
             if floors[i] + _DEPTH < level:  # a sliver holds little mass, however low
                 share = _area(r[1] - r[0], r[3] - r[2]) / whole
                 level = min(level, floors[i] + _DEPTH - np.log(share))
-        count = 0
+        count = 0 * len(tiles)  # a literal would compile the callees twice
         for i in range(len(rectangles)):
             if floors[i] < level:
                 x0, x1, y0, y1 = rectangle(rectangles, i, x, y)

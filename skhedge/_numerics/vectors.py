@@ -100,6 +100,16 @@ def allot(x: Array, limits: Array, geometric: bool) -> None:
                 scores[i], budget = -np.inf, budget - x[i]
 
 
+@vector_inline
+def first_reaching(sums: Array, value: float) -> int:
+    """The first of rising `sums` that is at least `value`, or else the last."""
+    at, span = 0, len(sums)
+    while span > 1:
+        at += span // 2 * (sums[at + span // 2 - 1] < value)
+        span -= span // 2
+    return at
+
+
 @kernel
 def is_moderate(x: Array) -> bool:
     """Whether no entry is NaN, or so large that sums of its powers might overflow."""

@@ -39,14 +39,12 @@ def padded(rows: Array, width: int) -> Array:
 @kernel
 def _folded(start: Array, rows: Array, baselines: Array, discount: float) -> Array:
     """The discounted sum of `start` and the rows, which are summed by themselves."""
-    total = np.zeros(max(len(start), rows.shape[1]))
-    for t in range(len(rows)):
-        total[0] = discount * total[0] + (rows[t, 0] - baselines[t])
-        for i in range(1, rows.shape[1]):
-            total[i] = discount * total[i] + rows[t, i]
-    fade = discount ** float(len(rows))
-    for i in range(len(start)):
-        total[i] += fade * start[i]
+    total, fade = np.empty(max(len(start), rows.shape[1])), discount ** float(len(rows))
+    for i in range(len(total)):
+        part = 0.0
+        for t in range(len(rows) * (i < rows.shape[1])):
+            part = discount * part + (rows[t, i] - baselines[t] * (i == 0))
+        total[i] = part + (fade * start[i] if i < len(start) else 0.0)
     return total
 
 

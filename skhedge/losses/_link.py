@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.routines import Routine
+from skhedge._numerics.threads import each
 from skhedge.losses._base import Loss
 from skhedge.spaces import ContinuumSpace
 
@@ -140,7 +141,10 @@ class LinkLoss(Loss):
 
     def _sum(self, points: Array, weights: Array, baselines: Array) -> Array:
         X, y = self._rows
-        return self._link.total(X, y, points, weights) - weights @ baselines
+        size = max(2**21 // len(X), 352)  # points that repay a thread
+        parts = [points[i : i + size] for i in range(0, len(points), size)]
+        totals = each(lambda part: self._link.total(X, y, part, weights), parts)
+        return np.concatenate(totals) - weights @ baselines
 
     def _at(self, points: Array) -> Array:
         X, y = self._rows

@@ -64,6 +64,8 @@ class ContinuumSpace(Saved, ABC):
     (5.0, 0.6, False)
     >>> space.project([[0, 3]])
     array([[0., 1.]])
+    >>> Box(0, 1).cover(radius=0.125).ravel()
+    array([0.  , 0.25, 0.5 , 0.75, 1.  ])
     """
 
     is_convex = False
@@ -176,12 +178,6 @@ class ContinuumSpace(Saved, ABC):
         Returns
         -------
         ndarray of shape (n_points, n_dims)
-
-        Examples
-        --------
-        >>> from skhedge.spaces import Box
-        >>> Box(0, 1).cover(radius=0.125).ravel()
-        array([0.  , 0.25, 0.5 , 0.75, 1.  ])
         """
         if (n_points is None) == (radius is None):
             raise ValueError("A cover takes either n_points or radius.")
