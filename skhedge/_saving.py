@@ -36,6 +36,19 @@ def _split_objects(array: np.ndarray) -> tuple[Any, ...]:
     return places.reshape(array.shape), *array.ravel()[firsts]
 
 
+def _split_method(method: MethodType) -> tuple[Any, Any]:
+    """By name, unless the function is a snapshot or goes by another."""
+    name, function = method.__name__, method.__func__
+    by_name = getattr(type(method.__self__), name, None) is function
+    return method.__self__, name if by_name else function
+
+
+def _join_method(owner: Any, function: Any) -> Any:
+    if isinstance(function, str):
+        return getattr(owner, function)
+    return MethodType(function, owner)
+
+
 CODECS = {
     "tuple": Codec(tuple, tuple, lambda *items: items),
     "list": Codec(list, tuple, lambda *items: list(items)),
@@ -52,7 +65,7 @@ CODECS = {
     "masked": Codec(
         np.ma.MaskedArray, lambda array: (array.data, array.mask), np.ma.MaskedArray
     ),
-    "method": Codec(MethodType, lambda f: (f.__self__, f.__name__), getattr),
+    "method": Codec(MethodType, _split_method, _join_method),
     "function": Codec(
         (FunctionType, partial),
         lambda f: snapshot.dump(f, snapshot.is_plain_array),
@@ -75,6 +88,8 @@ class Saved:
         return {"format": FORMAT, "python": sys.version_info[:2], "parts": parts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "format" not in state or "parts" not in state:  # a subclass's own way
+            return vars(self).update(state)
         if (number := state["format"]) > FORMAT:
             raise pickle.UnpicklingError(
                 f"This {type(self).__name__} was saved in format {number}, but this "
@@ -90,6 +105,9 @@ class Saved:
                 f"This {type(self).__name__} holds functions that were saved with "
                 "Python {}.{}, and loads only there.".format(*state["python"])
             )
+        package = sys.modules["skhedge"]
+        for learner in package.__all__:  # they are imported lazily, with their parts
+            getattr(package, learner)
         _Reader(parts).fill(0, self)
 
     def __copy__(self) -> Self:
@@ -112,6 +130,14 @@ def _is_ours(cls: type) -> bool:
     return cls.__module__.partition(".")[0] == "skhedge"
 
 
+def _holds_lambda(value: Any) -> bool:
+    """Whether another library's object, such as a transformer, needs saving as code."""
+    fields = {} if isinstance(value, type) else getattr(value, "__dict__", {})
+    return any(
+        type(f) is FunctionType and "<" in f.__qualname__ for f in fields.values()
+    )
+
+
 def _kind(cls: type) -> type | str:
     path = f"{cls.__module__}.{cls.__name__}"
     return cls.__name__ if path.startswith("skhedge.") and "._" in path else cls
@@ -121,9 +147,6 @@ def _kind(cls: type) -> type | str:
 def _class(kind: type | str) -> Any:
     if isinstance(kind, type):
         return kind
-    package = sys.modules["skhedge"]
-    for learner in package.__all__:  # they are imported lazily, with their parts
-        getattr(package, learner)
     for name, module in list(sys.modules.items()):
         found = vars(module).get(kind) if name.startswith("skhedge.") else None
         if isinstance(found, type) and found.__module__ == name:
@@ -156,7 +179,8 @@ class _Writer:
     def _item(self, value: Any) -> Any:
         cls = type(value)
         ours = _is_ours(value if isinstance(value, type) else cls)
-        if not (ours or cls in self._codecs) or snapshot.is_plain_array(value):
+        is_split = ours or cls in self._codecs or _holds_lambda(value)
+        if not is_split or snapshot.is_plain_array(value):
             return ([value],) if isinstance(value, tuple) else value
         if id(value) not in self._seen:
             self._seen[id(value)] = (at := len(self.parts)), value
@@ -167,8 +191,8 @@ class _Writer:
     def _part(self, value: Any) -> list[Any]:
         if isinstance(value, type):
             return ["class", _kind(value)]
-        if type(value) in self._codecs:
-            kind, split = self._codecs[type(value)]
+        if type(value) in self._codecs or not _is_ours(type(value)):
+            kind, split = self._codecs.get(type(value), self._codecs[FunctionType])
             return [kind, *map(self._item, split(value))]
         return self._record(_kind(type(value)), _attributes(value))
 

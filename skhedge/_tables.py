@@ -16,16 +16,26 @@ _DATES = ("datetime64", "datetime", "date", "period")
 def _split_index(index: pd.Index) -> tuple[Any, ...]:
     if isinstance(index, pd.DatetimeIndex):
         zone = index.tz and getattr(index.tz, "zone", None)  # pytz's name
-        return index.values, index.name, None, zone or index.tz
+        return index.values, index.name, None, zone or index.tz, None
     if isinstance(index, pd.PeriodIndex):
-        return index.asi8, index.name, index.freqstr, None
-    return np.asarray(index), index.name, None, None
+        return index.asi8, index.name, index.freqstr, None, None
+    if isinstance(index.dtype, np.dtype):
+        return np.asarray(index), index.name, None, None, None
+    return (
+        index.to_numpy(object, na_value=None),
+        index.name,
+        None,
+        None,
+        index.dtype.name,
+    )
 
 
-def _join_index(values: Array, name: Hashable, period: str | None, zone: Any) -> Any:
+def _join_index(
+    values: Array, name: Hashable, period: str | None, zone: Any, dtype: str | None
+) -> Any:
     if period:
         return pd.PeriodIndex.from_ordinals(values, freq=period, name=name)
-    index = pd.Index(values, name=name)
+    index = pd.Index(values, dtype, name=name)
     return index.tz_localize("UTC").tz_convert(zone) if zone else index
 
 
@@ -139,8 +149,10 @@ def read_table(
         values = X.copy() if X.ndim == 2 else X[None].copy()
         return Table(values, Labels(values.shape[1]))
     index = columns = dates = None
-    if one_row and type(X) is pd.Series and (row := _plain_row(X, ordered)):
+    if one_row and numeric and type(X) is pd.Series and (row := _plain_row(X, ordered)):
         return row
+    if isinstance(X, list | tuple) and X and isinstance(X[0], pd.Series):
+        X = pd.DataFrame(X)
     if isinstance(X, pd.Series):
         if _holds_dates(X.index):
             X = X.to_frame()
@@ -221,6 +233,8 @@ def _holds_dates(index: pd.Index) -> bool:
 
 def _dates(index: pd.Index, name: str) -> tuple[Any, Any] | None:
     """The first and last date, once the dates are known to rise."""
+    if index.nlevels == 1:
+        index = index.get_level_values(0)
     if index.inferred_type == "string" and index.str.match(r"\d{4}-\d\d-\d\d").all():
         index = pd.to_datetime(index, format="ISO8601", utc=True).tz_localize(None)
     if not _holds_dates(index):
@@ -238,7 +252,7 @@ def _dates(index: pd.Index, name: str) -> tuple[Any, Any] | None:
     return index[0], index[-1]
 
 
-def check_aligned(X: Any, y: Any) -> None:
+def check_aligned(X: Any, y: Any, name: str = "y") -> None:
     """Refuse a `y` whose index differs from that of X."""
     index = getattr(X, "index", None)
     if not (isinstance(y, pd.Series | pd.DataFrame) and isinstance(index, pd.Index)):
@@ -246,8 +260,8 @@ def check_aligned(X: Any, y: Any) -> None:
     if len(y) == len(index) > 1 and not y.index.equals(index):
         row = np.argmax(y.index.astype(object) != index.astype(object))
         raise ValueError(
-            f"The index of y differs from that of X: row {row} is {y.index[row]} in y, "
-            f"but {index[row]} in X. Align them, as with y.loc[X.index]."
+            f"The index of {name} differs from that of X: row {row} is {y.index[row]} "
+            f"in {name}, but {index[row]} in X. Align them: {name}.loc[X.index]."
         )
 
 
@@ -269,7 +283,7 @@ def read_target(y: Any, table: Table, *, missing: bool = False, name: str = "y")
         if isinstance(number, (float, int)) and abs(number) < np.inf:
             return np.array([float(number)])
     if isinstance(y, pd.Series | pd.DataFrame):
-        check_aligned(table, y)
+        check_aligned(table, y, name)
         y = _floats(pd.DataFrame(y), name)
     y = np.asanyarray(y)
     if y.shape not in ((n_rounds,), (n_rounds, 1)) and not y.size == n_rounds == 1:

@@ -161,20 +161,20 @@ class RegretSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
             return list(ParameterSampler(grid, self.n_iter or 20, random_state=seed))
         return list(ParameterGrid(grid))
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, **options: Any) -> Self:
         """Let the winner go on learning. Before there is one, search on `X`."""
-        if not self.__sklearn_is_fitted__():
+        if not self.__sklearn_is_fitted__() and not options:
             return self.fit(X, y)
-        self.best_estimator_.partial_fit(X, y)
+        self._winner().partial_fit(X, y, **options)
         return self
 
     def play(self, X: Any, y: Any = None) -> Any:
         """Let the winner go on learning, and return its action before each round."""
         return self._winner().play(X, y)
 
-    def sample(self, n_samples: int = 1) -> Array:
+    def sample(self, n_samples: int = 1, **options: Any) -> Array:
         """The winner's actions for the coming round, of shape (n_samples, n_dims)."""
-        return self._winner().sample(n_samples)
+        return self._winner().sample(n_samples, **options)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The score of a copy of the winner that goes on through `X`."""

@@ -4,6 +4,7 @@
 it again, and it keeps what it drew as ``ax_`` and ``figure_``.
 """
 
+from numbers import Real
 from typing import Any, Self
 
 import matplotlib.pyplot as plt
@@ -148,6 +149,7 @@ class DensityDisplay(_Display):
             points = np.c_[points, np.ones(len(points))]
             points = points @ np.linalg.inv(np.c_[view, np.ones(len(view))])
         density = np.exp(learner.log_density(points))
+        density *= (2 if dims == 2 else 2**0.5) if weights else 1  # per area as drawn
         density[~space.contains(points)] = np.nan
         names = list(getattr(learner, "feature_names_in_", []))
         if len(names) != space.n_dims or not (weights or isinstance(learner.loss, str)):
@@ -217,8 +219,9 @@ class WeightsDisplay(_Display):
         ax, table = self._axes(ax), self.weights
         largest = np.sort(np.argsort(-table.abs().mean().to_numpy())[:most])
         shown, values = table.iloc[:, largest], table.to_numpy()
-        is_period = isinstance(table.index, pd.PeriodIndex)
-        rounds = table.index.to_timestamp() if is_period else table.index
+        rounds = table.index if table.index.nlevels == 1 else np.arange(len(table))
+        if isinstance(rounds, pd.PeriodIndex):
+            rounds = rounds.to_timestamp()
         labels = list(map(str, shown.columns))
         if values.min() >= 0 and np.allclose(values.sum(axis=1), 1):
             ax.stackplot(rounds, shown.T, labels=labels, step="post", linewidth=0)
@@ -263,7 +266,10 @@ class SearchDisplay(_Display):
     ) -> Self:
         """Draw a fitted search, scikit-learn's too, at the best of other parameters."""
         check_is_fitted(search)
-        results = pd.DataFrame(list(search.cv_results_["params"]))
+        results = pd.DataFrame(
+            {k: v if isinstance(v, Real) else str(v) for k, v in candidate.items()}
+            for candidate in search.cv_results_["params"]
+        )
         results.columns = [name.rpartition("__")[2] for name in results.columns]
         x, y = x.rpartition("__")[2], y.rpartition("__")[2]
         if not {x, y} <= set(results):

@@ -159,10 +159,10 @@ class _Rate:
 def _number(value: Auto, name: str, zero_allowed: bool) -> float | None:
     if isinstance(value, str) and value == "auto":
         return None
-    least = 0 if zero_allowed else 1e-50
-    if not (isinstance(value, Real) and least <= value <= 1e50):
+    least = 0 if zero_allowed else 1e-100
+    if not (isinstance(value, Real) and least <= value <= 1e100):
         raise ValueError(
-            f'{name} must be "auto" or a number from {least} to 1e50, got {value!r}.'
+            f'{name} must be "auto" or a number from {least} to 1e100, got {value!r}.'
         )
     return float(value)
 

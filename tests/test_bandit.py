@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 from scipy.stats import chisquare
 
-from skhedge import BanditHedge
+from skhedge import BanditHedge, LearnerEnsemble
 from skhedge._bandit.cells import tsallis
 from skhedge.datasets import make_s_shape
 from skhedge.losses import QuadraticLoss
@@ -243,3 +243,64 @@ def test_against_loss_functions_it_sees_only_the_played_value():
 def test_too_many_dimensions_are_refused(space):
     with pytest.raises(ValueError, match="BanditHedge takes"):
         BanditHedge(space).sample()
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("name", [*ROUNDINGS, "up", "csv"])
+def test_every_draw_of_a_large_batch_is_found(name, shuffled):
+    others = {"up": lambda s: np.ceil(s * 10) / 10, "csv": lambda s: s + 1e-16}
+    learner = BanditHedge(LINE, random_state=1)
+    for size in (3000, 1000):
+        prices = (ROUNDINGS | others)[name](learner.sample(size))
+        prices = np.random.default_rng(0).permutation(prices) if shuffled else prices
+        learner.partial_fit(prices, well(prices))
+    assert learner.best_action_ == pytest.approx([0.3], abs=0.1)
+
+
+@pytest.mark.parametrize("name", ROUNDINGS)
+def test_rounded_feedback_may_come_late_and_out_of_order(name):
+    learner, rng, waiting = (
+        BanditHedge(LINE, random_state=0),
+        np.random.default_rng(0),
+        [],
+    )
+    for t in range(3000):
+        waiting.append(ROUNDINGS[name](learner.sample()[0]))
+        if t >= 40:
+            learner.partial_fit(price := waiting.pop(rng.integers(40)), well(price))
+    assert learner.best_action_ == pytest.approx([0.3], abs=0.05)
+
+
+def test_a_draw_that_is_left_open_excuses_no_other_action():
+    learner = BanditHedge(LINE, random_state=0)
+    far = (learner.sample()[0, 0] + 0.5) % 1
+    run(learner, well, 100, ROUNDINGS["cents"])
+    with pytest.raises(ValueError, match="unknown"):
+        learner.partial_fit(round(far, 2), 0.0)
+
+
+def test_a_log_of_whole_prices_gives_a_good_policy():
+    rng = np.random.default_rng(0)
+    prices = rng.uniform(1, 30, 20_000).round()
+    sales = prices * (prices <= rng.choice([8, 20], len(prices)))
+    learner = BanditHedge(Box(1, 30), random_state=0).fit(prices, -sales, 1 / 29)
+    assert np.mean(learner.sample(1000).round() == 20) > 0.8
+
+
+@pytest.mark.parametrize("when", [0, 500])
+def test_one_outlier_does_no_lasting_harm(when):
+    learner = BanditHedge(LINE, random_state=0)
+    run(learner, well, when)
+    run(learner, lambda s: 1e18, 1)
+    assert well(run(learner, well, 3000)[-1000:]).mean() < 0.01
+
+
+def test_a_short_memory_still_learns():
+    played = run(BanditHedge(LINE, discount=0.8, random_state=0), well, 500)
+    assert well(played).mean() < 0.7 * well(LINE.cover(99)).mean()
+
+
+def test_an_ensemble_does_not_take_actions_for_losses():
+    ensemble = LearnerEnsemble(LINE, learners=BanditHedge())
+    with pytest.raises(ValueError, match="BanditHedge itself"):
+        ensemble.partial_fit(ensemble.sample(), [0.5])

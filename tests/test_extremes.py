@@ -90,15 +90,15 @@ def test_extreme_functions(learner, size):
     check(learner.set_params(space=Box(0, 2)), losses)
 
 
-@pytest.mark.parametrize("theta", [1e-300, 1e-12, 1e12, 1e300])
+@pytest.mark.parametrize("theta", [1e-300, 1e-100, 1e-12, 1e12, 1e100, 1e300])
 @pytest.mark.parametrize("name", ["boxes", "ball", "simplex"])
 def test_extreme_rates(learner, name, theta):
     space = SPACES[name]
     rate = {key: theta for key in ("theta", "beta") if key in learner.get_params()}
     losses = QuadraticLoss(np.eye(space.n_dims), space.sample(T, 1))
     learner.set_params(space=space, **rate)
-    if rate and not 1e-100 < theta < 1e100:
-        with pytest.raises(ValueError, match="from 1e-50 to 1e50"):
+    if rate and not 1e-100 <= theta <= 1e100:
+        with pytest.raises(ValueError, match="from 1e-100 to 1e100"):
             learner.fit(losses)
     else:
         check(learner, losses)

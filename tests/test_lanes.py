@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -97,3 +98,10 @@ def test_copies_and_changed_parameters_leave_the_lane():
     assert [one.n_rounds_ for one in copies] == [2, 3]
     with pytest.raises(ValueError, match="theta changed"):
         learner.set_params(theta=1).partial_fit(X[5])
+
+
+def test_a_lane_checks_column_names():
+    frame, learner = pd.DataFrame(X[:2, :2]), ContinuumHedge(make_s_shape())
+    learner.partial_fit(LinearLoss(frame)[0]).partial_fit(LinearLoss([1, 1]))
+    with pytest.raises(ValueError, match="feature names"):
+        learner.partial_fit(LinearLoss(frame[[1, 0]])[0])

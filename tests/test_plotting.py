@@ -17,6 +17,7 @@ from skhedge.plotting import (
     SearchDisplay,
     WeightsDisplay,
 )
+from skhedge.rates import SqrtLogRate
 from skhedge.spaces import Box, Simplex
 
 X = np.random.default_rng(0).normal(0.1, 1, (40, 12))
@@ -39,20 +40,17 @@ def test_negative_regret_stays_in_view():
 
 
 @pytest.mark.parametrize(
-    ("space", "stretch"),
-    [
-        (Box(0, 1) | Box(2, 4), 1),
-        (make_s_shape(), 1),
-        (Simplex(2), 2**0.5),
-        (Simplex(3, upper=0.7), 2),
-    ],
+    "space", [Box(0, 1) | Box(2, 4), make_s_shape(), Simplex(2), Simplex(3, upper=0.7)]
 )
 @pytest.mark.parametrize("kind", [ContinuumHedge, BanditHedge])
-def test_the_density_that_is_drawn_has_mass_one(kind, space, stretch):
+def test_the_density_that_is_drawn_has_mass_one(kind, space):
     learner = kind(space, loss="linear", theta=0.3, random_state=0)
-    display = DensityDisplay.from_estimator(learner.fit(X[:, : space.n_dims]))
-    steps = np.ptp(display.grid.reshape(-1, space.intrinsic_dims), axis=0) / 299
-    assert np.nansum(display.density) * steps.prod() * stretch == pytest.approx(1, 0.02)
+    n = 3000 if space.intrinsic_dims == 1 else 300
+    display = DensityDisplay.from_estimator(
+        learner.fit(X[:, : space.n_dims]), resolution=n
+    )
+    steps = np.ptp(display.grid.reshape(-1, space.intrinsic_dims), axis=0) / (n - 1)
+    assert np.nansum(display.density) * steps.prod() == pytest.approx(1, 0.02)
     if kind is ContinuumHedge:
         peak = display.grid.reshape(-1, len(steps))[np.nanargmax(display.density)]
         assert_allclose(peak, display.best, atol=4 * steps.max())
@@ -85,3 +83,9 @@ def test_a_heat_map_has_each_candidate_in_its_place():
     ]:
         image = SearchDisplay.from_estimator(search.fit(X)).image_
         assert image.get_array().shape == shape
+
+
+def test_a_heat_map_keeps_values_that_are_no_numbers():
+    grid = {"rate": [None, 0.1, SqrtLogRate()], "discount": [1, 0.9]}
+    search = RegretSearchCV(OnlineGradientDescent(), grid).fit(X)
+    assert SearchDisplay.from_estimator(search, x="rate", y="discount").table.size == 6

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from test_extremes import LEARNERS
 
+from skhedge import FollowTheLeader
 from skhedge.losses import Huber, LinearLoss, QuadraticLoss, Squared, TableLoss
 from skhedge.spaces import Ball, Box, Polytope, Simplex
 
@@ -141,3 +142,11 @@ def test_an_interruption_anywhere_changes_nothing(learner, data, calls, size):
         sys.settrace(None)
     assume(calls < 0)
     assert_array_equal(learner.play(losses[6:]), twin.play(losses[6:]))
+
+
+def test_rounding_settles_no_tie_between_leaders():
+    X, learner = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 1.0]]), FollowTheLeader()
+    assert_allclose(clone(learner).play(X + 1), clone(learner).play(X))
+    learner = FollowTheLeader(Box([-3, -3], [3, 3]), loss="squared")
+    for c in (1, 1.1, 7):  # of the points with s0 + 2 s1 = 1, the nearest to 0
+        assert_allclose(learner.fit([[c, 2 * c]], [c]).mean_, [0.2, 0.4], atol=1e-5)

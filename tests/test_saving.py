@@ -3,7 +3,7 @@
 import gzip
 import io
 import pickle
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import joblib
@@ -12,8 +12,12 @@ import pandas as pd
 import pytest
 from estimators import DATES, ESTIMATORS, FRAME, TARGET, fresh, go_on
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.preprocessing import FunctionTransformer
 
 import skhedge
+from skhedge._saving import CODECS, _class
+from skhedge.losses import FunctionLoss
+from skhedge.pipeline import make_online_pipeline
 from skhedge.portfolio import Fee, UniversalPortfolio, backtest
 from skhedge.spaces import Ball, Box, ImplicitSpace, MappedSpace, SparseSimplex
 
@@ -67,9 +71,13 @@ def test_format_1_loads_and_resumes(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_what_is_saved_has_not_changed_without_a_new_format(name):
     def layout(model):
-        parts = model.__getstate__()["parts"]
-        return {
-            (str(p[0]), field) for p in parts if type(p[-1]) is dict for field in p[-1]
+        _, *parts = model.__getstate__()["parts"]
+        return set(vars(model)) | {
+            (kind, field)
+            for kind, *contents in parts
+            if kind not in CODECS and kind != "class"
+            for field in contents[0]
+            if not isinstance(getattr(_class(kind), field, None), cached_property)
         }
 
     folder = SAVED / str(started(name).__getstate__()["format"])
@@ -111,6 +119,7 @@ def test_lambdas_are_saved_for_one_version_of_python():
         pd.period_range("2024-01", periods=24, freq="M"),
         pd.Index(DATES.date),
         pd.Index([f"week {i}" for i in range(24)]),
+        pd.Index(range(24), "Int64"),
         pd.MultiIndex.from_arrays([range(24), DATES]),
     ],
 )
@@ -124,6 +133,37 @@ def test_an_index_comes_back_whole(index):
 def test_a_backtest_is_saved_whole():
     result = backtest(UniversalPortfolio(), prices=FRAME)
     assert pickle.loads(pickle.dumps(result)).best_wealth.equals(result.best_wealth)
+
+
+def test_a_transformer_may_hold_a_lambda():
+    steps = FunctionTransformer(lambda x: -x), skhedge.OnlineGradientDescent()
+    pipeline = make_online_pipeline(*steps).fit(FRAME[:6])
+    copy = pickle.loads(pickle.dumps(pipeline))
+    assert_array_equal(copy.play(FRAME[6:]), pipeline.play(FRAME[6:]))
+
+
+AIM = 0.25
+
+
+class Miss:
+    def __call__(self, s):
+        return s[:, 0] - AIM
+
+
+def test_a_snapshot_of_an_object_stays_one(monkeypatch):
+    loss = FunctionLoss(Miss())
+    monkeypatch.setitem(globals(), "AIM", 9)
+    assert pickle.loads(pickle.dumps(loss))([[1]]) == [0.75]
+
+
+def test_snapshots_hold_attributes_and_serve_other_calls():
+    def scaled(s, t=0):
+        return s[:, 0] * data[t] * scaled.sign
+
+    data, losses = {0: 1, 1: 2}, []
+    for scaled.sign in (1, -1):
+        losses.append(FunctionLoss([scaled, lambda s: scaled(s, 1)]))
+    assert [loss([[1]]).ravel().tolist() for loss in losses] == [[1, 2], [-1, -2]]
 
 
 if __name__ == "__main__":  # write the files that a new format lacks

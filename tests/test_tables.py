@@ -99,6 +99,7 @@ def with_cell(value, dtype=object):
 PLACE = r"row 3 \(2024-01-16.*\), column 1 \('b'\)"
 FAULTS = {
     "order": (FRAME[12:][["b", "a"]], TARGET[12:], "column 0 is 'b', but was 'a'"),
+    "rows": ([row[::-1] for _, row in FRAME[12:].iterrows()], Y[12:], "but was 'a'"),
     "text": (*with_cell("1,5"), f"'1,5'.*{PLACE}"),
     "infinity": (*with_cell(np.inf, float), f"infinity at {PLACE}"),
     "NaN": (*with_cell(np.nan, float), f"NaN at {PLACE}"),
@@ -107,7 +108,7 @@ FAULTS = {
     "backwards": (FRAME[:11:-1], TARGET[:11:-1], "Row 1 of X is dated 2024-01-23"),
     "repeated": (FRAME.iloc[[12, 12]], TARGET.iloc[[12, 12]], "Row 1 of X is dated"),
     "seen": (FRAME[11:], TARGET[11:], "starts on 2024-01-12.*learnt already"),
-    "misaligned": (FRAME[12:], TARGET[:12], "row 0 is 2024-01-01.* in y"),
+    "misaligned": (FRAME[12:], TARGET[:12], "row 0 is 2024-01-01.* but 2024-01-13"),
     "NaN in y": (FRAME[12:], TARGET[12:].shift(), "y contains NaN|y\\[0\\] is.*nan"),
 }
 UNORDERED = {"backwards", "repeated", "seen"}

@@ -236,7 +236,7 @@ def heights(
     n, n_cells = n_axes(cells), cells.shape[1]
     both = estimates(cells, clock, numerator, rule)
     best = leader(both[0], both[1])
-    if not both[1, best] > 1e-290 or (rule == pace.NORM and clock < 8):
+    if not both[1, best] > 1e-290:
         return np.ones(n_cells)
     p, near = tsallis(both[0], both[1]), np.empty(n_cells)
     for c in range(n_cells):

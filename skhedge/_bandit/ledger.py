@@ -9,7 +9,7 @@ from skhedge._numerics.arrays import Array, Value
 from skhedge._numerics.jit import inline, kernel
 
 MOST_OPEN = 2**20  # draws that wait for their feedback
-_RECENT = 256  # rounds for which a draw is kept after its feedback
+_NEAREST, _DOWN, _UP, _LOOSELY = range(4)  # how actions are taken to be rounded
 
 
 class Journal(Value):
@@ -47,24 +47,24 @@ class Journal(Value):
 class Ledger(Value):
     """Draws, as rows: a stamp, the height, z and the action.
 
-    The stamp is 0 while a draw is open. Then it is the number of the round of its
-    feedback, negated if the action came back rounded.
+    The stamp is 0 while a draw is open, and then the number of its feedback's round.
     """
 
     n_rounds = 0
 
     def __init__(self, n_axes: int, widths: Array) -> None:
         self._journal = Journal(np.empty((0, 2 + n_axes + len(widths))), 0)
-        self._ticks = np.array([widths, np.full(len(widths), np.inf)])
+        self.ticks = np.array([widths, 0 * widths])  # with the step of each coordinate
         self._behind = 0  # how many rows follow the one that was answered last
+        self._way = _NEAREST
 
     def _live(self, rows: Array) -> Array:
-        stamps, old = np.abs(rows[:, 0]), self.n_rounds - _RECENT
-        kept = (stamps == 0) | (stamps > old)
-        kept[len(rows) - min(self._behind, MOST_OPEN) :] = True
-        rows = rows[kept][-MOST_OPEN:]
-        rows[np.abs(rows[:, 0]) > self.n_rounds, 0] = 0  # another holder's stamps
-        return rows
+        theirs = rows[:, 0] > self.n_rounds  # stamped by another holder
+        kept = (rows[:, 0] == 0) | theirs
+        kept[max(len(rows) - self._behind, 0) :] = True
+        rows = rows[kept]
+        rows[theirs[kept], 0] = 0
+        return rows[-MOST_OPEN:]
 
     def noting(self, draws: Array) -> Self:
         """The ledger with more open draws."""
@@ -77,12 +77,16 @@ class Ledger(Value):
         A row is NaN if there is no such draw. `heights` may be empty.
         """
         journal = self._journal.extended(self._journal._buffer[:0], self._live)
-        ticks, n = self._ticks.copy(), self.n_rounds
-        found, n_missing, behind = _match(
-            journal.rows, actions, heights, ticks, n, self._behind
+        ticks, n = self.ticks.copy(), self.n_rounds
+        found, n_missing, behind, way = _match(
+            journal.rows, actions, heights, ticks, n, self._behind, self._way
         )
         new = self._with(
-            _journal=journal, _ticks=ticks, _behind=behind, n_rounds=n + len(actions)
+            _journal=journal,
+            ticks=ticks,
+            _behind=behind,
+            _way=way,
+            n_rounds=n + len(actions),
         )
         return new, found, n_missing
 
@@ -91,70 +95,105 @@ class Ledger(Value):
         return self._journal.rows[-n_draws:, 1]
 
 
+@inline
+def _noise(value: float, width: float) -> float:
+    """By how much storing a number may have changed it."""
+    is_single = np.float32(value) == value
+    return abs(value) * (6e-8 if is_single else 1e-14) + 1e-14 * width
+
+
 @kernel
-def tick(value: float, width: float) -> float:
-    """The coarsest step that `value` may have been rounded to."""
-    power = 10.0 ** np.floor(np.log10(width + 1e-300))
+def tick(value: float, width: float, known: float) -> float:
+    """The coarsest round step that divides `value` and a `known` step, or else 0."""
+    power, noise = 10.0 ** np.floor(np.log10(width + 1e-300)), _noise(value, width)
     for _ in range(10):
         for step in (5 * power, 2.5 * power, 2 * power, power):
-            steps = value / step
-            if 4 * step <= width and abs(steps - np.rint(steps)) * step <= 1e-13 * abs(
-                value
-            ) + 1.2e-7 * abs(value) * (np.float32(value) == value and steps < 1e5):
+            off, part = value / step - np.rint(value / step), known / step
+            fits = abs(off) * step <= noise and abs(part - np.rint(part)) < 1e-6
+            if fits and 300 * noise < step <= width / 4:
                 return step
         power /= 10
-    return 1.2e-7 * abs(value) if np.float32(value) == value else 1e-14 * abs(value)
-
-
-@inline
-def _is_near(draws: Array, r: int, action: Array, reach: Array, height: float) -> bool:
-    n = len(action)
-    for j in range(n):
-        if abs(draws[r, j - n] - action[j]) > reach[j]:
-            return False
-    return not abs(draws[r, 1] - height) > 1e-6 * height
+    return 0.0
 
 
 @kernel
 def _match(
-    draws: Array, actions: Array, heights: Array, ticks: Array, n_seen: int, behind: int
-) -> tuple[Array, int, int]:
-    """Stamp the draw of each action. `ticks` has the widths and the finest steps seen.
+    draws: Array,
+    actions: Array,
+    heights: Array,
+    ticks: Array,
+    n_seen: int,
+    behind: int,
+    way: int,
+) -> tuple[Array, int, int, int]:
+    """Stamp the draw of each action, and learn the steps in `ticks` from them.
 
-    The draw after the last one answered is tried first, and then the latest. They are
-    sought at the action, within half the finest step, within its own step, and last
-    among rounded ones, since another action may have taken this one's draw.
+    Under the right way of rounding, no action takes another's draw. So each way is
+    tried on the whole batch, from the one that worked last, before a loose match.
     """
-    n, n_dims = actions.shape
-    found = np.full((n, draws.shape[1] - 1 - n_dims), np.nan)
-    reach, n_missing = np.zeros(n_dims), n
-    for i in range(n):
-        action, height = actions[i], heights[i] if len(heights) else np.nan
-        at, first = -1, max(len(draws) - behind, 0)
-        for attempt in range(4):
-            for j in range(n_dims):
-                own = tick(action[j], ticks[0, j]) if attempt else 0.0
-                ticks[1, j] = min(ticks[1, j], own) if own else ticks[1, j]
-                reach[j] = 1.001 * (min(own, ticks[1, j]) / 2 if attempt == 1 else own)
-            is_open = False
-            for k in range(len(draws) + 1):
-                r = len(draws) - k if k else first
-                if r < len(draws):
-                    stamp = draws[r, 0]
-                    is_open |= stamp == 0
-                    recent = stamp < min(_RECENT - n_seen - i, 0)
-                    if (recent if attempt == 3 else stamp == 0) and _is_near(
-                        draws, r, action, reach, height
-                    ):
-                        at = r
-                        break
-            if at >= 0 or not is_open:
+    (n, n_dims), steps = actions.shape, ticks[1].copy()
+    for j in range(n_dims):
+        for i in range(n):
+            steps[j] = tick(actions[i, j], ticks[0, j], steps[j])
+            if not steps[j]:
                 break
-        if at >= 0:
-            n_missing -= 1
-            if attempt < 3:
-                draws[at, 0] = (n_seen + i + 1) * (-1 if attempt else 1)
-                behind = len(draws) - 1 - at
+        ticks[1, j] = steps[j] if steps[j] else ticks[1, j]
+    found = np.empty((n, draws.shape[1] - 1 - n_dims))
+    places, window = np.empty(n, np.int64), np.empty((2, n_dims))
+    first = n_missing = 0
+    for attempt in range(_LOOSELY * (len(heights) > 0), _LOOSELY + 1):
+        now = (way + attempt) % _LOOSELY if attempt < _LOOSELY else attempt
+        first, n_missing = max(len(draws) - behind, 0), 0
+        for i in range(n):
+            _frame(window, actions[i], ticks, steps, now)
+            at = _find(
+                draws, first, window, heights[i] if len(heights) else np.nan, now
+            )
+            places[i], n_missing = at, n_missing + (at < 0)
             for j in range(found.shape[1]):
-                found[i, j] = draws[at, 1 + j]
-    return found, n_missing, behind
+                found[i, j] = draws[at, 1 + j] if at >= 0 else np.nan
+            if at >= 0:
+                draws[at, 0], first = n_seen + i + 1, at + 1
+            elif now != _LOOSELY:
+                for k in range(i):
+                    draws[places[k], 0] = 0
+                break
+        if not n_missing:
+            way = way if now == _LOOSELY else now
+            break
+    return found, n_missing, len(draws) - first, way
+
+
+@inline
+def _frame(window: Array, action: Array, ticks: Array, steps: Array, way: int) -> None:
+    """Set `window` to the corners of the box in which an action's draw lies."""
+    for j in range(len(action)):
+        noise = _noise(action[j], ticks[0, j])
+        below = steps[j] * (0.5 if way == _NEAREST else 1.0 * (way == _UP))
+        above = steps[j] - below
+        if way == _LOOSELY:  # as for a number of digits, or a draw that was taken
+            digit = 10.0 ** np.floor(
+                np.log10(tick(action[j], ticks[0, j], 0.0) + 1e-300)
+            )
+            below = above = max(2 * ticks[1, j], 2 * noise, digit / 2)
+        window[0, j], window[1, j] = (
+            action[j] - below - noise,
+            action[j] + above + noise,
+        )
+
+
+@inline
+def _find(draws: Array, first: int, window: Array, height: float, way: int) -> int:
+    """An open draw in the window: row `first`, or the latest; if loose, the nearest."""
+    n, best, least = window.shape[1], -1, np.inf
+    for k in range(int(first >= len(draws)), len(draws) + 1):
+        r, off = len(draws) - k if k else first, 0.0
+        fits = draws[r, 0] == 0 and not abs(draws[r, 1] - height) > 1e-6 * height
+        for j in range(n * fits):
+            fits &= window[0, j] <= draws[r, j - n] <= window[1, j]
+            off += abs(2 * draws[r, j - n] - window[0, j] - window[1, j])
+        if fits and (way != _LOOSELY or (not k and off < 1e-5 * abs(window[0, 0]))):
+            return r
+        if fits and off < least:
+            best, least = r, off
+    return best

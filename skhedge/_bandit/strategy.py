@@ -20,6 +20,7 @@ from skhedge.spaces import ContinuumSpace
 
 _MOST_CELLS = 8192
 _MOST_KEPT = 2**19  # observations from which a new cell is filled
+_N_FIRST = 10  # observations that are held back, to find the losses' level and range
 _LARGEST = 1e100  # squares of losses are summed
 
 
@@ -31,7 +32,7 @@ class Bandit(Strategy):
     """A density that is constant on each cell."""
 
     n_rounds = 0
-    _clock = _centre = 0.0
+    _clock = 0.0
 
     def __init__(
         self, space: ContinuumSpace, total: CumulativeLoss, rate: pace.Rate, seed: int
@@ -44,6 +45,8 @@ class Bandit(Strategy):
         self._cells = self._roots()
         self._heights = np.ones(self._cells.shape[1])
         self._log = Journal(np.empty((0, table.PLACE + self.atlas.n_axes)), 0)
+        self._first = np.empty((0, 2 + self.atlas.n_axes))
+        self._levels = np.zeros(3)  # the centre of the losses, the least and the most
         self.ledger = Ledger(self.atlas.n_axes, np.ptp(space.bounds, axis=0))
 
     @property
@@ -86,8 +89,19 @@ class Bandit(Strategy):
 
     def observed(self, losses: Array, draws: Array) -> Self:
         """Learn the losses of draws, which are rows of a height and z."""
-        centre = self._centre if self.n_rounds else losses[0]
-        rows = _logged(losses, draws, centre, self._clock, self._discount)
+        if self.n_rounds >= _N_FIRST:
+            return self._observed(losses, draws)
+        _logged(losses, draws, np.zeros(3), 0.0, 1.0)  # it refuses what it must
+        first = np.vstack([self._first, np.column_stack([losses, draws])])
+        if len(first) < _N_FIRST:
+            return self._with(_first=first, n_rounds=len(first))
+        levels = np.sort(first[:_N_FIRST, 0])[[_N_FIRST // 2, 1, -2]]
+        start = self._with(_first=first[:0].copy(), _levels=levels, n_rounds=0)
+        return start._observed(first[:, 0].copy(), first[:, 1:].copy())
+
+    def _observed(self, losses: Array, draws: Array) -> Self:
+        levels = self._levels.copy()
+        rows = _logged(losses, draws, levels, self._clock, self._discount)
         log = self._log.extended(rows, lambda rows: rows[-self._memory :])
         cells, n, done = self._cells.copy(), self.n_rounds, 0
         while done < len(rows):
@@ -106,7 +120,7 @@ class Bandit(Strategy):
             n_rounds=n,
             _cells=cells,
             _log=log,
-            _centre=centre,
+            _levels=levels,
             _clock=rows[-1, table.CLOCK],
         )
         new._heights = table.heights(cells, self._discount, *new._pace())
@@ -222,15 +236,22 @@ class Bandit(Strategy):
 
 @kernel
 def _logged(
-    losses: Array, draws: Array, centre: float, clock: float, discount: float
+    losses: Array, draws: Array, levels: Array, clock: float, discount: float
 ) -> Array:
-    """Rows for the log."""
+    """Rows for the log. `levels` are updated in place.
+
+    A loss counts as at most three ranges beyond those before it, or one outlier would
+    pass for noise for ever. Losses that do recur widen the range fourfold each time.
+    """
     rows = np.empty((len(losses), 2 + draws.shape[1]))
     for i in range(len(rows)):
         if not abs(losses[i]) < _LARGEST:
             raise ValueError("BanditHedge takes finite losses, of a size below 1e100.")
         clock = discount * clock + 1
-        rows[i, table.LOSS], rows[i, table.CLOCK] = losses[i] - centre, clock
+        reach = 3 * (levels[2] - levels[1]) if levels[2] > levels[1] else np.inf
+        loss = min(max(losses[i], levels[1] - reach), levels[2] + reach)
+        levels[1], levels[2] = min(levels[1], loss), max(levels[2], loss)
+        rows[i, table.LOSS], rows[i, table.CLOCK] = loss - levels[0], clock
         rows[i, table.HEIGHT] = draws[i, 0]
         for a in range(1, draws.shape[1]):
             rows[i, table.PLACE + a - 1] = draws[i, a]

@@ -355,6 +355,9 @@ class Cells(Nodes):
             barred[self._elements > 0] |= weights == 0
         found, attempt = np.empty((0, self.points.shape[1])), 0
         while len(found) < n_draws:
+            if attempt == 500 and not len(found):
+                rng = np.random.default_rng([self.setting.seed, total.n_rounds, call])
+                return self, self.picked(eta, n_draws, rng)
             key = self.setting.seed + attempt, total.n_rounds, call
             keys, chosen = self._interpolated(weights[None], n_draws, key)
             points, elements = self._embed(keys)

@@ -68,7 +68,7 @@ class FiniteDensity(Density):
             part = loss._take(slice(start, start + size))
             return np.ascontiguousarray(part._values(self.points))
 
-        starts, is_long = range(0, n, size), loss._analytic and n_points > 4 * _TILE
+        starts, is_long = range(0, n, size), loss._is_ours and n_points > 4 * _TILE
         blocks = ahead(block, starts) if is_long else map(block, starts)
         for start, values in zip(starts, blocks):
             rates = numerators, pace.rule, self.total.discount
@@ -100,8 +100,7 @@ class FiniteDensity(Density):
             record = tile._play(loss, Wanted())[0]
             return None if tile.scale < 0 or record[2].max() == np.inf else record
 
-        # A user's function may not be safe to call from threads.
-        records = each(play, tiles) if loss._analytic else list(map(play, tiles))
+        records = each(play, tiles) if loss._is_ours else list(map(play, tiles))
         if any(record is None for record in records):
             return None
         losses, rates, ranges, log_masses = np.transpose(records, (1, 2, 0))

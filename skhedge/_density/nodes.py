@@ -72,6 +72,10 @@ class Nodes(Value, ABC):
         """Each round's first draw, for the rounds after `n_seen` with these weights."""
         raise NotImplementedError
 
+    def picked(self, eta: float, n_draws: int, rng: np.random.Generator) -> Array:
+        """Draws among the nodes, for a density that is thinner than rounding error."""
+        return rng.choice(self.points, n_draws, p=self.tilted(eta)[0])
+
     def leaders(self) -> Array:
         """The nodes with the least L."""
         return self.points[np.argsort(self.totals)[:32]]

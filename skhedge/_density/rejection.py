@@ -53,7 +53,10 @@ def reject(
         values = total.resume(points, past, cache.seen)[1]
         found = points[log_base[inside] + log_density(values) > level]
     rng = np.random.default_rng([nodes.setting.seed, t, 2, call])
+    n_misses = 0
     while len(found) < n_draws:
+        if n_misses == 30:
+            return nodes.picked(eta, n_draws, rng), cache
         n = int(min((1.2 * (n_draws - len(found)) + 3) * envelope * n_tried + 1, 2**15))
         points, log_base = nodes.propose(n, rng)
         inside = log_base > -np.inf
@@ -61,6 +64,7 @@ def reject(
         log_base = (log_base + rng.standard_exponential(n))[inside]
         kept = log_base + log_density(total(points)) > level
         found = np.vstack([found, points[kept]])
+        n_misses = 0 if kept.any() else n_misses + 1
     return found[:n_draws], cache
 
 

@@ -3,9 +3,10 @@
 from typing import Any, Self, cast
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from skhedge._bandit.ledger import MOST_OPEN, tick
+from skhedge._bandit.ledger import MOST_OPEN
 from skhedge._bandit.strategy import Bandit
 from skhedge._learners.density import DensityLearner
 from skhedge._learners.rounds import Rounds, is_losses, read_rounds
@@ -177,7 +178,7 @@ class BanditHedge(DensityLearner):
             raise ValueError(
                 "This call runs BanditHedge against loss functions. Pass those, or say "
                 "with the parameter loss how to read the table. Feedback on actions "
-                "goes to partial_fit."
+                "goes to the partial_fit of BanditHedge itself."
             )
         return read_rounds(X, y, self._loss, one_row=one_row, ordered=ordered)
 
@@ -192,7 +193,7 @@ class BanditHedge(DensityLearner):
             and getattr(X, "ndim", 0) != 2
             and np.ndim(X) < 2
         ):
-            X = X.to_frame() if hasattr(X, "to_frame") else np.reshape(X, (-1, 1))
+            X = _column(X)
         table = read_table(X, True, ordered=False).finite()
         losses = read_target(required_target(y, self), table)
         state = self._labelled(state, table.labels, table.labels.n_features_in_)
@@ -201,11 +202,18 @@ class BanditHedge(DensityLearner):
             heights = _heights(bandit, table, density)
         ledger, draws, n_missing = bandit.ledger.answered(table.values, heights)
         if n_missing:
-            _place(bandit, table, heights, draws)
+            _place(bandit, table, heights, ledger.ticks[1], draws)
         bandit = bandit.observed(losses, draws)
         bandit.ledger = ledger
         loss = state.loss + summed(losses)
         return state._with(strategy=bandit, loss=loss, n_calls=0, optimum=None)
+
+
+def _column(X: Any) -> Any:
+    """Numbers as a table of one column. A lone one under a name is a row already."""
+    if not isinstance(X, pd.Series):
+        return np.reshape(X, (-1, 1))
+    return X if len(X) == 1 and isinstance(X.index[0], str) else X.to_frame(X.name or 0)
 
 
 def _heights(bandit: Bandit, table: Table, density: Any) -> Array:
@@ -221,25 +229,34 @@ def _heights(bandit: Bandit, table: Table, density: Any) -> Array:
     return density * np.exp(-bandit.atlas.log_uniform(table.values))
 
 
-def _place(bandit: Bandit, table: Table, heights: Array, draws: Array) -> None:
+def _place(
+    bandit: Bandit, table: Table, heights: Array, steps: Array, draws: Array
+) -> None:
     """Fill in the draws of the actions that the ledger does not hold."""
     space, rows = bandit.space, np.flatnonzero(np.isnan(draws[:, 0]))
-    actions, widths = table.values[rows], np.ptp(space.bounds, axis=0)
-    outside = np.flatnonzero(~space.contains(actions))
-    nearest = space.project(actions[outside]) if len(outside) else actions[:0]
-    for i, point in zip(outside, nearest):
-        if np.linalg.norm(point - actions[i]) > np.linalg.norm(
-            list(map(tick, actions[i], widths))
-        ):
-            raise ValueError(
-                f"The action in row {rows[i]}, {actions[i]}, is not in the space."
-            )
+    actions = table.values[rows]
+    gaps = np.linalg.norm(_inside(space, actions) - actions, axis=1)
+    slack = np.linalg.norm(steps) + 1e-6 * np.linalg.norm(actions, axis=1)
+    if (outside := gaps > slack).any():
+        i = outside.argmax()
+        raise ValueError(
+            f"The action in row {rows[i]}, {actions[i]}, is not in the space."
+        )
     if not len(heights):
         raise ValueError(
             f"The density of the action in row {rows[0]}, {actions[0]}, is unknown: it "
-            f"is none of the last {MOST_OPEN:,} draws of this learner that await "
-            "feedback, nor a rounding of one. Pass density=, as given by "
-            "sample(return_density=True)."
+            f"is none of the last {MOST_OPEN:,} draws that await feedback, nor a "
+            "rounding of one. fit and set_params forget those. Pass density=, as given "
+            "by sample(return_density=True)."
         )
-    actions[outside] = nearest
+    # A rounded action stands for its whole step, so spread them evenly over it.
+    turns = np.outer(bandit.n_rounds + rows, np.log(np.arange(len(steps)) + 1.855))
+    actions = _inside(space, actions + ((turns + 0.5) % 1 - 0.5) * steps)
     draws[rows] = np.column_stack([heights[rows], bandit.atlas.coordinates(actions)])
+
+
+def _inside(space: ContinuumSpace, points: Array) -> Array:
+    points, outside = points.copy(), ~space.contains(points)
+    if outside.any():
+        points[outside] = space.project(points[outside])
+    return points

@@ -298,7 +298,7 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
         if state is None or _same(state.parameters, self._parameters()):
             return state
         if state.fitted:
-            names = signature(type(self)).parameters
+            names = _parameter_names(type(self))
             pairs = zip(names, state.parameters, self._parameters())
             changed = ", ".join(
                 name for name, old, new in pairs if not _same((old,), (new,))
@@ -393,6 +393,13 @@ def _same(old: Any, new: tuple[Any, ...]) -> bool:
         return all(a is b or np.array_equal(a, b) for a, b in zip(old, new))
 
 
+def _parameter_names(cls: type) -> list[str]:
+    named = signature(cls).parameters.values()
+    return [p.name for p in named if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
 @cache
 def _parameter_getter(cls: type) -> Any:
-    return attrgetter(*signature(cls).parameters)
+    if len(names := _parameter_names(cls)) > 1:
+        return attrgetter(*names)
+    return lambda learner: tuple(getattr(learner, name) for name in names)

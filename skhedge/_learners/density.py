@@ -28,7 +28,7 @@ class DensityLearner(OnlineLearner):
         return float(self.accuracy)
 
     def _start(self, space: ContinuumSpace) -> State:
-        within_limit(getattr(space, "intrinsic_dims", 0), "dimensions for a density")
+        within_limit(getattr(space, "intrinsic_dims", 0), "dimensions for this learner")
         return super()._start(space)
 
     def log_density(self, points: ArrayLike) -> Array:

@@ -13,6 +13,7 @@ from skhedge._density.finite import FiniteDensity
 from skhedge._learners.base import OnlineLearner
 from skhedge._learners.continuum_hedge import ContinuumHedge
 from skhedge._learners.decisions import Decision
+from skhedge._learners.rounds import Rounds
 from skhedge._learners.state import State
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._strategy import Strategy, Trace, Wanted
@@ -124,6 +125,14 @@ class LearnerEnsemble(OnlineLearner):
     @property
     def _takes_unbounded(self) -> bool:  # type: ignore[override]
         return all(one._takes_unbounded for one in self._given)
+
+    def _read(
+        self, X: Any, y: Any, one_row: bool = False, ordered: bool = True
+    ) -> Rounds:
+        for one in self._given if self._loss == "linear" else ():
+            if getattr(one, "loss", "") is None:  # to a bandit, a table holds actions
+                return one._read(X, y, one_row, ordered)
+        return super()._read(X, y, one_row, ordered)
 
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int

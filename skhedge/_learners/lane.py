@@ -6,6 +6,7 @@ full, as one batch, when the buffers are used up or anything else is asked for.
 """
 
 from abc import ABC, abstractmethod
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,9 @@ class Lane(ABC):
     def settled(self) -> State:
         """The state after the rounds."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copy, (self.settled(),)
+
 
 class QuadraticLane(Lane):
     """Affine or quadratic losses, for an exact density."""
@@ -91,7 +95,9 @@ class QuadraticLane(Lane):
         """Learn from X if it is one plain round. If not, the usual way must judge."""
         t = self.count
         if (
-            not (getattr(X, "_single", False) and X._kind == self._kind)
+            not (
+                getattr(X, "_single", False) and X._kind == self._kind and not X._labels
+            )
             or t == self._size
         ):
             return False

@@ -131,8 +131,19 @@ class Leader(Point):
             rows = padded(rows, penalties.shape[1]) + penalties
         if exact := exact_minima(space, led.origin, rows):
             points = np.vstack([self.point, space._project(exact[0])])
-            moves = np.append(True, rows.any(axis=1))  # where all tie, stay
+            n = space.n_dims
+            slopes, curvatures = rows[:, 1 : 1 + n], rows[:, 1 + n :]
+            tilts = space._lengths(slopes) > 1e-12 * np.abs(slopes).max(axis=1)
+            curved = curvatures.any(axis=1)
+            moves = np.append(True, tilts | curved)  # where all tie, stay
             points = points[np.maximum.accumulate(moves * np.arange(len(points)))]
+            if n == 2 and curved.any():  # along a flat valley, some tie
+                a, b, _, c = curvatures.T
+                for t in np.flatnonzero(
+                    curved & (abs(a * c - b * b) <= 1e-12 * a * c)
+                ).tolist():
+                    self.point = points[t]
+                    points[t + 1] = self._minimum(led._with(row=rows[t]))
             actions[:], self.point = points[:-1], points[-1].copy()
             return
         for t, row in enumerate(rows):

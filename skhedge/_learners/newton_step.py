@@ -10,6 +10,7 @@ from skhedge._learners.rounds import Rounds
 from skhedge._numerics.active_set import ActiveSet, descend, refactor, update
 from skhedge._numerics.arrays import Array, Seed, check_positive
 from skhedge._numerics.jit import kernel, vector_kernel
+from skhedge._numerics.limits import within_limit
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Code, Routine, call, interpreted, loop
 from skhedge._numerics.vectors import add, along, assign, dot, is_moderate
@@ -95,6 +96,7 @@ class OnlineNewtonStep(PointLearner):
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Point:
+        within_limit(space.intrinsic_dims, "dimensions for this learner")
         beta = _number(self.beta, "beta", zero_allowed=False) or 0.0
         epsilon = _number(self.epsilon, "epsilon", zero_allowed=False) or 0.0
         delta = check_positive(self.delta, "delta")

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 LIMITS = {
     "coordinates": 3_000,  # sums of quadratics hold their square
-    "dimensions for a density": 1_000,
+    "dimensions for this learner": 1_000,
     "boxes": 1_000,
     "members in a union that is not all boxes": 100,
     "runs": 1_000_000,

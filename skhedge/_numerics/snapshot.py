@@ -133,10 +133,12 @@ class Snapshots:
         """A copy of `value`; `n_arguments` is what a function will be called with."""
         if isinstance(value, _ATOMS + _SHARED):
             return value
+        if n_arguments and isinstance(value, FunctionType):
+            return self._function(value, n_arguments)  # a copy for such calls alone
         if id(value) not in self._seen:
             copy: Any
             if isinstance(value, FunctionType):
-                copy = self._function(value, n_arguments)
+                copy = self._function(value, None)
             elif is_plain_array(value):
                 copy = self._array(value)
             else:
@@ -196,11 +198,11 @@ class Snapshots:
         rows = {}
         for name, index in usage.indices.items():  # of data[t], keep that row alone
             whole, at = values.get(name, ()), values.get(index)
-            simple = type(whole) in (np.ndarray, list, tuple) and isinstance(
+            simple = type(whole) in (np.ndarray, list, tuple, dict) and isinstance(
                 at, int | np.integer
             )
             if simple and name not in given and index not in given:
-                with suppress(IndexError):
+                with suppress(LookupError):
                     rows[name] = {at: self.take(whole[at])}
 
         closure = tuple(CellType() for _ in code.co_freevars)
@@ -211,7 +213,8 @@ class Snapshots:
                 if k in scope
             }
         copy = FunctionType(code, scope, function.__name__, None, closure)
-        self._seen[id(function)] = function, copy  # it may call itself
+        if not n_arguments:
+            self._seen[id(function)] = function, copy  # it may call itself
         values = {k: rows.get(k) or self.take(v) for k, v in values.items()}
         scope.update({k: values[k] for k in own})
         for name, cell in zip(code.co_freevars, closure):
@@ -219,9 +222,13 @@ class Snapshots:
                 cell.cell_contents = values[name]
         copy.__defaults__ = tuple(values[k] for k in reversed(defaults)) or None
         copy.__kwdefaults__ = {k: values[k] for k in keywords} or None
-        copy.__dict__.update(function.__dict__)
-        parts = list(values.values())
-        key = code, *map(id, parts)  # a copy holds its parts, so the ids stay theirs
+        vars(copy).update({k: self.take(v) for k, v in vars(function).items()})
+        parts = [*values.values(), *vars(copy).values()]
+        key = (
+            code,
+            *vars(copy),
+            *map(id, parts),
+        )  # a copy holds its parts, so the ids stay theirs
         return self._keep(key, _COPIES.get(key) or _Copy(copy, code, parts))
 
     def _object(self, value: Any) -> Any:

@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from threading import main_thread
 from typing import Any
 
 from numba import config
 
-_N_THREADS: int = config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+
+def _n_threads(parts: Sequence[Any]) -> int:
+    if not main_thread().is_alive():  # Python then starts no more of them
+        return 1
+    return min(config.NUMBA_NUM_THREADS, len(parts))  # type: ignore[attr-defined]
 
 
 def each(function: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
@@ -14,7 +19,7 @@ def each(function: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
 
     Callers cut their work by its size alone, so the cores never change a result.
     """
-    if (n_threads := min(_N_THREADS, len(parts))) < 2:
+    if (n_threads := _n_threads(parts)) < 2:
         return list(map(function, parts))
     with ThreadPoolExecutor(n_threads) as pool:
         return list(pool.map(function, parts))
@@ -22,7 +27,7 @@ def each(function: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
 
 def ahead(function: Callable[[Any], Any], parts: Sequence[Any]) -> Iterator[Any]:
     """The results in turn, each worked out while the one before is in use."""
-    if min(_N_THREADS, len(parts)) < 2:
+    if _n_threads(parts) < 2:
         yield from map(function, parts)
         return
     with ThreadPoolExecutor(1) as pool:

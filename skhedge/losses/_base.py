@@ -133,6 +133,11 @@ class Loss(Saved, Value, ABC):
         return self._with(_rows=tuple([row[key] for row in self._rows]), _single=False)
 
     @property
+    def _is_ours(self) -> bool:
+        """Whether it runs no code of the user's, which may not be safe in threads."""
+        return self._analytic
+
+    @property
     def _kind(self) -> Hashable:
         """What losses must share to be held in one object."""
         return type(self), self.n_dims

@@ -14,6 +14,8 @@ from skhedge._numerics.threads import each
 from skhedge.losses._base import Loss
 from skhedge.spaces import ContinuumSpace
 
+_SHORTCUTS = {"_gradient", "_plain_rows", "_exp_concavity", "is_quadratic", "total"}
+
 
 class Link(ABC):
     """A convex function of the prediction z = x·s and a target y.
@@ -43,6 +45,13 @@ class Link(ABC):
     # A compiled gradient, whose data are x, y and `_shape`.
     _gradient: Callable[[Array], Routine] | None = None
     _plain_rows: tuple[float, int] | None = None  # such rows pass `check`
+
+    def __init_subclass__(cls) -> None:
+        """Whoever changes a built-in link loses the shortcuts that were made for it."""
+        if cls._gradient and not cls.__module__.startswith("skhedge."):
+            changed = vars(cls).keys() & {"value", "derivatives", "check"}
+            for name in _SHORTCUTS - vars(cls).keys() if changed else ():
+                setattr(cls, name, getattr(Link, name))
 
     @property
     def _shape(self) -> tuple[float, ...]:
@@ -132,6 +141,10 @@ class LinkLoss(Loss):
         return self._link._plain_rows
 
     @property
+    def _is_ours(self) -> bool:
+        return self._link._gradient is not None
+
+    @property
     def _kind(self) -> Hashable:
         return self._link, self.n_dims
 
@@ -142,6 +155,8 @@ class LinkLoss(Loss):
     def _sum(self, points: Array, weights: Array, baselines: Array) -> Array:
         X, y = self._rows
         size = max(2**21 // len(X), 352)  # points that repay a thread
+        if len(points) <= size or not self._is_ours:
+            return self._link.total(X, y, points, weights) - weights @ baselines
         parts = [points[i : i + size] for i in range(0, len(points), size)]
         totals = each(lambda part: self._link.total(X, y, part, weights), parts)
         return np.concatenate(totals) - weights @ baselines
