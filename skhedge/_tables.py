@@ -66,7 +66,7 @@ class Labels(NamedTuple):
 
     def after(self, seen: "Labels | None", owner: str) -> "Labels":
         """The labels to remember, once these are known to follow those `seen`."""
-        if seen is None or self == (*seen[:2], None):
+        if seen is None or self == (seen[0], seen[1], None):
             return seen or self
         if self.n_features_in_ != seen.n_features_in_:
             raise ValueError(

@@ -29,13 +29,13 @@ HALVES = 9  # for each axis the count in the lower half; then the sums of losses
 LOSS, HEIGHT, CLOCK, PLACE = range(4)
 
 # These were fitted to the regret on noisy wells, slopes, jumps and switching losses.
-_OWN, _SHARED = 1.6, 1.2  # 1/η² per round, from a cell's variance and from the whole's
+_OWN, _SHARED = 2.5, 1.2  # 1/η² per round, from a cell's variance and from the whole's
 _POOLED, _INHERITED = 0.5, 0.05  # observations' worth of the noise, and of the parent
 _CAP = 25.0  # an importance weight is at most the clock over this
 _CONTRAST, _RESTLESS = 6.0, 4.5  # a squared z-score and a ratio of variances that split
 _PLAYS, _GROWTH = 3.2, 0.56  # or a count of _PLAYS / volume**_GROWTH does
 _FINENESS, _OWED = 9.0, 0.015  # see `_quota`; the mass of a part that is unplayed
-_NEAR, _NEAR_DELAY, _NEAR_GAP = 20.0, 50.0, 0.25  # mass around the leader; its reach
+_NEAR, _NEAR_DELAY, _NEAR_GAP = 26.0, 50.0, 0.25  # mass around the leader; its reach
 _FLOOR = 0.06  # over the root of the clock, the mass that is spread evenly
 
 

@@ -1,5 +1,6 @@
 """Remember draws until their feedback comes, and find them again if rounded."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ MOST_OPEN = 2**20  # draws that wait for their feedback
 _NEAREST, _DOWN, _UP, _LOOSELY = range(4)  # how actions are taken to be rounded
 
 
-class Journal(Value):
+class Journal:
     """Rows that are added in place, by the one holder of the buffer's ticket.
 
     Any other holder first takes a copy, so that none ever sees a change.
@@ -37,7 +38,8 @@ class Journal(Value):
             size = len(old := kept(self.rows))
             buffer = np.empty((2 * size + len(rows) + 64, rows.shape[1]))
             buffer[:size] = old
-        buffer[size : size + len(rows)] = rows
+        if len(rows):
+            buffer[size : size + len(rows)] = rows
         return Journal(buffer, size + len(rows))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -54,7 +56,8 @@ class Ledger(Value):
 
     def __init__(self, n_axes: int, widths: Array) -> None:
         self._journal = Journal(np.empty((0, 2 + n_axes + len(widths))), 0)
-        self.ticks = np.array([widths, 0 * widths])  # with the step of each coordinate
+        # For each coordinate: its width, its step, and the divisor of its values.
+        self.ticks = np.array([widths, 0 * widths, 0 * widths])
         self._behind = 0  # how many rows follow the one that was answered last
         self._way = _NEAREST
 
@@ -109,7 +112,7 @@ def tick(value: float, width: float, known: float) -> float:
     for _ in range(10):
         for step in (5 * power, 2.5 * power, 2 * power, power):
             off, part = value / step - np.rint(value / step), known / step
-            fits = abs(off) * step <= noise and abs(part - np.rint(part)) < 1e-6
+            fits = abs(off) * step <= noise and abs(part - np.rint(part)) <= 1e-9 * part
             if fits and 300 * noise < step <= width / 4:
                 return step
         power /= 10
@@ -133,11 +136,16 @@ def _match(
     """
     (n, n_dims), steps = actions.shape, ticks[1].copy()
     for j in range(n_dims):
+        divisor, steps[j] = ticks[2, j], 0.0
         for i in range(n):
-            steps[j] = tick(actions[i, j], ticks[0, j], steps[j])
-            if not steps[j]:
+            unit = tick(actions[i, j], ticks[0, j], divisor)
+            if not unit:
                 break
-        ticks[1, j] = steps[j] if steps[j] else ticks[1, j]
+            counts = round(actions[i, j] / unit), round(divisor / unit)
+            divisor = unit * math.gcd(counts[0], counts[1])
+        else:
+            ticks[1, j] = steps[j] = tick(divisor, ticks[0, j], 0.0)
+            ticks[2, j] = divisor
     found = np.empty((n, draws.shape[1] - 1 - n_dims))
     places, window = np.empty(n, np.int64), np.empty((2, n_dims))
     first = n_missing = 0

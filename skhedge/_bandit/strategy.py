@@ -22,6 +22,7 @@ _MOST_CELLS = 8192
 _MOST_KEPT = 2**19  # observations from which a new cell is filled
 _N_FIRST = 10  # observations that are held back, to find the losses' level and range
 _LARGEST = 1e100  # squares of losses are summed
+_TOO_LARGE = "BanditHedge takes finite losses, of a size below 1e100."
 
 
 class UnseenLossesError(ValueError, AttributeError):
@@ -72,9 +73,10 @@ class Bandit(Strategy):
         return cells
 
     def _pace(self) -> tuple[float, float, int]:
-        fixed = self._rate.rule != pace.NORM
-        numerator = self._rate.numerators(self.n_rounds, 1)[0] if fixed else 1.0
-        return self._clock, min(max(numerator, 1e-100), 1e100), self._rate.rule
+        if (rule := self._rate.rule) == pace.NORM:
+            return self._clock, 1.0, rule
+        numerator = self._rate.numerators(self.n_rounds, 1)[0]
+        return self._clock, min(max(numerator, 1e-100), 1e100), rule
 
     def _leader(self) -> tuple[int, float]:
         """The cell with the least estimated loss, and its rate."""
@@ -91,7 +93,8 @@ class Bandit(Strategy):
         """Learn the losses of draws, which are rows of a height and z."""
         if self.n_rounds >= _N_FIRST:
             return self._observed(losses, draws)
-        _logged(losses, draws, np.zeros(3), 0.0, 1.0)  # it refuses what it must
+        if not np.abs(losses).max() < _LARGEST:
+            raise ValueError(_TOO_LARGE)
         first = np.vstack([self._first, np.column_stack([losses, draws])])
         if len(first) < _N_FIRST:
             return self._with(_first=first, n_rounds=len(first))
@@ -101,7 +104,8 @@ class Bandit(Strategy):
 
     def _observed(self, losses: Array, draws: Array) -> Self:
         levels = self._levels.copy()
-        rows = _logged(losses, draws, levels, self._clock, self._discount)
+        rows = np.empty((len(losses), 2 + draws.shape[1]))
+        clock = _enter(rows, losses, draws, levels, self._clock, self._discount)
         log = self._log.extended(rows, lambda rows: rows[-self._memory :])
         cells, n, done = self._cells.copy(), self.n_rounds, 0
         while done < len(rows):
@@ -121,7 +125,7 @@ class Bandit(Strategy):
             _cells=cells,
             _log=log,
             _levels=levels,
-            _clock=rows[-1, table.CLOCK],
+            _clock=clock,
         )
         new._heights = table.heights(cells, self._discount, *new._pace())
         return new
@@ -235,18 +239,22 @@ class Bandit(Strategy):
 
 
 @kernel
-def _logged(
-    losses: Array, draws: Array, levels: Array, clock: float, discount: float
-) -> Array:
-    """Rows for the log. `levels` are updated in place.
+def _enter(
+    rows: Array,
+    losses: Array,
+    draws: Array,
+    levels: Array,
+    clock: float,
+    discount: float,
+) -> float:
+    """Fill in rows for the log, update `levels`, and give the clock.
 
     A loss counts as at most three ranges beyond those before it, or one outlier would
     pass for noise for ever. Losses that do recur widen the range fourfold each time.
     """
-    rows = np.empty((len(losses), 2 + draws.shape[1]))
     for i in range(len(rows)):
         if not abs(losses[i]) < _LARGEST:
-            raise ValueError("BanditHedge takes finite losses, of a size below 1e100.")
+            raise ValueError(_TOO_LARGE)
         clock = discount * clock + 1
         reach = 3 * (levels[2] - levels[1]) if levels[2] > levels[1] else np.inf
         loss = min(max(losses[i], levels[1] - reach), levels[2] + reach)
@@ -255,4 +263,4 @@ def _logged(
         rows[i, table.HEIGHT] = draws[i, 0]
         for a in range(1, draws.shape[1]):
             rows[i, table.PLACE + a - 1] = draws[i, a]
-    return rows
+    return clock

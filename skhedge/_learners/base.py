@@ -148,10 +148,13 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
         -------
         ndarray of shape (n_samples, n_dims)
         """
-        if type(n_samples) is int and n_samples == 1 and (lane := self._lane()):
+        is_one = type(n_samples) is int and n_samples == 1
+        if is_one and (lane := self._lane()):
             return lane.sample()
-        n_samples, state = check_count(n_samples, "n_samples"), self._now()
-        check_size(n_samples, state.space.n_dims, "This sample")
+        state = self._now()
+        if not is_one:
+            n_samples = check_count(n_samples, "n_samples")
+            check_size(n_samples, state.space.n_dims, "This sample")
         self._state, actions = state.decide(n_samples, state.n_calls)
         return actions
 
