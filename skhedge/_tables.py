@@ -16,7 +16,8 @@ _DATES = ("datetime64", "datetime", "date", "period")
 def _split_index(index: pd.Index) -> tuple[Any, ...]:
     if isinstance(index, pd.DatetimeIndex):
         zone = index.tz and getattr(index.tz, "zone", None)  # pytz's name
-        return index.values, index.name, None, zone or index.tz, None
+        utc = index.tz_convert(None) if index.tz else index
+        return utc.to_numpy(), index.name, None, zone or index.tz, None
     if isinstance(index, pd.PeriodIndex):
         return index.asi8, index.name, index.freqstr, None, None
     if isinstance(index.dtype, np.dtype):

@@ -10,8 +10,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, column_or_1d
 
 from skhedge._hindsight import minimize
-from skhedge._learners.base import ChangedParametersError
 from skhedge._learners.experts import N_LEARNERS, Bank, aggregate
+from skhedge._learners.parameters import ChangedParametersError
 from skhedge._numerics.arrays import Array, check_count
 from skhedge._saving import Saved
 from skhedge._tables import Labels, Table, read_table, read_target, required_target

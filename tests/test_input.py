@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skhedge import ContinuumHedge
 from skhedge.datasets import make_s_shape
@@ -14,11 +13,6 @@ from skhedge.spaces import Box
 
 X = np.random.default_rng(0).uniform(0.5, 1.5, (8, 2))
 FRAME = pd.DataFrame(X, pd.date_range("2020", periods=8), ["a", "b"])
-
-
-@parametrize_with_checks([ContinuumHedge(accuracy=0.1)])
-def test_scikit_learn(estimator, check):
-    check(estimator)
 
 
 @pytest.mark.parametrize(

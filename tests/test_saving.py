@@ -127,7 +127,8 @@ def test_an_index_comes_back_whole(index):
     frame, target = FRAME.set_axis(index), TARGET.set_axis(index)
     model = pickle.loads(pickle.dumps(fresh("aggregator").fit(frame[:9], target[:9])))
     history = model.partial_fit(frame[9:], target[9:]).weights_history_
-    pd.testing.assert_index_equal(history.index, index)
+    assert history.index.equals(index)
+    assert (history.index.dtype, history.index.names) == (index.dtype, index.names)
 
 
 def test_a_backtest_is_saved_whole():

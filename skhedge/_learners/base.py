@@ -1,10 +1,7 @@
 """What every learner shares: input, state and regret."""
 
 from abc import ABC, abstractmethod
-from functools import cache
-from inspect import signature
 from numbers import Real
-from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +12,12 @@ from sklearn.exceptions import NotFittedError
 
 from skhedge._learners.decisions import checked_decision
 from skhedge._learners.lane import Lane
+from skhedge._learners.parameters import (
+    ChangedParametersError,
+    parameter_getter,
+    parameter_names,
+    same,
+)
 from skhedge._learners.rounds import Rounds, read_rounds, row_reader
 from skhedge._learners.state import Run, State
 from skhedge._numerics.arrays import Array, Seed, check_count
@@ -274,14 +277,12 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
         return eta if eta < np.inf else 1.0
 
     def _parameters(self) -> tuple[Any, ...]:
-        return _parameter_getter(type(self))(self)
+        return parameter_getter(type(self))(self)
 
     def _lane(self) -> Lane | None:
         """The lane, if one is open and no parameter has changed."""
         lane: Any = self._state
-        if type(lane) is self._lane_class and _same(
-            lane.parameters, self._parameters()
-        ):
+        if type(lane) is self._lane_class and same(lane.parameters, self._parameters()):
             return lane
         return None
 
@@ -298,13 +299,13 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
     def _going(self) -> State | None:
         """The state to go on from, if there is one."""
         state = self._settled()
-        if state is None or _same(state.parameters, self._parameters()):
+        if state is None or same(state.parameters, self._parameters()):
             return state
         if state.fitted:
-            names = _parameter_names(type(self))
+            names = parameter_names(type(self))
             pairs = zip(names, state.parameters, self._parameters())
             changed = ", ".join(
-                name for name, old, new in pairs if not _same((old,), (new,))
+                name for name, old, new in pairs if not same((old,), (new,))
             )
             raise ChangedParametersError(changed)
         return None
@@ -377,32 +378,3 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
 
     def _after(self, state: State | None, rounds: Rounds) -> State:
         return self._ready(state, rounds).after(rounds.losses)
-
-
-class ChangedParametersError(ValueError, AttributeError):
-    """A parameter changed in mid-stream. Attributes raise it too, hence both bases."""
-
-    def __str__(self) -> str:
-        return (
-            f"{self.args[0]} changed after learning began. Call fit to start afresh, "
-            "or set it back to go on."
-        )
-
-
-def _same(old: Any, new: tuple[Any, ...]) -> bool:
-    try:
-        return old == new  # items that are one object are not compared
-    except ValueError:  # two arrays
-        return all(a is b or np.array_equal(a, b) for a, b in zip(old, new))
-
-
-def _parameter_names(cls: type) -> list[str]:
-    named = signature(cls).parameters.values()
-    return [p.name for p in named if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-
-
-@cache
-def _parameter_getter(cls: type) -> Any:
-    if len(names := _parameter_names(cls)) > 1:
-        return attrgetter(*names)
-    return lambda learner: tuple(getattr(learner, name) for name in names)

@@ -1,0 +1,40 @@
+"""Notice when a parameter changes in mid-stream."""
+
+from functools import cache
+from inspect import signature
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+
+class ChangedParametersError(ValueError, AttributeError):
+    """A parameter changed in mid-stream. Attributes raise it too, hence both bases."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} changed after learning began. Call fit to start afresh, "
+            "or set it back to go on."
+        )
+
+
+def same(old: Any, new: tuple[Any, ...]) -> bool:
+    """Whether the parameters are as they were."""
+    try:
+        return old == new  # items that are one object are not compared
+    except ValueError:  # two arrays
+        return all(a is b or np.array_equal(a, b) for a, b in zip(old, new))
+
+
+def parameter_names(cls: type) -> list[str]:
+    """The names that the constructor takes."""
+    named = signature(cls).parameters.values()
+    return [p.name for p in named if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+@cache
+def parameter_getter(cls: type) -> Any:
+    """A fast function from a learner to the tuple of its parameters."""
+    if len(names := parameter_names(cls)) > 1:
+        return attrgetter(*names)
+    return lambda learner: tuple(getattr(learner, name) for name in names)
