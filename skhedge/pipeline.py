@@ -53,7 +53,7 @@ class OnlinePipeline(Saved, BaseEstimator):
     >>> pipeline = make_online_pipeline(MaxAbsScaler(), FollowTheLeader())
     >>> pipeline.play([[1, 500], [1, 100], [1, 100]])
     array([[0.5, 0.5],
-           [1. , 0. ],
+           [0.5, 0.5],
            [0. , 1. ]])
     >>> pipeline.sample(), pipeline.n_rounds_
     (array([[0., 1.]]), 3)

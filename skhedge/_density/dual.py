@@ -41,6 +41,11 @@ class Shape(NamedTuple):
         log_peak, _ = _normalise(
             code, data, base, totals, least, self.eta, start, weights
         )
+        if not np.isfinite(weights.sum()):
+            raise ValueError(
+                f"The learning rate, {self.eta:.3g}, is too large for these losses: "
+                "the density is thinner than rounding error."
+            )
         return self._replace(log_peak=log_peak, least=least), weights
 
     def __call__(self, totals: Array) -> Array:

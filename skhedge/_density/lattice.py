@@ -102,7 +102,7 @@ def draw(
             top = 0.0
             for node in index[c]:
                 top = max(top, density[node])
-            while True:
+            for _ in range(100_000):  # none passes if rounding has emptied the cell
                 size = len(partial)
                 for k in range(size):
                     partial[k] = density[index[c, k]]
