@@ -118,7 +118,7 @@ def test_the_polls():
     assert model.average_loss_**0.5 <= 0.52
     assert model.best_loss_**0.5 == pytest.approx(0.715, abs=5e-4)
     upper = ExpertAggregator("pinball", quantile=0.9, offset=True).play(X, y)
-    assert 0.85 <= (upper >= y)[len(y) // 2 :].mean() <= 0.95
+    assert 0.85 <= (upper >= np.array(y))[len(y) // 2 :].mean() <= 0.95
 
 
 def test_an_offset_reaches_a_quantile_beyond_the_experts():
