@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from test_dual_averaging import Cosh
 from test_extremes import LEARNERS
 
 from skhedge import (
@@ -17,7 +18,6 @@ from skhedge import (
     OnlineGradientDescent,
 )
 from skhedge.losses import Link, Squared
-from skhedge.regularizers import Regularizer
 from skhedge.spaces import Box
 
 
@@ -36,22 +36,13 @@ class LogCosh(Link):
         return np.tanh(z - y), 1 / np.cosh(z - y) ** 2
 
 
-class Cosh(Regularizer):
+class SignedCosh(Cosh):
     signed = True
-
-    def value(self, x):
-        return x * np.arcsinh(x) - np.hypot(1, x)
-
-    def derivative(self, x):
-        return np.arcsinh(x)
-
-    def inverse(self, u):
-        return np.sinh(u)
 
 
 OWN = [
-    DualAveraging(regularizer=Cosh()),
-    FollowTheRegularizedLeader(regularizer=Cosh()),
+    DualAveraging(regularizer=SignedCosh()),
+    FollowTheRegularizedLeader(regularizer=SignedCosh()),
 ]
 
 

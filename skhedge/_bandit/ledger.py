@@ -134,9 +134,10 @@ def _match(
     Under the right way of rounding, no action takes another's draw. So each way is
     tried on the whole batch, from the one that worked last, before a loose match.
     """
-    (n, n_dims), steps = actions.shape, ticks[1].copy()
+    n, n_dims = actions.shape
+    steps = np.zeros(n_dims)  # of this batch: 0 unless all its values are round
     for j in range(n_dims):
-        divisor, steps[j] = ticks[2, j], 0.0
+        divisor = ticks[2, j]
         for i in range(n):
             unit = tick(actions[i, j], ticks[0, j], divisor)
             if not unit:

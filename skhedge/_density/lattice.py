@@ -4,6 +4,7 @@ import numpy as np
 
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import exp, inline, kernel, stream, uniform
+from skhedge._numerics.vectors import first_reaching
 
 BOOLE = np.array([7, 32, 12, 32, 7]) / 90
 
@@ -98,7 +99,7 @@ def draw(
             masses[c] = below = below + mass * volumes[c]
         for i in range(t * n_draws, (t + 1) * n_draws):
             u, state = uniform(state)
-            cells[i] = c = int(np.searchsorted(masses, (1 - u) * below))
+            cells[i] = c = first_reaching(masses, (1 - u) * below)
             top = 0.0
             for node in index[c]:
                 top = max(top, density[node])
