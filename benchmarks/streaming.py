@@ -157,10 +157,6 @@ print(min(times), learner.cumulative_loss_)"""
 
 
 def first_call():
-    for statement in ("import skhedge", "from skhedge import ContinuumHedge"):
-        code = f"a = now(); import sklearn.base; b = now(); {statement}"
-        added = [float(python(f"{code}; print((now() - b) / (b - a))")) for _ in "123"]
-        yield {"what": statement, "over sklearn.base": min(added)}
     for name in LEARNERS:
         for kind, X in [
             ("quadratic", QUADRATICS(50)),

@@ -7,6 +7,7 @@ import numpy as np
 
 from skhedge._hindsight import minimize
 from skhedge._numerics.arrays import Array, Value
+from skhedge._saving import Record
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace
@@ -83,6 +84,14 @@ class Strategy(Value, ABC):
     @abstractmethod
     def mean(self) -> Array:
         """The mean action."""
+
+    @abstractmethod
+    def record(self) -> Record:
+        """What is saved. Under "functions", snapshots of parameters by their names."""
+
+    @abstractmethod
+    def restored(self, record: Record) -> "Strategy":
+        """The strategy in `record`, given that this is the same learner's first one."""
 
     def mode(self) -> Array:
         """The likeliest action."""

@@ -8,47 +8,9 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from skhedge._numerics.arrays import Array, first_not_finite
-from skhedge._saving import CODECS, Codec
+from skhedge._saving import Record
 
 _DATES = ("datetime64", "datetime", "date", "period")
-
-
-def _split_index(index: pd.Index) -> tuple[Any, ...]:
-    if isinstance(index, pd.DatetimeIndex):
-        zone = index.tz and getattr(index.tz, "zone", None)  # pytz's name
-        utc = index.tz_convert(None) if index.tz else index
-        return utc.to_numpy(), index.name, None, zone or index.tz, None
-    if isinstance(index, pd.PeriodIndex):
-        return index.asi8, index.name, index.freqstr, None, None
-    if isinstance(index.dtype, np.dtype):
-        return np.asarray(index), index.name, None, None, None
-    return (
-        index.to_numpy(object, na_value=None),
-        index.name,
-        None,
-        None,
-        index.dtype.name,
-    )
-
-
-def _join_index(
-    values: Array, name: Hashable, period: str | None, zone: Any, dtype: str | None
-) -> Any:
-    if period:
-        return pd.PeriodIndex.from_ordinals(values, freq=period, name=name)
-    index = pd.Index(values, dtype, name=name)
-    return index.tz_localize("UTC").tz_convert(zone) if zone else index
-
-
-# What pandas pickles is its private layout, which changes from version to version.
-CODECS["index"] = Codec(
-    (pd.Index, pd.RangeIndex, pd.DatetimeIndex, pd.PeriodIndex),
-    _split_index,
-    _join_index,
-)
-CODECS["date"] = Codec(
-    (pd.Timestamp, pd.Period), lambda date: [pd.Index([date])], lambda index: index[0]
-)
 
 
 class Labels(NamedTuple):
@@ -64,6 +26,19 @@ class Labels(NamedTuple):
         if not (self.columns and all(isinstance(name, str) for name in self.columns)):
             raise AttributeError("No table with column names has been seen.")
         return np.array(self.columns, dtype=object)
+
+    def record(self) -> Record:
+        """What is saved."""
+        return {
+            "n_features": self.n_features_in_,
+            "columns": self.columns,
+            "dates": self.dates,
+        }
+
+    @classmethod
+    def restored(cls, record: Record) -> "Labels":
+        """Undo `record`."""
+        return cls(record["n_features"], record["columns"], record["dates"])
 
     def after(self, seen: "Labels | None", owner: str) -> "Labels":
         """The labels to remember, once these are known to follow those `seen`."""

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, column_or_1d
 
+from skhedge._estimator import Estimator, locked
 from skhedge._hindsight import minimize
 from skhedge._learners.experts import N_LEARNERS, Bank, aggregate
 from skhedge._learners.parameters import ChangedParametersError
 from skhedge._numerics.arrays import Array, check_count
-from skhedge._saving import Saved
+from skhedge._saving import Record
 from skhedge._tables import Labels, Table, read_table, read_target, required_target
 from skhedge.losses import Absolute, Pinball, Squared
 from skhedge.losses._cumulative import CumulativeLoss
@@ -27,7 +28,7 @@ _NAMED = {"squared": Squared(), "absolute": Absolute(), "percentage": Absolute()
 
 class _Block(NamedTuple):
     X: Array
-    notes: Array  # as `aggregate` has them
+    notes: Array  # as `aggregate` has them; of past rounds only the target and forecast
     weights: Array
     index: Any
 
@@ -36,6 +37,20 @@ class _Block(NamedTuple):
         index = self.index.append(other.index) if dated else None
         X, notes, weights = map(np.vstack, zip(self[:3], other[:3]))
         return _Block(X, notes, weights, index)
+
+    def record(self) -> Record:
+        return {
+            "experts": self.X,
+            "outcomes": self.notes,
+            "weights": self.weights,
+            "index": self.index,
+        }
+
+    @classmethod
+    def restored(cls, record: Record) -> "_Block":
+        return cls(
+            record["experts"], record["outcomes"], record["weights"], record["index"]
+        )
 
     def rows(self, key: slice) -> "_Block":
         return _Block(self.X[key], self.notes[key], self.weights[key], None)
@@ -50,7 +65,7 @@ class _Progress(NamedTuple):
     blocks: tuple[_Block, ...] = ()
 
 
-class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
+class ExpertAggregator(RegressorMixin, Estimator):
     """Forecast with a weighted mean of experts, and learn the weights online.
 
     Each column of `X` holds an expert's forecasts. NaN says that it is absent from a
@@ -105,6 +120,16 @@ class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
     """
 
     _progress: _Progress | None = None
+    _costly = frozenset(
+        [
+            "average_loss_",
+            "best_expert_",
+            "best_loss_",
+            "best_weights_",
+            "expert_losses_",
+            "weights_history_",
+        ]
+    )
 
     def __init__(
         self,
@@ -121,6 +146,7 @@ class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
         self.delay = delay
         self.block = block
 
+    @locked
     def fit(self, X: Any, y: Any) -> Self:
         """Start afresh on `X`, of shape (n_rounds, n_experts), and a `y` a round."""
         table = read_table(X, False).finite(missing=True)
@@ -154,17 +180,44 @@ class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
         forecasts, index = self._play(X, y)
         return forecasts if index is None else pd.Series(forecasts, index)
 
+    @locked
     def predict(self, X: Any) -> Array:
         """Forecasts by the current weights, of shape (n_rounds,). Nothing is learnt."""
         progress, table = self._fitted(), read_table(X, False, ordered=False)
         table.finite(missing=True).labels.after(progress.labels, type(self).__name__)
         return self._ahead(table.values)[0]
 
+    @locked
     def _play(self, X: Any, y: Any) -> tuple[Array, Any]:
         table = read_table(X, True).finite(missing=True)
         target = read_target(required_target(y, self), table, missing=True)
         self._progress, forecasts = self._learnt(self._progress, table, target)
         return forecasts, table.index
+
+    def _record(self) -> Record:
+        if (progress := self._progress) is None:
+            return {}
+        return {
+            "settings": progress.parameters,
+            "labels": progress.labels.record(),
+            "n_rounds": progress.n_rounds,
+            "regrets": progress.bank.regrets,
+            "squares": progress.bank.squares,
+            "scalars": progress.bank.scalars,
+            "waiting": progress.waiting and progress.waiting.record(),
+            "history": [block.record() for block in progress.blocks],
+        }
+
+    def _restore(self, record: Record) -> None:
+        if record:
+            self._progress = _Progress(
+                record["settings"],
+                Labels.restored(record["labels"]),
+                Bank(record["regrets"], record["squares"], record["scalars"]),
+                record["waiting"] and _Block.restored(record["waiting"]),
+                record["n_rounds"],
+                tuple(map(_Block.restored, record["history"])),
+            )
 
     def _link(self) -> _Envelope:
         if self.loss == "pinball":
@@ -206,7 +259,9 @@ class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
             raise ValueError("The squares of the losses overflow: use larger units.")
         waiting = rounds.rows(slice(due[-1], None)) if due[-1] < len(rounds.X) else None
         index = pd.Index(table.index) if type(table.index) is list else table.index
-        new = rounds.rows(slice(-n, None))._replace(index=index)
+        new = _Block(
+            table.values, rounds.notes[-n:, :2].copy(), rounds.weights[-n:], index
+        )
         blocks, forecasts = list(progress.blocks), new.notes[:, 1].copy()
         while blocks and len(blocks[-1].X) <= min(len(new.X), 4096):
             new = blocks.pop().followed_by(new)
@@ -223,6 +278,7 @@ class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
             raise NotFittedError("This ExpertAggregator has seen no round yet.")
         return self._progress
 
+    @locked
     def _errors(self) -> Array:
         """Those of the experts and last of the aggregate, in the rounds that count."""
         X, notes, *_ = reduce(_Block.followed_by, self._fitted().blocks)
@@ -237,16 +293,19 @@ class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
         return self._fitted().parameters[0].value(errors, 0.0).mean(axis=0)
 
     @property
+    @locked
     def weights_(self) -> Array:
         """The weights of the coming round, of shape (n_experts,)."""
         return self._ahead(np.zeros((1, self.n_features_in_)))[1][0]
 
     @property
+    @locked
     def offset_(self) -> float:
         """What is added to the weighted mean in the coming round."""
         return float(self._ahead(np.zeros((1, self.n_features_in_)))[0][0])
 
     @property
+    @locked
     def weights_history_(self) -> pd.DataFrame:
         """The weights of each round, of shape (n_rounds, n_experts)."""
         *_, weights, index = reduce(_Block.followed_by, self._fitted().blocks)
@@ -258,6 +317,7 @@ class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
         return float(self._average(self._errors()[:, -1]))
 
     @property
+    @locked
     def expert_losses_(self) -> pd.Series:
         """The mean loss of each expert."""
         losses = self._average(self._errors()[:, :-1])
@@ -269,6 +329,7 @@ class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
         return self.expert_losses_.idxmin()
 
     @property
+    @locked
     def best_weights_(self) -> Array:
         """The best fixed convex mix in hindsight, of shape (n_experts,)."""
         errors, space = self._errors()[:, :-1], Simplex(self.n_features_in_)
@@ -279,6 +340,7 @@ class ExpertAggregator(Saved, RegressorMixin, BaseEstimator):
         return minimize(space, total).point
 
     @property
+    @locked
     def best_loss_(self) -> float:
         """The mean loss of `best_weights_`."""
         return float(self._average(self._errors()[:, :-1] @ self.best_weights_))

@@ -6,16 +6,17 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from skhedge._estimator import Estimator, locked
 from skhedge._learners.base import OnlineLearner
 from skhedge._learners.newton_step import OnlineNewtonStep
 from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
 from skhedge._numerics.arrays import Array
-from skhedge._saving import Saved
+from skhedge._saving import Record
 from skhedge._tables import (
     Labels,
     check_aligned,
@@ -29,10 +30,11 @@ from skhedge.spaces import Euclidean
 __all__ = ["OnlineClassifier", "OnlineRegressor"]
 
 
-class _LinearModel(Saved, BaseEstimator):
+class _LinearModel(Estimator):
     _loss: Any
     _seen: Labels | None = None
     _level = 0.0  # taken off the targets, so that the default model need not learn it
+    _costly = frozenset(["coef_", "intercept_"])  # the mode of a density takes a search
 
     def __init__(
         self,
@@ -67,6 +69,7 @@ class _LinearModel(Saved, BaseEstimator):
             )
         return learner
 
+    @locked
     def _learn(self, X: Any, y: Any, afresh: bool, **attributes: Any) -> Self:
         table, seen = (
             read_table(X, not afresh, ordered=False).finite(),
@@ -85,10 +88,24 @@ class _LinearModel(Saved, BaseEstimator):
         self.__dict__.update(learner_=learner, _seen=labels, _level=level, **attributes)
         return self
 
+    def _record(self) -> Record:
+        return {
+            "labels": self._seen and self._seen.record(),
+            "target_origin": self._level,
+        }
+
+    def _restore(self, record: Record) -> None:
+        self._seen = record["labels"] and Labels.restored(record["labels"])
+        self._level = record["target_origin"]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._seen is not None
+
     def _target(self, y: Any) -> Any:
         y = np.asarray(required_target(y, self))
         return column_or_1d(np.atleast_1d(y), warn=True)
 
+    @locked
     def _parts(self) -> tuple[Array, float]:
         n_features, state = self._labels.n_features_in_, self.learner_._now()
         action = state.strategy.mean() if state.decision == "mean" else state.mode()
@@ -215,6 +232,7 @@ class OnlineClassifier(ClassifierMixin, _LinearModel):
         """Start afresh on `X`, of shape (n_samples, n_features), and a `y` a row."""
         return self._classify(X, y, None, afresh=True)
 
+    @locked
     def partial_fit(self, X: Any, y: Any, classes: ArrayLike | None = None) -> Self:
         """Go on learning. The first call needs `classes`, unless `y` holds both."""
         if self._seen is not None:
@@ -225,6 +243,7 @@ class OnlineClassifier(ClassifierMixin, _LinearModel):
             classes = self.classes_
         return self._classify(X, y, classes, afresh=False)
 
+    @locked
     def _classify(
         self, X: Any, y: Any, classes: ArrayLike | None, afresh: bool
     ) -> Self:

@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
+from skhedge._estimator import Estimator, locked
 from skhedge._learners.base import OnlineLearner
 from skhedge._numerics.arrays import Array, Seed
-from skhedge._saving import Saved
 from skhedge.pipeline import OnlinePipeline, _learner_and_rows, _online
 
 __all__ = ["RegretSearchCV"]
@@ -25,7 +25,7 @@ _HARMLESS = (
 )
 
 
-class RegretSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
+class RegretSearchCV(MetaEstimatorMixin, Estimator):
     """Find the parameters with the least regret over a whole stream.
 
     Each candidate makes one pass in time order, and every round is scored before it is
@@ -94,6 +94,7 @@ class RegretSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
         self.verbose = verbose
         self.random_state = random_state
 
+    @locked
     def fit(self, X: Any, y: Any = None) -> Self:
         """Run every candidate over the stream. If one fails, its error is raised.
 
@@ -161,6 +162,7 @@ class RegretSearchCV(Saved, MetaEstimatorMixin, BaseEstimator):
             return list(ParameterSampler(grid, self.n_iter or 20, random_state=seed))
         return list(ParameterGrid(grid))
 
+    @locked
     def partial_fit(self, X: Any, y: Any = None, **options: Any) -> Self:
         """Let the winner go on learning. Before there is one, search on `X`."""
         if not self.__sklearn_is_fitted__() and not options:

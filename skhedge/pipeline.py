@@ -6,14 +6,15 @@ from typing import Any, Self
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import Bunch, get_tags
 
+from skhedge._estimator import Estimator, locked
 from skhedge._learners.base import OnlineLearner
 from skhedge._numerics.arrays import Array, check_count
-from skhedge._saving import Saved
+from skhedge._saving import Record
 from skhedge._tables import Labels, read_table, read_target
 
 __all__ = ["OnlinePipeline", "make_online_pipeline"]
@@ -21,7 +22,7 @@ __all__ = ["OnlinePipeline", "make_online_pipeline"]
 Steps = list[tuple[str, Any]]
 
 
-class OnlinePipeline(Saved, BaseEstimator):
+class OnlinePipeline(Estimator):
     """Transform each round's row, and pass it on to a learner.
 
     A transformer sees a round only once its action has been played. It then learns the
@@ -82,20 +83,24 @@ class OnlinePipeline(Saved, BaseEstimator):
             self.steps = Pipeline(self.steps).set_params(**parameters).steps
         return self
 
+    @locked
     def fit(self, X: Any, y: Any = None) -> Self:
         """Start afresh on the rows of `X`, of shape (n_rounds, n_features)."""
         self._call("fit", None, X, y)
         return self
 
+    @locked
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Go on learning from one row or many."""
         self._call("partial_fit", self._now, X, y)
         return self
 
+    @locked
     def play(self, X: Any, y: Any = None) -> Array | pd.DataFrame:
         """Go on learning, and return the action taken before each round."""
         return self._call("play", self._now, X, y)
 
+    @locked
     def sample(self, n_samples: int = 1) -> Array:
         """The learner's actions for the coming round, of shape (n_samples, n_dims)."""
         self._now = self._now or (clone(Pipeline(self.steps)).steps, None)
@@ -105,6 +110,17 @@ class OnlinePipeline(Saved, BaseEstimator):
         """The learner's ``score`` of a copy that goes on through `X`."""
         (steps, _), X, y = self._transformed(self._now, X, y, "score")
         return steps[-1][1].score(X, y)
+
+    def _record(self) -> Record:
+        if self._now is None:
+            return {}
+        steps, labels = self._now
+        return {"steps": steps, "labels": labels and labels.record()}
+
+    def _restore(self, record: Record) -> None:
+        if record:
+            labels = record["labels"] and Labels.restored(record["labels"])
+            self._now = record["steps"], labels
 
     def _call(self, method: str, now: Any, X: Any, y: Any) -> Any:
         now, X, y = self._transformed(now, X, y, method)

@@ -4,18 +4,21 @@
 it again, and it keeps what it drew as ``ax_`` and ``figure_``.
 """
 
-from numbers import Real
-from typing import Any, Self
+from __future__ import annotations
 
-import matplotlib.pyplot as plt
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Self
+
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from skhedge._numerics.arrays import Array, check_count
 from skhedge.metrics import regret_curve
 from skhedge.pipeline import _online
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 __all__ = ["DensityDisplay", "RegretDisplay", "SearchDisplay", "WeightsDisplay"]
 
@@ -24,6 +27,8 @@ _TRIANGLE = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
 
 class _Display:
     def _axes(self, ax: Axes | None) -> Axes:
+        import matplotlib.pyplot as plt  # an optional dependency
+
         self.ax_ = ax or plt.subplots(layout="constrained")[1]
         self.figure_ = self.ax_.figure
         return self.ax_

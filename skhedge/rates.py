@@ -17,7 +17,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -145,6 +145,11 @@ class _Rate:
     def for_hedge(cls, learner: _Tuned, complexity: float) -> "_Rate":
         """AdaHedge's c / (sum of the mixability gaps), or θ = √(8c) / range."""
         return cls(learner, _Law(GAP, complexity), math.sqrt(8 * complexity))
+
+    @property
+    def snapshots(self) -> dict[str, Any]:
+        """The user's function, if there is one, under the name of its parameter."""
+        return {} if self._function is None else {"rate": self._function.snapshot}
 
     def numerators(self, n_seen: int, count: int) -> Array:
         """The numerators of the `count` rounds that follow round `n_seen`."""

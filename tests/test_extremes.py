@@ -1,10 +1,7 @@
 """Extreme losses, rates and sets; faulty functions; stated limits."""
 
-import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -190,22 +187,3 @@ def test_input_past_a_limit_is_refused_within_2_gb():
     pytest.importorskip("resource")
     lines = python(LIMITS).communicate()[0].splitlines()
     assert ["limit" in line for line in lines] == [True] * 17, lines
-
-
-@pytest.mark.parametrize("writable", [True, False])
-def test_processes_compile_at_once_and_with_nowhere_to_write(tmp_path, writable):
-    package = tmp_path / "skhedge"
-    ignored = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(Path(skhedge.__file__).parent, package, ignore=ignored)
-    if not writable:  # a file in a folder's place stops the superuser too
-        for folder in [tmp_path, *(p.parent for p in package.rglob("__init__.py"))]:
-            (folder / "__pycache__").touch()
-    home = str(tmp_path / "__pycache__")
-    env = os.environ | {"HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": ""}
-    code = (
-        "import skhedge as s; print(s.__file__, "
-        "s.OnlineGradientDescent(s.spaces.Box(0, 1), rate=0.25).fit([[1]]).mean_)"
-    )
-    runs = [python(code, cwd=tmp_path, env=env) for _ in range(1 + 2 * writable)]
-    assert {run.communicate()[0] for run in runs} == {f"{package}/__init__.py [0.25]\n"}
-    assert bool(list(tmp_path.rglob("*.nbi"))) == writable

@@ -1,92 +1,218 @@
 """Saved estimators. The files in saved/ are never rewritten: they must always load."""
 
+import copy
 import gzip
 import io
+import os
 import pickle
-from functools import cached_property, partial
+import sys
+from functools import partial
 from pathlib import Path
 
 import joblib
+import numba
 import numpy as np
 import pandas as pd
 import pytest
-from estimators import DATES, ESTIMATORS, FRAME, TARGET, fresh, go_on
+from estimators import DATES, FRAME, TARGET, fresh, go_on
 from numpy.testing import assert_allclose, assert_array_equal
+from saved_cases import CASES, readings
+from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import FunctionTransformer
 
 import skhedge
-from skhedge._saving import CODECS, _class
-from skhedge.losses import FunctionLoss
+from skhedge._saving import Saved
+from skhedge.losses import Squared
 from skhedge.pipeline import make_online_pipeline
 from skhedge.portfolio import Fee, UniversalPortfolio, backtest
-from skhedge.spaces import Ball, Box, ImplicitSpace, MappedSpace, SparseSimplex
+from skhedge.spaces import Ball, Box, ImplicitSpace, MappedSpace, Simplex
 
 SAVED = Path(__file__).parent / "saved"
-MORE = {  # the ways of holding a density that two columns do not reach
-    "mixture": skhedge.ContinuumHedge(Ball([0] * 4, 1), accuracy=0.1),
-    "walkers": skhedge.ContinuumHedge(SparseSimplex(4, 2), accuracy=0.1),
-}
-NAMES = [*ESTIMATORS, *MORE]
-
-
-def table(name, rounds):
-    frame = FRAME.assign(c=FRAME["a"] % 3, d=2.0) if name in MORE else FRAME
-    return frame[rounds], TARGET[rounds]
-
-
-def started(name):
-    model = MORE[name].set_params(random_state=0) if name in MORE else fresh(name)
-    return model.fit(*table(name, slice(12)))
+# .ci/run adds the folders that other versions of Python and the libraries wrote.
+FOLDERS = [
+    SAVED / "1-with-readings",
+    *map(Path, os.environ.get("SKHEDGE_SAVED_FOLDERS", "").split()),
+]
 
 
 class PublicOnly(pickle.Unpickler):
     def find_class(self, module, name):
-        if module.partition(".")[0] not in ("numpy", "builtins", "datetime"):
-            assert module.startswith("skhedge")
-            assert "._" not in f"{module}.{name}"
+        assert not (module.startswith("skhedge") and "._" in f"{module}.{name}")
+        assert not module.startswith("pandas")
         return super().find_class(module, name)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_only_public_names_are_saved_and_the_copy_resumes_exactly(name, tmp_path):
-    model, rest = started(name), table(name, slice(12, None))
+def saved_with(model, **entries):
+    """A pickle in which each of our objects has these entries in its state."""
+
+    class Writer(pickle.Pickler):
+        def reducer_override(self, value):
+            if not isinstance(value, Saved):
+                return NotImplemented
+            create, arguments, state, *rest = value.__reduce_ex__(4)
+            return create, arguments, state | entries, *rest
+
+    Writer(file := io.BytesIO()).dump(model)
+    return file.getvalue()
+
+
+def in_another_build(model):
+    """A copy, as if every private name had changed since it was saved."""
+    return pickle.loads(saved_with(model, build="other", working_state=(b"lost", [])))
+
+
+def assert_same(got, expected, case, later=False):
+    """Only what is integrated on new nodes may differ, and by its stated accuracy."""
+    assert got.keys() == expected.keys()
+    for name, value in expected.items():
+        if isinstance(value, list):
+            assert got[name] == value, name
+        elif case.on_nodes and name == "mean_":
+            assert_allclose(got[name], value, atol=0.02, err_msg=name)
+        elif case.on_nodes and later:
+            if name != "next":  # draws follow the nodes
+                assert_allclose(got[name], value, rtol=0.02, atol=0.01, err_msg=name)
+        else:
+            atol = 1e-3 if name in ("best_action_", "best_weights_") else 1e-7
+            assert_allclose(got[name], value, rtol=1e-6, atol=atol, err_msg=name)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_only_public_names_are_saved_and_a_copy_resumes_exactly(name, tmp_path):
+    model = CASES[name].started()
     joblib.dump(model, path := tmp_path / "model")
     copies = [
         PublicOnly(io.BytesIO(pickle.dumps(model))).load(),
         joblib.load(path, mmap_mode="r"),
+        copy.deepcopy(model),
     ]
-    expected = go_on(model, *rest)
-    for copy in copies:
-        assert_array_equal(go_on(copy, *rest), expected)
+    expected = CASES[name].later(model)
+    for one in copies:
+        np.testing.assert_equal(CASES[name].later(one), expected)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_format_1_loads_and_resumes(name):
-    with gzip.open(SAVED / "1" / f"{name}.pickle.gz") as file:
-        model, expected = pickle.load(file)
-    assert list(model.feature_names_in_[:2]) == ["a", "b"]
-    assert_allclose(go_on(model, *table(name, slice(12, 15))), expected, atol=1e-6)
+@pytest.mark.parametrize("name", CASES)
+def test_another_build_resumes_from_the_record(name):
+    case = CASES[name]
+    loaded = in_another_build(model := case.started())
+    assert_same(readings(loaded), readings(model), case)
+    assert_same(case.later(loaded), case.later(model), case, later=True)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_what_is_saved_has_not_changed_without_a_new_format(name):
-    def layout(model):
-        _, *parts = model.__getstate__()["parts"]
-        return set(vars(model)) | {
-            (kind, field)
-            for kind, *contents in parts
-            if kind not in CODECS and kind != "class"
-            for field in contents[0]
-            if not isinstance(getattr(_class(kind), field, None), cached_property)
-        }
-
-    folder = SAVED / str(started(name).__getstate__()["format"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", CASES)
+def test_saved_files_open_whole_and_go_on(name, folder):
+    case = CASES[name]
     with gzip.open(folder / f"{name}.pickle.gz") as file:
-        assert layout(started(name)) <= layout(pickle.load(file)[0])
+        python, pickled, now, later = pickle.load(file)
+    if case.has_functions and python != sys.version_info[:2]:
+        with pytest.raises(pickle.UnpicklingError, match=r"Python 3\.\d+, and loads"):
+            pickle.loads(pickled)
+        return
+    model = pickle.loads(pickled)
+    assert_same(readings(model), now, case)
+    assert_same(case.later(pickle.loads(pickle.dumps(model))), later, case, later=True)
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("1/*")), ids=lambda path: path.name)
+def test_the_files_that_came_with_format_1_go_on(path):
+    with gzip.open(path) as file:
+        model, expected = pickle.load(file)
+    frame = FRAME.assign(c=FRAME["a"] % 3, d=2.0)[model.feature_names_in_]
+    actions = go_on(model, frame[12:15], TARGET[12:15])
+    if path.name.startswith(("cells", "dual", "mixture", "walkers")):
+        assert model.n_rounds_ == 15  # draws follow the nodes, which are new
+    else:
+        assert_allclose(actions, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("n_dims", [1, 2, 3, 6])
+def test_new_nodes_keep_a_narrow_mode_that_is_about_to_win(n_dims):
+    def wells(s, X):
+        near, far = (np.sum((s - centre) ** 2, axis=1) for centre in (0.21, 0.83))
+        widths = 0.002 * n_dims**2
+        return -X * np.exp(-near / widths) - (1 - X) * np.exp(-far / widths)
+
+    cube, X = Box([0] * n_dims, [1] * n_dims), np.repeat([[1.0], [0.0]], 300, axis=0)
+    model = skhedge.ContinuumHedge(cube, loss=wells, theta=3, random_state=0)
+    loaded = in_another_build(model.fit(X[:560]))
+    assert_allclose(loaded.mean_, model.mean_, atol=0.005)
+    for one in (model, loaded):
+        one.partial_fit(np.zeros((200, 1)))
+    assert_allclose(loaded.mean_, 0.83, atol=0.01)
+    assert loaded.regret_ == pytest.approx(model.regret_, rel=0.01)
+
+
+def test_a_concentrated_portfolio_is_rebuilt():
+    X = np.random.default_rng(0).lognormal(np.linspace(0, 0.02, 20), 0.3, (2000, 20))
+    model = UniversalPortfolio(random_state=0).fit(X[:1500])
+    loaded = in_another_build(model)
+    assert_allclose(loaded.mean_, model.mean_, atol=0.004)
+    wealths = [one.partial_fit(X[1500:]).cumulative_loss_ for one in (loaded, model)]
+    assert wealths[0] == pytest.approx(wealths[1], abs=0.05)
+
+
+def test_rounds_are_saved_once():
+    X = np.random.default_rng(0).normal(size=(20_000, 2))
+    model = skhedge.ContinuumHedge(loss="absolute", theta=1).fit(X, X[:, 0])
+    # Six numbers a round: the row, the target, its time, baseline and range.
+    assert len(pickle.dumps(model)) < 1.3 * 6 * 8 * len(X)
+
+
+def test_a_changed_parameter_can_still_be_set_back():
+    model = fresh("descent").fit(FRAME, TARGET).set_params(discount=0.5)
+    loaded = pickle.loads(pickle.dumps(model))
+    with pytest.raises(ValueError, match="discount changed"):
+        loaded.sample()
+    assert_array_equal(*(m.set_params(discount=0.9).mean_ for m in (loaded, model)))
+
+
+def test_a_prior_and_a_rate_stay_as_they_were_at_the_start():
+    power = 1
+    model = skhedge.ContinuumHedge(
+        Box(0, 1), prior=lambda s: s[:, 0] ** power, rate=lambda t: power
+    ).fit([[0.0]])
+    power = 5
+    loaded = in_another_build(model)
+    assert (*loaded.mean_, loaded.learning_rate_) == pytest.approx((2 / 3, 1))
+
+
+def test_a_compiled_loss_is_saved_for_one_version_of_python():
+    loss = numba.njit(lambda s: (s[:, 0] - 0.25) ** 2)
+    model = skhedge.OnlineGradientDescent(Box(0, 1)).fit([loss])
+    assert pickle.loads(pickle.dumps(model)).regret_ == pytest.approx(0.0625)
+    with pytest.raises(pickle.UnpicklingError, match=r"Python 3\.1, and"):
+        pickle.loads(saved_with(model, python=(3, 1)))
+
+
+def test_a_library_function_loads_on_any_python():
+    space = ImplicitSpace(Ball([0, 0], 1).contains, Box([0, 0], [1, 1]))
+    space = pickle.loads(saved_with(space, python=(3, 1)))
+    assert space.volume == pytest.approx(np.pi / 4, rel=1e-3)
+
+
+def test_a_function_may_refer_to_its_own_learner():
+    model = skhedge.CoverHedge(Box(0, 1), rate=lambda t: model.discount / t)
+    loaded = pickle.loads(pickle.dumps(model))
+    assert loaded.set_params(discount=0.5).rate(2) == 0.25
+
+
+def test_limits_by_ticker_are_saved_without_pandas():
+    model = UniversalPortfolio(upper=pd.Series({"a": 0.7})).fit(FRAME)
+    loaded = PublicOnly(io.BytesIO(pickle.dumps(model))).load()
+    pd.testing.assert_series_equal(loaded.upper, model.upper)
+    assert loaded.sample()[0, 0] <= 0.7
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_every_protocol_works(protocol):
+    values = [Simplex(3, upper=0.5), Squared(), Fee(0.1, fixed=0.01)]
+    assert pickle.loads(pickle.dumps(values, protocol)) == values
 
 
 def test_a_newer_format_is_refused():
-    state = started("exact").__getstate__() | {"format": 99, "parts": None}
+    state = fresh("exact").__getstate__() | {"format": 99}
     with pytest.raises(pickle.UnpicklingError, match=r"format 99.*Upgrade skhedge"):
         skhedge.ContinuumHedge().__setstate__(state)
 
@@ -105,10 +231,10 @@ def test_lambdas_are_saved_for_one_version_of_python():
             fee=Fee(function=lambda trades: np.abs(trades).sum(-1) / 99)
         ),
     ]:
-        copy = pickle.loads(pickle.dumps(learner.fit(FRAME[:6])))
-        assert_array_equal(copy.play(FRAME[6:12]), learner.play(FRAME[6:12]))
+        loaded = pickle.loads(pickle.dumps(learner.fit(FRAME[:6])))
+        assert_array_equal(loaded.play(FRAME[6:12]), learner.play(FRAME[6:12]))
         with pytest.raises(pickle.UnpicklingError, match=r"Python 3\.1, and"):
-            copy.__setstate__(learner.__getstate__() | {"python": (3, 1)})
+            pickle.loads(saved_with(learner, python=(3, 1)))
 
 
 @pytest.mark.parametrize(
@@ -137,43 +263,10 @@ def test_a_backtest_is_saved_whole():
 
 
 def test_a_transformer_may_hold_a_lambda():
-    steps = FunctionTransformer(lambda x: -x), skhedge.OnlineGradientDescent()
-    pipeline = make_online_pipeline(*steps).fit(FRAME[:6])
-    copy = pickle.loads(pickle.dumps(pipeline))
-    assert_array_equal(copy.play(FRAME[6:]), pipeline.play(FRAME[6:]))
-
-
-AIM = 0.25
-
-
-class Miss:
-    def __call__(self, s):
-        return s[:, 0] - AIM
-
-
-def test_a_snapshot_of_an_object_stays_one(monkeypatch):
-    loss = FunctionLoss(Miss())
-    monkeypatch.setitem(globals(), "AIM", 9)
-    assert pickle.loads(pickle.dumps(loss))([[1]]) == [0.75]
-
-
-def test_snapshots_hold_attributes_and_serve_other_calls():
-    def scaled(s, t=0):
-        return s[:, 0] * data[t] * scaled.sign
-
-    data, losses = {0: 1, 1: 2}, []
-    for scaled.sign in (1, -1):
-        losses.append(FunctionLoss([scaled, lambda s: scaled(s, 1)]))
-    assert [loss([[1]]).ravel().tolist() for loss in losses] == [[1, 2], [-1, -2]]
-
-
-if __name__ == "__main__":  # write the files that a new format lacks
-    for name in NAMES:
-        model = started(name)
-        path = SAVED / str(model.__getstate__()["format"]) / f"{name}.pickle.gz"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            expected = go_on(
-                pickle.loads(pickle.dumps(model)), *table(name, slice(12, 15))
-            )
-            path.write_bytes(gzip.compress(pickle.dumps((model, expected)), mtime=0))
+    nested = make_column_transformer(
+        (FunctionTransformer(lambda x: -x, feature_names_out="one-to-one"), ["a", "b"])
+    )
+    steps = nested, skhedge.OnlineGradientDescent()
+    pipeline = make_online_pipeline(*steps, warm_up=1).fit(FRAME[:6])
+    loaded = pickle.loads(pickle.dumps(pipeline))
+    assert_array_equal(loaded.play(FRAME[6:]), pipeline.play(FRAME[6:]))

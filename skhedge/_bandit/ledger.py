@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from skhedge._numerics.arrays import Array, Value
 from skhedge._numerics.jit import inline, kernel
+from skhedge._saving import Record
 
 MOST_OPEN = 2**20  # draws that wait for their feedback
 _NEAREST, _DOWN, _UP, _LOOSELY = range(4)  # how actions are taken to be rounded
@@ -21,6 +22,13 @@ class Journal:
 
     def __init__(self, rows: Array, size: int) -> None:
         self._buffer, self.size, self._ticket = rows, size, [True]
+
+    @classmethod
+    def of(cls, rows: Array) -> "Journal":
+        """The journal of `rows`, which others may hold too."""
+        journal = cls(rows, len(rows))
+        journal._ticket.clear()
+        return journal
 
     @property
     def rows(self) -> Array:
@@ -41,9 +49,6 @@ class Journal:
         if len(rows):
             buffer[size : size + len(rows)] = rows
         return Journal(buffer, size + len(rows))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_buffer": self.rows, "size": self.size, "_ticket": []}
 
 
 class Ledger(Value):
@@ -68,6 +73,26 @@ class Ledger(Value):
         rows = rows[kept]
         rows[theirs[kept], 0] = 0
         return rows[-MOST_OPEN:]
+
+    def record(self) -> Record:
+        """What is saved. The rows are copied, since feedback stamps them in place."""
+        return {
+            "draws": self._journal.rows.copy(),
+            "n_answered": self.n_rounds,
+            "n_after_last_answer": self._behind,
+            "steps": self.ticks,
+            "rounding": self._way,
+        }
+
+    def restored(self, record: Record) -> Self:
+        """The ledger in `record`."""
+        return self._with(
+            _journal=Journal.of(record["draws"]),
+            n_rounds=record["n_answered"],
+            _behind=record["n_after_last_answer"],
+            ticks=record["steps"],
+            _way=record["rounding"],
+        )
 
     def noting(self, draws: Array) -> Self:
         """The ledger with more open draws."""

@@ -13,6 +13,7 @@ from skhedge._numerics import pace
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
 from skhedge._numerics.sobol import sobol
+from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -64,6 +65,34 @@ class Bandit(Strategy):
     def knows_losses(self) -> bool:
         """Whether `total` is known."""
         return self._total.n_rounds == self.n_rounds
+
+    def record(self) -> Record:
+        """What is saved."""
+        return {
+            "losses": self._total.record(),
+            "n_rounds": self.n_rounds,
+            "clock": self._clock,
+            "levels": self._levels,
+            "first_observations": self._first,
+            "observations": self._log.rows,
+            "cells": self._cells,
+            "propensities": self._heights,
+            "pending": self.ledger.record(),
+        }
+
+    def restored(self, record: Record) -> Self:
+        """The bandit in `record`."""
+        return self._with(
+            _total=self._total.restored(record["losses"]),
+            n_rounds=record["n_rounds"],
+            _clock=record["clock"],
+            _levels=record["levels"],
+            _first=record["first_observations"],
+            _log=Journal.of(record["observations"]),
+            _cells=record["cells"],
+            _heights=record["propensities"],
+            ledger=self.ledger.restored(record["pending"]),
+        )
 
     def _roots(self) -> Array:
         atlas = self.atlas

@@ -1,14 +1,15 @@
 """The interface of a density."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from skhedge._density import sticky
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.functions import UserFunction
 from skhedge._numerics.pace import Rate, rate
+from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -21,7 +22,7 @@ class Setting(NamedTuple):
     space: ContinuumSpace
     rate: Rate
     seed: int
-    prior: Callable[[Array], Array] | None = None  # a density, up to a constant
+    prior: UserFunction | None = None  # a density, up to a constant
     accuracy: float = 1.0
 
     @property
@@ -80,6 +81,27 @@ class Density(Strategy):
         """The action that `advance_held` plays next, again and again."""
         new, held = self.draw(1, 0) if self.held is None else (self, self.held)
         return new._with(held=held), held.repeat(n_draws, axis=0)
+
+    def record(self) -> Record:
+        """What is saved."""
+        prior = self.setting.prior
+        return {
+            "losses": self.total.record(),
+            "scale": self.scale,
+            "functions": self.setting.rate.snapshots
+            | ({"prior": prior.snapshot} if prior else {}),
+            "sticky_action": self.held,
+            "sticky_block": self.stride,
+        }
+
+    def restored(self, record: Record) -> Self:
+        """The density in `record`."""
+        return self._with(
+            total=self.total.restored(record["losses"]),
+            scale=record["scale"],
+            held=record["sticky_action"],
+            stride=record["sticky_block"],
+        )
 
     def totals_at(self, points: Array) -> Array:
         """L at points that can be drawn."""

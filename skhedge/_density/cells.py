@@ -62,9 +62,18 @@ class Cells(Nodes):
         self.scouts, self._tolerance = Scouts(), _TOLERANCE[self._n] / setting.accuracy
 
     @classmethod
-    def start(cls, setting: Setting, total: CumulativeLoss, eta: float) -> Self:
-        """The first nodes."""
-        return cls(setting)._coarsest(total).renewed(total, eta)
+    def start(
+        cls,
+        setting: Setting,
+        total: CumulativeLoss,
+        eta: float,
+        hints: Array | None = None,
+    ) -> Self:
+        """The first nodes; `hints` are places where there may be wells."""
+        cells = cls(setting)._coarsest(total)
+        if hints is not None:
+            cells = cells._watching(hints, total)
+        return cells.renewed(total, eta)
 
     def _coarsest(self, total: CumulativeLoss) -> Self:
         n, edges = self._n, np.arange(self._side + 1.0)
@@ -153,7 +162,8 @@ class Cells(Nodes):
         """Add the wells that scouts find and the lattice misses; drop the worst."""
         if total.convex:
             return self._with(scouts=self.scouts.rested(total))
-        cells = self._with(scouts=self.scouts.sent(self.setting, total))
+        pieces = self.setting.space._domain._pieces
+        cells = self._with(scouts=self.scouts.sent(self.setting, total, pieces))
         if not (found := cells.scouts.found):
             return cells
         places = np.array([spot.point for spot in found])

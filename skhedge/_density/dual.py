@@ -19,6 +19,7 @@ from skhedge._numerics.jit import kernel, vector_kernel
 from skhedge._numerics.pace import rate, rescale
 from skhedge._numerics.routines import Code, call, loop, subloop
 from skhedge._numerics.vectors import dot
+from skhedge._saving import Record
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.regularizers import Regularizer
 
@@ -107,6 +108,17 @@ class DualDensity(NodeDensity):
         eta, least = rate(numerators[n], scale), nodes.totals.min()
         nodes.shape = shape._replace(eta=eta, log_peak=log_peak, least=least)
         return n, state, scale
+
+    def record(self) -> Record:
+        """What is saved."""
+        return super().record() | {"guide_rate": self._guide}
+
+    def _rebuilt(self, record: Record) -> Self:
+        assert self.nodes.shape is not None
+        shape, guide = self.nodes.shape._replace(eta=self.eta), record["guide_rate"]
+        new = self._with(nodes=self._placed(guide, record["modes"]), _guide=guide)
+        new._adopt(new.nodes._with(shape=shape))
+        return new._renewed(guide)
 
     def _renewed(self, eta: float) -> Self:
         new = self

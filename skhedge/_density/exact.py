@@ -14,6 +14,7 @@ from skhedge._numerics.pace import FIXED, GAP, rate, rescale
 from skhedge._numerics.routines import call
 from skhedge._numerics.threads import each
 from skhedge._numerics.vectors import running_sums
+from skhedge._saving import Record
 from skhedge._strategy import Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss, padded
@@ -30,9 +31,19 @@ class ExactDensity(Density):
 
     def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
         super().__init__(setting, total, scale)
-        assert setting.space._boxes is not None
-        self._rectangles = plane.as_rectangles(setting.space._boxes - total.origin)
+        self._rectangles = self._rectangles_around(total.origin)
         self._n_dims = setting.space.n_dims
+
+    def _rectangles_around(self, origin: Array) -> Array:
+        assert self.space._boxes is not None
+        return plane.as_rectangles(self.space._boxes - origin)
+
+    def restored(self, record: Record) -> Any:
+        """The density in `record`, which is on nodes if some rounds did not sum."""
+        if record["losses"]["rounds"]:
+            return NodeDensity(self.setting, self.total, self.scale).restored(record)
+        new = super().restored(record)
+        return new._with(_rectangles=self._rectangles_around(new.total.origin))
 
     @staticmethod
     def applies(setting: Setting) -> bool:

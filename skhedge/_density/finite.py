@@ -13,6 +13,7 @@ from skhedge._numerics.jit import exp, kernel, larger, stream, uniform, vector_k
 from skhedge._numerics.pace import FIXED, GAP, rate, rescale
 from skhedge._numerics.threads import ahead, each
 from skhedge._numerics.vectors import first_reaching, running_sums
+from skhedge._saving import Record
 from skhedge._strategy import Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -33,6 +34,18 @@ class FiniteDensity(Density):
     def weights(self) -> Array:
         """The chance of each point."""
         return self._weights / self._weights.sum()
+
+    def record(self) -> Record:
+        """What is saved."""
+        own = {"points": self.points, "totals": self._totals, "weights": self._weights}
+        return super().record() | own
+
+    def restored(self, record: Record) -> Self:
+        """The density in `record`."""
+        new = super().restored(record)
+        new.points, new._places = np.asfortranarray(record["points"]), {}
+        new._totals, new._weights = record["totals"], record["weights"]
+        return new
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Learn from a block of rounds."""

@@ -122,7 +122,7 @@ class Mixture(DrawnNodes):
         kept = slack if nodes.born and t < nodes.born + grown else _KEPT
         moved, scouting = size < kept * self._size, t >= self.scouts.due
         if scouting:
-            nodes.scouts = self.scouts.sent(self.setting, total)
+            nodes.scouts = self.scouts.sent(self.setting, total, self._pieces)
         if (found := nodes.scouts.found) and (scouting or moved):
             leaders = [basin.best for basin in nodes._basins(energy)]
             if scouting:

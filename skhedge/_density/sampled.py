@@ -13,6 +13,7 @@ from skhedge._density.walkers import Walkers
 from skhedge._hindsight import minimize
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.pace import GAP, rate, rescale
+from skhedge._saving import Record, WorkingState
 from skhedge._strategy import Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -33,9 +34,31 @@ class NodeDensity(Density):
 
     def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
         super().__init__(setting, total, scale)
-        method = Cells if 1 <= setting.space.intrinsic_dims <= 3 else Mixture
-        start = Walkers.start if setting.space._domain._supports else method.start
-        self.nodes: Nodes = start(setting, total, _finite(self.eta))
+        self.nodes = self._placed(_finite(self.eta), None)
+
+    def _placed(self, eta: float, modes: Array | None) -> Nodes:
+        """New nodes for exp(-eta L), which may have narrow `modes`."""
+        if self.space._domain._supports:
+            return Walkers.start(self.setting, self.total, eta)
+        method = Cells if 1 <= self.space.intrinsic_dims <= 3 else Mixture
+        return method.start(self.setting, self.total, eta, modes)
+
+    def record(self) -> Record:
+        """What is saved. Any build can place new nodes from the sum and the modes."""
+        working = WorkingState(self._with(total=None))
+        return super().record() | {"modes": self.hints(), "nodes": working}
+
+    def restored(self, record: Record) -> Self:
+        """The density in `record`, on its own nodes if this build placed them."""
+        new = super().restored(record)
+        if record["nodes"] is not None:
+            return record["nodes"]._with(total=new.total)
+        return new._rebuilt(record) if new.n_rounds else new
+
+    def _rebuilt(self, record: Record) -> Self:
+        """The same density on new nodes."""
+        eta = _finite(self.eta)
+        return self._with(nodes=self._placed(eta, record["modes"]))._renewed(eta)
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Learn from rounds up to the end of a block or the next renewal."""

@@ -15,6 +15,7 @@ import numpy as np
 from skhedge._density.base import Setting
 from skhedge._hindsight.local import Spot, distinct, newton, ranked, survey, together
 from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.spaces._pieces import Piece
 
 _GROWTH = 0.2
 _N_ROUNDS = 6
@@ -38,7 +39,9 @@ class Scouts(NamedTuple):
         """What scouts search when they go out now."""
         return total.lately(self.last, _N_ROUNDS)
 
-    def sent(self, setting: Setting, total: CumulativeLoss) -> "Scouts":
+    def sent(
+        self, setting: Setting, total: CumulativeLoss, pieces: Sequence[Piece]
+    ) -> "Scouts":
         """Go out now. A convex problem has no wells to find."""
         space, recent = setting.space._domain, self.recent(total)
         if not space.intrinsic_dims or (total.convex and space.is_convex):
@@ -48,6 +51,6 @@ class Scouts(NamedTuple):
         effort = max(64 / (1 + total.n_stored * total.analytic), 1 / 16)
         n_points = math.ceil(_N_POINTS * setting.accuracy * min(effort, 1))
         n_starts = math.ceil(_N_STARTS * setting.accuracy * min(4 * effort, 1))
-        starts = survey(recent, space._pieces, n_points, n_starts, rng)
+        starts = survey(recent, pieces, n_points, n_starts, rng)
         wells = together(recent, [newton(recent, s, 1e-2, tries=1) for s in starts])
         return self.rested(total)._replace(found=distinct(ranked(wells), space))

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from skhedge._bandit.ledger import MOST_OPEN
 from skhedge._bandit.strategy import Bandit
+from skhedge._estimator import locked
 from skhedge._learners.density import DensityLearner
 from skhedge._learners.rounds import Rounds, is_losses, read_rounds
 from skhedge._learners.state import State
@@ -78,7 +79,6 @@ class BanditHedge(DensityLearner):
     array([4.])
     """
 
-    __module__ = "skhedge"
     rate = None
 
     def __init__(
@@ -103,6 +103,7 @@ class BanditHedge(DensityLearner):
     ) -> Bandit:
         return Bandit(space, total, _Rate(self, _Law(NORM, 1.0), 0.3), seed)
 
+    @locked
     def sample(self, n_samples: int = 1, *, return_density: bool = False) -> Any:
         """Fresh draws. The learner remembers them until their feedback comes.
 
@@ -124,6 +125,7 @@ class BanditHedge(DensityLearner):
         heights = bandit.ledger.latest(len(actions))
         return actions, heights * np.exp(bandit.atlas.log_uniform(actions))
 
+    @locked
     def fit(self, X: Any, y: Any = None, density: ArrayLike | None = None) -> Self:
         """Start afresh, and learn from logged feedback or from loss functions.
 
@@ -139,6 +141,7 @@ class BanditHedge(DensityLearner):
         self._state = self._learnt(None, X, y, density)
         return self
 
+    @locked
     def partial_fit(
         self, X: Any, y: Any = None, density: ArrayLike | None = None
     ) -> Self:

@@ -1,35 +1,37 @@
 """What every learner shares: input, state and regret."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
+from skhedge._estimator import Estimator, locked
 from skhedge._learners.decisions import checked_decision
 from skhedge._learners.lane import Lane
 from skhedge._learners.parameters import (
     ChangedParametersError,
+    changed_parameters,
     parameter_getter,
-    parameter_names,
     same,
 )
 from skhedge._learners.rounds import Rounds, read_rounds, row_reader
 from skhedge._learners.state import Run, State
 from skhedge._numerics.arrays import Array, Seed, check_count
 from skhedge._numerics.limits import check_size
-from skhedge._saving import Saved
+from skhedge._saving import Record
 from skhedge._strategy import Strategy, Wanted
 from skhedge._tables import Labels
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace, Simplex
 
 
-class OnlineLearner(Saved, BaseEstimator, ABC):
+class OnlineLearner(Estimator, ABC):
     """The base class of learners. A subclass gives its `_first_strategy`."""
 
     space: ContinuumSpace | None
@@ -40,6 +42,9 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
     _state: State | Lane | None = None
     _takes_unbounded = False
     _lane_class: type[Lane] | None = None
+    _costly = frozenset(
+        ["best_action_", "regret_", "average_regret_", "optimality_gap_"]
+    )
     # With metadata routing on, Pipeline.score asks about weights, even if it has none.
     __metadata_request__score: ClassVar = {"sample_weight": None}
 
@@ -68,7 +73,9 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
         -------
         self
         """
-        self._state = self._after(None, self._read(X, y))
+        rounds = self._read(X, y)
+        with self._lock:
+            self._state = self._after(None, rounds)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -84,15 +91,18 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
         -------
         self
         """
-        if (lane := self._lane()) and lane.takes(X, y):
-            return self
+        with self._lock:
+            if (lane := self._lane()) and lane.takes(X, y):
+                return self
+        # Read without the lock: copying a learner that a loss refers to takes another.
         rounds = self._read(X, y, one_row=True)
-        state, kind = self._after(self._going(), rounds), self._lane_class
-        if kind and len(rounds.losses) == 1 and kind.suits(state, rounds):
-            size = 4 + 4 * (lane.count if lane else 0)
-            self._state = kind(state, rounds.losses[0], size)
-        else:
-            self._state = state
+        with self._lock:
+            state, kind = self._after(self._going(), rounds), self._lane_class
+            if kind and len(rounds.losses) == 1 and kind.suits(state, rounds):
+                size = 4 + 4 * (lane.count if lane else 0)
+                self._state = kind(state, rounds.losses[0], size)
+            else:
+                self._state = state
         return self
 
     def play(self, X: Any, y: Any = None) -> Array | pd.DataFrame:
@@ -110,13 +120,14 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
             the round's first call of ``sample()`` would have given.
         """
         rounds = self._read(X, y, one_row=True)
-        state = self._ready(self._going(), rounds)
-        state, trace = state.played(rounds.losses, Wanted(actions=True))
-        actions = trace.actions.reshape(-1, state.space.n_dims)
-        if rounds.labels and rounds.index is not None:
-            columns = rounds.labels.columns if rounds.losses[0].n_dims else None
-            actions = pd.DataFrame(actions, rounds.index, columns and list(columns))
-        self._state = state
+        with self._lock:
+            state = self._ready(self._going(), rounds)
+            state, trace = state.played(rounds.losses, Wanted(actions=True))
+            actions = trace.actions.reshape(-1, state.space.n_dims)
+            if rounds.labels and rounds.index is not None:
+                columns = rounds.labels.columns if rounds.losses[0].n_dims else None
+                actions = pd.DataFrame(actions, rounds.index, columns and list(columns))
+            self._state = state
         return actions
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -152,13 +163,14 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
         ndarray of shape (n_samples, n_dims)
         """
         is_one = type(n_samples) is int and n_samples == 1
-        if is_one and (lane := self._lane()):
-            return lane.sample()
-        state = self._now()
-        if not is_one:
-            n_samples = check_count(n_samples, "n_samples")
-            check_size(n_samples, state.space.n_dims, "This sample")
-        self._state, actions = state.decide(n_samples, state.n_calls)
+        with self._lock:
+            if is_one and (lane := self._lane()):
+                return lane.sample()
+            state = self._now()
+            if not is_one:
+                n_samples = check_count(n_samples, "n_samples")
+                check_size(n_samples, state.space.n_dims, "This sample")
+            self._state, actions = state.decide(n_samples, state.n_calls)
         return actions
 
     def regret_against(self, action: ArrayLike) -> float:
@@ -209,7 +221,8 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
     @property
     def average_regret_(self) -> float:
         """`regret_` per round."""
-        return self._fitted().regret() / self._fitted().n_seen()
+        state = self._fitted()
+        return state.regret() / state.n_seen()
 
     @property
     def optimality_gap_(self) -> float:
@@ -286,30 +299,49 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
             return lane
         return None
 
+    @locked
     def _settled(self) -> State | None:
         state: Any = self._state
         if type(state) is self._lane_class:
             state = self._state = state.settled()
         return state
 
-    def _at_rest(self) -> dict[str, Any]:
-        self._settled()
-        return super()._at_rest()
+    @locked
+    def __copy__(self) -> Self:
+        self._settled()  # a lane changes in place
+        return super().__copy__()
 
+    def _record(self) -> Record:
+        if (state := self._settled()) is None:
+            return {}
+        changed = changed_parameters(self, state.parameters)
+        return state.record() | {"parameters_at_start": changed}
+
+    def _restore(self, record: Record) -> None:
+        if record:
+            at_start = copy(self)
+            at_start.__dict__.update(record["parameters_at_start"])
+            self._state = at_start._resumed(record)
+
+    def _resumed(self, record: Record) -> State:
+        """The state in a record that was saved under the present parameters."""
+        frozen = copy(self)
+        frozen.__dict__.update(record["rule"].get("functions", {}))
+        state = frozen._start(record["space"], record["seed"]).restored(record)
+        return state._with(parameters=self._parameters())
+
+    @locked
     def _going(self) -> State | None:
         """The state to go on from, if there is one."""
         state = self._settled()
         if state is None or same(state.parameters, self._parameters()):
             return state
         if state.fitted:
-            names = parameter_names(type(self))
-            pairs = zip(names, state.parameters, self._parameters())
-            changed = ", ".join(
-                name for name, old, new in pairs if not same((old,), (new,))
-            )
-            raise ChangedParametersError(changed)
+            changed = changed_parameters(self, state.parameters)
+            raise ChangedParametersError(", ".join(changed))
         return None
 
+    @locked
     def _now(self) -> State:
         """The state of the coming round, which exists once the space is known."""
         if (state := self._going()) is None:
@@ -325,7 +357,7 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
             raise NotFittedError(f"This {type(self).__name__} has seen no loss yet.")
         return state
 
-    def _start(self, space: ContinuumSpace) -> State:
+    def _start(self, space: ContinuumSpace, seed: int | None = None) -> State:
         if not isinstance(space, ContinuumSpace):
             raise TypeError(
                 f"space must be a ContinuumSpace, such as a Box, got {space!r}."
@@ -339,10 +371,11 @@ class OnlineLearner(Saved, BaseEstimator, ABC):
             )
         decision = checked_decision(self._decision(space), space)
         row_reader(self._loss)
-        seed = int(np.random.default_rng(self.random_state).integers(2**62))
+        if seed is None:
+            seed = int(np.random.default_rng(self.random_state).integers(2**62))
         total = CumulativeLoss.on(space, float(self.discount))
         strategy = self._first_strategy(space, total, seed)
-        return State(self._parameters(), strategy, decision)
+        return State(self._parameters(), strategy, decision, seed)
 
     def _ready(self, state: State | None, rounds: Rounds) -> State:
         """`state`, or a first one, once `rounds` are known to fit it."""

@@ -93,7 +93,6 @@ class ContinuumHedge(DensityLearner):
     True
     """
 
-    __module__ = "skhedge"
     _lane_class = QuadraticLane
 
     def __init__(

@@ -68,8 +68,6 @@ class CoverHedge(OnlineLearner):
     array([0.4])
     """
 
-    __module__ = "skhedge"
-
     def __init__(
         self,
         space: ContinuumSpace | None = None,

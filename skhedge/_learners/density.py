@@ -27,9 +27,9 @@ class DensityLearner(OnlineLearner):
             )
         return float(self.accuracy)
 
-    def _start(self, space: ContinuumSpace) -> State:
+    def _start(self, space: ContinuumSpace, seed: int | None = None) -> State:
         within_limit(getattr(space, "intrinsic_dims", 0), "dimensions for this learner")
-        return super()._start(space)
+        return super()._start(space, seed)
 
     def log_density(self, points: ArrayLike) -> Array:
         """The log of the coming round's density, with respect to volume.

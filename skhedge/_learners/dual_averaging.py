@@ -60,8 +60,6 @@ class DualAveraging(DensityLearner):
     array([4., 2., 0.])
     """
 
-    __module__ = "skhedge"
-
     def __init__(
         self,
         space: ContinuumSpace | None = None,

@@ -16,6 +16,7 @@ from skhedge._learners.decisions import Decision
 from skhedge._learners.rounds import Rounds
 from skhedge._learners.state import State
 from skhedge._numerics.arrays import Array, Seed
+from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -65,8 +66,6 @@ class LearnerEnsemble(OnlineLearner):
     >>> ensemble.regret_ < -200
     True
     """
-
-    __module__ = "skhedge"
 
     def __init__(
         self,
@@ -212,6 +211,27 @@ class _Mixture(Strategy):
     def eta(self) -> float:
         """The rate of the weights on the learners."""
         return self.hedge.eta
+
+    def record(self) -> Record:
+        """What is saved."""
+        members = zip(self.learners, self.states)
+        return {
+            "losses": self.total.record(),
+            "functions": self.hedge.setting.rate.snapshots,
+            "weights": self.hedge.record(),
+            "members": [
+                {"learner": one, "state": state.record()} for one, state in members
+            ],
+        }
+
+    def restored(self, record: Record) -> Self:
+        """The ensemble in `record`."""
+        return self._with(
+            total=self.total.restored(record["losses"]),
+            hedge=self.hedge.restored(record["weights"]),
+            learners=[member["learner"] for member in record["members"]],
+            states=[m["learner"]._resumed(m["state"]) for m in record["members"]],
+        )
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Let every learner play a block of rounds, and then weigh them."""

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import kernel, larger, vector_inline
+from skhedge._numerics.jit import inline, kernel, larger, vector_inline
 from skhedge._numerics.vectors import add, dot
 from skhedge.losses._regression import _envelope_slope
 
@@ -37,14 +37,14 @@ class Bank(NamedTuple):
         return cls(sums[0], sums[1], np.zeros((len(PACES), 5)))
 
 
-@vector_inline
+@inline
 def _weigh(bank: Bank, m: int, awake: Array, weights: Array) -> None:
-    regrets, squares, total = bank.regrets[m], bank.squares[m], 0.0
+    regrets, squares = bank.regrets[m], bank.squares[m]
     largest, theta = bank.scalars[m, 0] + 1e-300, PACES[m, 1]
     for k in range(len(awake)):
         unit = 1 / np.sqrt(squares[k] + largest)
         weights[k] = awake[k] * unit * larger(1 + theta * unit * regrets[k], 1e-12)
-        total += weights[k]
+    total = dot(awake, weights)
     for k in range(len(awake)):
         weights[k] *= 1 / total
 
@@ -66,7 +66,7 @@ def _learn(
     bank.scalars[m, 0] = largest
 
 
-@vector_inline
+@inline
 def _shift(
     own: Array, discount: float, theta: float, error: float, slope: float
 ) -> None:

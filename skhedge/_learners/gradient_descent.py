@@ -69,8 +69,6 @@ class OnlineGradientDescent(PointLearner):
     array([0.5, 0.1, 0. , 0.4])
     """
 
-    __module__ = "skhedge"
-
     def __init__(
         self,
         space: ContinuumSpace | None = None,

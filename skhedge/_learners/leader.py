@@ -8,6 +8,7 @@ from skhedge._hindsight import exact_minima, minimize
 from skhedge._learners.point import Point, PointLearner, reach
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.vectors import running_sums
+from skhedge._saving import Record
 from skhedge._strategy import Trace, Wanted
 from skhedge.losses import LinearLoss, Loss
 from skhedge.losses._cumulative import CumulativeLoss, padded
@@ -46,7 +47,6 @@ class FollowTheLeader(PointLearner):
     array([0.5, 1. , 0. , 1. ])
     """
 
-    __module__ = "skhedge"
     _takes_unbounded = False
 
     def __init__(
@@ -92,6 +92,16 @@ class Leader(Point):
     def eta(self) -> float:
         """Nothing holds the leader back."""
         return np.inf
+
+    def record(self) -> Record:
+        """What is saved."""
+        return super().record() | {"objective": self.led.record()}
+
+    def restored(self, record: Record) -> Self:
+        """The leader in `record`."""
+        return (
+            super().restored(record)._with(led=self.led.restored(record["objective"]))
+        )
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Learn from a block of rounds, of which the sums must fit in memory."""

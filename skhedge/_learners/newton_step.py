@@ -1,6 +1,6 @@
 """The online Newton step."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from skhedge._numerics.limits import within_limit
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Code, Routine, call, interpreted, loop
 from skhedge._numerics.vectors import add, along, assign, dot, is_moderate
+from skhedge._saving import Record, WorkingState
 from skhedge.losses import QuadraticLoss
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.rates import Auto, _number
@@ -22,6 +23,9 @@ from skhedge.spaces import ContinuumSpace
 _REFACTOR = (
     256  # rounds between fresh starts from A and b, so that rounding stays small
 )
+
+
+_FLAT = 1e-290  # an automatic ε below this says that every loss has been flat
 
 
 class OnlineNewtonStep(PointLearner):
@@ -71,8 +75,6 @@ class OnlineNewtonStep(PointLearner):
     >>> learner.mean_.round(2), learner.best_action_.round(2)
     (array([0.25, 0.75]), array([0.25, 0.75]))
     """
-
-    __module__ = "skhedge"
 
     def __init__(
         self,
@@ -133,6 +135,25 @@ class _Newton(Stepper):
         """1 / β."""
         return _tuned(self._constants, self.scale)[0] or np.inf
 
+    def record(self) -> Record:
+        return super().record() | {
+            "sums": self._sums,
+            "active_set": WorkingState(self._active),
+        }
+
+    def restored(self, record: Record) -> Self:
+        new = super().restored(record)
+        new._sums = record["sums"]
+        new._active = record["active_set"] or ActiveSet.inside(self._faces)
+        epsilon = _tuned(self._constants, new.scale)[1]
+        if record["active_set"] is None and epsilon >= _FLAT:
+            middle = self.space._middle
+            _solve_afresh(
+                new._active, self._faces, new._sums, self._constants, new.scale, middle
+            )
+            descend(new._active, self._faces, new._sums, epsilon)
+        return new
+
     def bind(
         self, gradients: Routine, actions: Array, record: Array
     ) -> tuple[Any, tuple[Any, ...]]:
@@ -187,6 +208,24 @@ def _accumulate(sums: Array, discount: float, g: Array, level: float) -> None:
 
 
 @kernel
+def _solve_afresh(
+    active: ActiveSet,
+    faces: Slabs,
+    sums: Array,
+    constants: tuple[float, float, float, float],
+    longest: float,
+    middle: Array,
+) -> None:
+    """Factorise A anew, and set the step towards δ A⁻¹ b."""
+    n, b = len(middle), np.empty(len(middle))
+    pull, epsilon = _tuned(constants, longest)
+    assign(b, -epsilon if constants[1] else 0.0, middle)
+    add(b, 1.0, sums[n])
+    add(b, -constants[2] * pull, sums[n + 1])
+    refactor(active, faces, sums, epsilon, b)
+
+
+@kernel
 def _step(
     longest: float,
     start: int,
@@ -219,13 +258,10 @@ def _step(
         add(b, -1.0, middle)
         level = dot(g, b)
         _accumulate(sums, discount, g, level)
-        if epsilon < 1e-290:  # every loss has been flat
+        if epsilon < _FLAT:
             continue
         if retuned or discount < 1 or (n_seen + t) % _REFACTOR == 0:
-            assign(b, -epsilon if constants[1] else 0.0, middle)
-            add(b, 1.0, sums[n])
-            add(b, -delta * pull, sums[n + 1])
-            refactor(active, faces, sums, epsilon, b)
+            _solve_afresh(active, faces, sums, constants, longest, middle)
         else:
             update(active, g, level - dot(g, active.u) - delta * pull)
         descend(active, faces, sums, epsilon)

@@ -26,6 +26,14 @@ def same(old: Any, new: tuple[Any, ...]) -> bool:
         return all(a is b or np.array_equal(a, b) for a, b in zip(old, new))
 
 
+def changed_parameters(learner: Any, old: tuple[Any, ...]) -> dict[str, Any]:
+    """Of the `old` values, those that the learner no longer has, by name."""
+    pairs = zip(parameter_names(type(learner)), old)
+    return {
+        name: was for name, was in pairs if not same((was,), (getattr(learner, name),))
+    }
+
+
 def parameter_names(cls: type) -> list[str]:
     """The names that the constructor takes."""
     named = signature(cls).parameters.values()

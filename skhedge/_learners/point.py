@@ -12,6 +12,7 @@ from skhedge._numerics import pace
 from skhedge._numerics.arrays import Array, check_action
 from skhedge._numerics.routines import Code, Routine, call, subloop
 from skhedge._numerics.vectors import along, assign, is_moderate
+from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -26,7 +27,7 @@ class PointLearner(OnlineLearner):
     @property
     def mean_(self) -> Array:
         """The action of the coming round, of shape (n_dims,)."""
-        return self.sample()[0]
+        return self._now().strategy.mean()
 
     @property
     def average_action_(self) -> Array:
@@ -51,7 +52,7 @@ class Point(Strategy):
     """One action. A subclass says how it moves, in `_move`."""
 
     rate: pace.Rate
-    scale: float
+    scale = 0.0
 
     def __init__(
         self, space: ContinuumSpace, total: CumulativeLoss, point: Array
@@ -88,6 +89,25 @@ class Point(Strategy):
         new.total = self.total.add(loss, np.where(losses < np.inf, losses, 0))
         runs = losses[:, None].repeat(wanted.n_runs, axis=1)
         return new, Trace(losses, record[0], actions, actions, runs, record[1])
+
+    def record(self) -> Record:
+        """What is saved."""
+        return {
+            "losses": self.total.record(),
+            "scale": self.scale,
+            "functions": self.rate.snapshots if hasattr(self, "rate") else {},
+            "action": self.point,
+            "sum_of_actions": self._sum,
+        }
+
+    def restored(self, record: Record) -> Self:
+        """The point in `record`."""
+        return self._with(
+            total=self.total.restored(record["losses"]),
+            scale=record["scale"],
+            point=record["action"],
+            _sum=record["sum_of_actions"],
+        )
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """The point, again and again."""

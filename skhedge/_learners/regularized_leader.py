@@ -1,6 +1,6 @@
 """Follow the regularized leader."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from skhedge._numerics.jit import kernel
 from skhedge._numerics.pace import FIXED, NORM, rate, rescale
 from skhedge._numerics.routines import Code, Routine, call, loop
 from skhedge._numerics.vectors import add, assign, half_range, is_moderate
+from skhedge._saving import Record
 from skhedge.bounds import regularized_leader_bound
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
@@ -67,8 +68,6 @@ class FollowTheRegularizedLeader(PointLearner):
     >>> learner.play([[0, 0.5], [1, 0], [0, 1], [1, 0]])[:, 0].round(2)
     array([0.5 , 0.62, 0.38, 0.62])
     """
-
-    __module__ = "skhedge"
 
     def __init__(
         self,
@@ -142,6 +141,12 @@ class FollowTheRegularizedLeader(PointLearner):
 class _Lazy(Stepper):
     mirror: Mirror
     gradients: Array  # their discounted sum
+
+    def record(self) -> Record:
+        return super().record() | {"sum_of_gradients": self.gradients}
+
+    def restored(self, record: Record) -> Self:
+        return super().restored(record)._with(gradients=record["sum_of_gradients"])
 
     def bind(
         self, gradients: Routine, actions: Array, record: Array

@@ -10,7 +10,7 @@ from skhedge._hindsight import Optimum, minimize
 from skhedge._learners.decisions import DECISIONS
 from skhedge._numerics.arrays import Array, Value, check_action, summed
 from skhedge._numerics.pace import GAP
-from skhedge._saving import Saved
+from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
 from skhedge._tables import Labels
 from skhedge.bounds import loss_constants
@@ -20,7 +20,7 @@ from skhedge.spaces import ContinuumSpace
 _NOTHING = Wanted()
 
 
-class State(Saved, Value):
+class State(Value):
     """All that a learner knows. A call builds a new state and swaps it in last.
 
     So a call that raises, or is interrupted, changes nothing.
@@ -35,10 +35,36 @@ class State(Saved, Value):
     likeliest: Array | None = None  # likewise
 
     def __init__(
-        self, parameters: tuple[Any, ...], strategy: Strategy, decision: str
+        self, parameters: tuple[Any, ...], strategy: Strategy, decision: str, seed: int
     ) -> None:
         self.parameters, self.strategy, self.decision = parameters, strategy, decision
-        self.space = strategy.space
+        self.space, self.seed = strategy.space, seed
+
+    def record(self) -> Record:
+        """What is saved."""
+        return {
+            "space": self.space,
+            "seed": self.seed,
+            "is_fitted": self.fitted,
+            "labels": self.labels and self.labels.record(),
+            "loss": self.loss,
+            "offsets": self.offsets,
+            "gain_of_mean": self.saved,
+            "n_calls": self.n_calls,
+            "rule": self.strategy.record(),
+        }
+
+    def restored(self, record: Record) -> Self:
+        """The state in `record`, given that this is the same learner's first one."""
+        return self._with(
+            fitted=record["is_fitted"],
+            labels=record["labels"] and Labels.restored(record["labels"]),
+            loss=record["loss"],
+            offsets=record["offsets"],
+            saved=record["gain_of_mean"],
+            n_calls=record["n_calls"],
+            strategy=self.strategy.restored(record["rule"]),
+        )
 
     def decide(self, n_samples: int, call: int) -> tuple[Self, Array]:
         """The actions of one call of `sample`, and the state after it."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.snapshot import Snapshots
+from skhedge._numerics.snapshot import Snapshots, is_installed
 
 _FIX = (
     "It is given many points at once, as an array s of shape (n_points, n_dims). "
@@ -30,7 +30,8 @@ class FrozenFunction:
         if not callable(function):
             raise TypeError(f"The {role} must be a function, got {function!r}.")
         snapshots = snapshots or Snapshots()
-        if isinstance(method := type(function).__call__, FunctionType):
+        method = type(function).__call__
+        if isinstance(method, FunctionType) and not is_installed(method):
             function = MethodType(method, function)  # so that its globals are kept too
         self._function = snapshots.take(function, n_arguments)
         self._copies, self._role = snapshots.copies, role
@@ -48,8 +49,20 @@ class FrozenFunction:
     def __repr__(self) -> str:
         return getattr(self._function, "__name__", type(self._function).__name__)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_function": self._function, "_role": self._role}
+    @property
+    def snapshot(self) -> Callable[..., Any]:
+        """The copy itself."""
+        return self._function
+
+    @classmethod
+    def of_snapshot(cls, snapshot: Callable[..., Any], role: str) -> Self:
+        """From a function that is a snapshot already."""
+        new = cls.__new__(cls)
+        new._function, new._role = snapshot, role
+        return new
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of_snapshot, (self._function, self._role)
 
 
 class UserFunction(FrozenFunction):

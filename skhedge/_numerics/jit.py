@@ -6,24 +6,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
-from numba import float64, njit, typeof
+from numba import config, float64, njit, typeof
 from numba.extending import intrinsic
+
+from skhedge._numerics.build import CACHE_FOLDER
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _has_cache() -> bool:
-    """Whether numba can write beside the package or to the user's cache folder."""
-    try:
-        njit(_has_cache, cache=True)
-    except RuntimeError:
-        return False
-    return True
-
-
-CACHE = _has_cache()
 _OPTIONS: dict[str, Any] = {
-    "cache": CACHE,
     "nogil": True,
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
@@ -32,24 +23,35 @@ _VECTOR = {"contract", "reassoc", "nsz", "nnan"}
 _ENTRY_POINTS: dict[Any, Any] = {}
 
 
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """`function`, compiled on first use and cached in this build's folder."""
+    # numba has no option for the folder. It reads this setting once, when decorating.
+    settings = vars(config)
+    users_folder, settings["CACHE_DIR"] = settings["CACHE_DIR"], str(CACHE_FOLDER)
+    try:
+        return njit(function, cache=CACHE_FOLDER is not None, **_OPTIONS | options)
+    finally:
+        settings["CACHE_DIR"] = users_folder
+
+
 def kernel(function: F) -> F:
     """Compile with IEEE arithmetic."""
-    return njit(fastmath=False, **_OPTIONS)(function)
+    return compiled(function, fastmath=False)
 
 
 def vector_kernel(function: F) -> F:
     """Compile so that sums vectorise. Infinities work; NaN must not occur."""
-    return njit(fastmath=_VECTOR, **_OPTIONS)(function)
+    return compiled(function, fastmath=_VECTOR)
 
 
 def vector_inline(function: F) -> F:
     """Compile a short loop, as `vector_kernel` does, into the loops that call it."""
-    return njit(fastmath=_VECTOR, forceinline=True, **_OPTIONS)(function)
+    return compiled(function, fastmath=_VECTOR, forceinline=True)
 
 
 def inline(function: F) -> F:
     """Compile a scalar helper into the loops that call it."""
-    return njit(fastmath={"contract"}, forceinline=True, **_OPTIONS)(function)
+    return compiled(function, fastmath={"contract"}, forceinline=True)
 
 
 def entry_point(function: Any, *arguments: Any) -> Any:

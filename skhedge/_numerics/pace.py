@@ -4,7 +4,7 @@ Numerators are known in advance. The scale is measured from the losses, by one
 of the rules below.
 """
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,6 +23,10 @@ class Rate(Protocol):
     rule: int
     first_scale: float
     is_formula: bool  # as opposed to a function of the user's
+
+    @property
+    def snapshots(self) -> dict[str, Any]:
+        """The user's function, if there is one, under the name of its parameter."""
 
     def numerators(self, n_seen: int, count: int) -> Array:
         """The numerators of the `count` rounds that follow round `n_seen`."""

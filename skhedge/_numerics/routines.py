@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import cfunc, types
+from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import CACHE, kernel
+from skhedge._numerics.jit import compiled, kernel
 
 Code = int | Callable[[Array, Array], None]
 Routine = tuple[Code, Array]
@@ -29,10 +29,14 @@ subloop = register_jitable(error_model="numpy")
 
 def routine(function: Callable[..., None]) -> Callable[[Array], Routine]:
     """Compile ``function(x, len(x), data, len(data))``, of pointers, on first use."""
-    compiled: Callable[[], Any] = cache(
-        lambda: cfunc(_SIGNATURE, cache=CACHE, error_model="numpy")(function)
-    )
-    return lambda data: (compiled().address, data)
+    dispatcher = compiled(function, no_cfunc_wrapper=False, nogil=False)
+
+    @cache
+    def address() -> int:
+        result = dispatcher.get_compile_result(_SIGNATURE)
+        return types.CompileResultWAP(result).__wrapper_address__()
+
+    return lambda data: (address(), data)
 
 
 def interpreted(function: Callable[[Array], Array]) -> Routine:
@@ -72,10 +76,10 @@ def _each(code: int, rows: Array, data: Array) -> None:
         call(code, rows[i], data)
 
 
-def applied(compiled: Routine, rows: Array) -> Array:
+def applied(mapping: Routine, rows: Array) -> Array:
     """What a compiled routine makes of each row."""
     rows = np.array(rows, float, order="C")
-    _each(compiled[0], rows, compiled[1])  # type: ignore[arg-type]
+    _each(mapping[0], rows, mapping[1])  # type: ignore[arg-type]
     return rows
 
 

@@ -2,29 +2,34 @@
 
 A lambda in a loop reads its variables when it is called, not when it is made.
 The copy has its own closure cells, defaults and globals, so it goes on giving
-today's values. Modules and classes are shared, not copied. An array or object
+today's values. Modules, classes, spaces and losses are shared. An array or object
 that has not changed since an earlier snapshot is shared with that snapshot.
 """
 
-import dis
 import io
+import os
 import pickle
 import sys
 import sysconfig
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import lru_cache
+from operator import attrgetter
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 import cloudpickle
 import numpy as np
 
+from skhedge._numerics.arrays import Value
+from skhedge._numerics.variables import usage_of
+
 _ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_)
-_SHARED = (ModuleType, type, np.ufunc, CodeType)
+_SHARED = (ModuleType, type, np.ufunc, CodeType, Value)
 _INSTALLED = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]) + os.sep,  # this package, even if run from a clone
     "<frozen",
 )
 
@@ -32,6 +37,19 @@ _INSTALLED = (
 def is_plain_array(value: Any) -> bool:
     """Whether `value` is an array that refers to nothing else."""
     return type(value) is np.ndarray and not value.dtype.hasobject
+
+
+def is_installed(function: FunctionType) -> bool:
+    """Whether `function` is a library's, so that its globals are not the user's."""
+    in_library = function.__code__.co_filename.startswith(_INSTALLED)
+    return in_library and function.__module__ != "__main__"
+
+
+def _is_importable(function: FunctionType) -> bool:
+    home = sys.modules.get(function.__module__)
+    with suppress(AttributeError):
+        return attrgetter(function.__qualname__)(home) is function
+    return False
 
 
 def _is_set_aside(part: Any) -> bool:
@@ -87,39 +105,6 @@ class _Copy:
 _COPIES: WeakValueDictionary[Hashable, _Copy] = WeakValueDictionary()
 
 
-class _Usage(NamedTuple):
-    global_names: frozenset[str]
-    indices: dict[str, str]  # for variables that are only ever read as name[index]
-
-
-@lru_cache(maxsize=1024)
-def _usage(code: CodeType) -> _Usage:
-    ops = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
-    names = {op.argval for op in ops if op.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    uses: dict[str, list[str | None]] = {}
-    for op, index, then in zip(ops, [*ops[1:], ops[-1]], [*ops[2:], *ops[-1:] * 2]):
-        plain = {op.opname, index.opname} <= {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST"}
-        indexed = then.opname == "BINARY_SUBSCR" or then.argrepr == "[]"
-        if op.opcode in dis.hasname + dis.hasfree + dis.haslocal:
-            for name in op.argval if isinstance(op.argval, tuple) else [op.argval]:
-                uses.setdefault(name, []).append(
-                    index.argval if plain and indexed else None
-                )
-    nested = [_usage(c).global_names for c in code.co_consts if isinstance(c, CodeType)]
-    writes = any(
-        op.opname.startswith("STORE") and op.opname != "STORE_FAST" for op in ops
-    )
-    assigned = {op.argval for op in ops if op.opname == "STORE_FAST"}
-    indices = {
-        name: found[0]
-        for name, found in uses.items()
-        if found[0]
-        and len(set(found)) == 1
-        and not (nested or writes or assigned & {name, found[0]})
-    }
-    return _Usage(frozenset(names.union(*nested)), indices)
-
-
 class Snapshots:
     """Takes snapshots at one instant, so that each object is inspected once."""
 
@@ -172,13 +157,9 @@ class Snapshots:
     def _function(
         self, function: FunctionType, n_arguments: int | None
     ) -> FunctionType:
-        code, usage = function.__code__, _usage(function.__code__)
-        installed = (
-            code.co_filename.startswith(_INSTALLED)
-            and function.__module__ != "__main__"
-        )
-        home = sys.modules.get(function.__module__)
-        if installed and getattr(home, function.__qualname__, None) is function:
+        code, usage = function.__code__, usage_of(function.__code__)
+        installed = is_installed(function)
+        if installed and _is_importable(function):
             return function
         scope = function.__globals__
         own = (

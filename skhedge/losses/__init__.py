@@ -1,8 +1,7 @@
 """Loss functions, of one round or of many."""
 
-from skhedge._saving import publish
 from skhedge.losses._base import Loss
-from skhedge.losses._fees import Fee, NetWealth
+from skhedge.losses._fees import Fee, NetWealth, NetWealthLoss
 from skhedge.losses._function import FunctionLoss, TableLoss
 from skhedge.losses._linear import LinearLoss
 from skhedge.losses._link import Link, LinkLoss
@@ -23,11 +22,10 @@ __all__ = [
     "Logistic",
     "Loss",
     "NetWealth",
+    "NetWealthLoss",
     "Pinball",
     "PolynomialLoss",
     "QuadraticLoss",
     "Squared",
     "TableLoss",
 ]
-
-publish(globals())

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._numerics.arrays import Array, Value, check_points, finite_array
+from skhedge._numerics.arrays import Array, check_points, finite_array
 from skhedge._numerics.routines import Routine
-from skhedge._saving import Saved
+from skhedge._saving import Record, SavedValue
 from skhedge._tables import Labels, read_table, read_target
 from skhedge.spaces import ContinuumSpace
 
@@ -17,7 +17,7 @@ _BLOCK = 2**15  # values computed at a time, so that they stay in the cache
 NO_TARGETS, NUMBERS, LABELS = range(3)
 
 
-class Loss(Saved, Value, ABC):
+class Loss(SavedValue, ABC):
     """The loss of one round, or of many rounds along a leading axis.
 
     A loss owns copies of its arrays and never changes. Many rounds have
@@ -43,6 +43,7 @@ class Loss(Saved, Value, ABC):
 
     n_dims: int | None = None
     _rows: tuple[Array, ...]  # the parameters, each with a leading axis of rounds
+    _row_names: tuple[str, ...] = ()  # theirs in the saved record
     _single: bool
     _labels: Labels | None = None  # of the frame that it was made from
     _closed_form = False  # whether the loss is at most quadratic, and has `_taylor`
@@ -128,6 +129,20 @@ class Loss(Saved, Value, ABC):
     def __repr__(self) -> str:
         rounds = "1 round" if self.n_rounds == 1 else f"{self.n_rounds} rounds"
         return f"<{type(self).__name__}: {rounds}, n_dims={self.n_dims}>"
+
+    def _record(self) -> Record:
+        return {
+            **dict(zip(self._row_names, self._rows)),
+            "n_dims": self.n_dims,
+            "is_one_round": self._single,
+            "labels": self._labels and self._labels.record(),
+        }
+
+    def _restore(self, record: Record) -> None:
+        if self._row_names:
+            self._rows = tuple(record[name] for name in self._row_names)
+        self.n_dims, self._single = record["n_dims"], record["is_one_round"]
+        self._labels = record["labels"] and Labels.restored(record["labels"])
 
     def _take(self, key: Any) -> Self:
         return self._with(_rows=tuple([row[key] for row in self._rows]), _single=False)

@@ -1,12 +1,13 @@
 """The sum of the losses seen so far."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from skhedge._numerics.arrays import Array, Value
 from skhedge._numerics.jit import kernel
+from skhedge._saving import Record, describe, rebuild
 from skhedge.losses._base import Loss
 from skhedge.losses._history import Chunk, History
 from skhedge.spaces import ContinuumSpace
@@ -76,6 +77,42 @@ class CumulativeLoss(Value):
         """The empty sum, as a function on the space's domain."""
         return cls(
             space._probes, discount, None if space._domain is space else space._embed
+        )
+
+    def record(self) -> Record:
+        """What is saved."""
+        return {
+            "n_rounds": self.n_rounds,
+            "probes": self._probes,
+            "quadratic": self.row,
+            "rounds": [
+                {
+                    "loss": describe(loss),
+                    "times": times,
+                    "baselines": baselines,
+                    "ranges": ranges,
+                }
+                for loss, times, baselines, ranges in self._history
+            ],
+            "sum_of_ranges": self._size,
+            "undiscounted": self._plain and self._plain.record(),
+        }
+
+    def restored(self, record: Record) -> Self:
+        """The sum in `record`, on the same space and with the same discount."""
+        kinds: dict[Hashable, tuple[Chunk, ...]] = {}
+        for part in record["rounds"]:
+            loss = rebuild(part["loss"])
+            chunk = Chunk(loss, part["times"], part["baselines"], part["ranges"])
+            kinds[loss._kind] = (*kinds.get(loss._kind, ()), chunk)
+        return self._with(
+            n_rounds=record["n_rounds"],
+            origin=record["probes"][0],
+            _probes=record["probes"],
+            row=record["quadratic"],
+            _history=History(kinds),
+            _size=record["sum_of_ranges"],
+            _plain=self._plain and self._plain.restored(record["undiscounted"]),
         )
 
     @property

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.functions import UserFunction
 from skhedge._numerics.jit import log, vector_kernel
-from skhedge._saving import Saved
+from skhedge._saving import Record, SavedValue
 from skhedge.losses._base import Loss
 from skhedge.losses._differences import gradient_within
 from skhedge.losses._wealth import LogWealth
@@ -20,7 +20,7 @@ _ROUNDING = 1e-12  # a smaller trade is none
 
 
 @dataclass(frozen=True)
-class Fee(Saved):
+class Fee(SavedValue):
     """What trading costs. The parts add up.
 
     A trade is a change of weight, from the holdings as prices have left them to the
@@ -63,6 +63,22 @@ class Fee(Saved):
         """The cost of each row of `trades`, at a wealth of 1."""
         return sum(self._parts(np.atleast_2d(np.asarray(trades, float))), np.zeros(1))
 
+    def _record(self) -> Record:
+        function = (
+            self.function.snapshot if isinstance(self.function, UserFunction) else None
+        )
+        return {
+            "proportional": self.proportional,
+            "fixed": self.fixed,
+            "function": function,
+        }
+
+    def _restore(self, record: Record) -> None:
+        Fee.__init__(self, **record)
+
+    def _attributes(self) -> dict[str, Any]:
+        return {k: v for k, v in super()._attributes().items() if k != "function"}
+
     def _parts(self, trades: Array) -> tuple[Array, Array]:
         """The cost that grows with wealth, and the one that does not."""
         sizes = np.abs(trades)
@@ -83,7 +99,7 @@ def read_fee(fee: Any) -> Fee:
 
 
 @dataclass(frozen=True)
-class NetWealth(Saved):
+class NetWealth(SavedValue):
     """Minus the log of a period's growth, after the fee for restoring the weights.
 
     Prices move the weights s to ``s * x / (x @ s)``, and the fee is charged on the
@@ -107,17 +123,51 @@ class NetWealth(Saved):
     def __post_init__(self) -> None:
         object.__setattr__(self, "fee", read_fee(self.fee))
 
+    def _record(self) -> Record:
+        return {"fee": self.fee}
+
+    def _restore(self, record: Record) -> None:
+        NetWealth.__init__(self, **record)
+
     def __call__(self, X: ArrayLike) -> Loss:
         """The losses of the rows of `X`."""
         gross = LogWealth()(X)
-        return gross if self.fee == Fee() else _NetLoss(gross, self.fee)
+        return gross if self.fee == Fee() else NetWealthLoss(gross, self.fee)
 
 
-class _NetLoss(Loss):
+class NetWealthLoss(Loss):
+    """The losses that `NetWealth` makes of price relatives, if it has a fee.
+
+    Parameters
+    ----------
+    gross : LinkLoss
+        The log-wealth of the same rounds, with relatives of shape (n_rounds, n_assets).
+    fee : Fee
+
+    Examples
+    --------
+    >>> from skhedge.losses import NetWealth
+    >>> NetWealth(0.01)([[1.5, 0.5], [0.9, 1.1]])
+    <NetWealthLoss: 2 rounds, n_dims=2>
+    """
+
+    _row_names = ("X",)
+
     def __init__(self, gross: Loss, fee: Fee) -> None:
         self._rows, self._single = gross._rows[:1], gross._single
         self.n_dims = gross.n_dims
-        self._fee, self._analytic = fee, fee.function is None
+        self._fee = fee
+
+    @property
+    def _analytic(self) -> bool:  # type: ignore[override]
+        return self._fee.function is None
+
+    def _record(self) -> Record:
+        return super()._record() | {"fee": self._fee}
+
+    def _restore(self, record: Record) -> None:
+        super()._restore(record)
+        self._fee = record["fee"]
 
     @property
     def _kind(self) -> Hashable:

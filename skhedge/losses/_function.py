@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.functions import UserFunction, VectorFunction
 from skhedge._numerics.snapshot import Snapshots
+from skhedge._saving import Record
 from skhedge.losses._base import Loss
 from skhedge.losses._differences import gradient_within
 from skhedge.spaces import ContinuumSpace
@@ -48,6 +49,29 @@ class _BlackBox(Loss):
     @property
     def _kind(self) -> Hashable:
         return type(self), self._convex, *(row.shape[1:] for row in self._rows[4:])
+
+    def _record(self) -> Record:
+        functions, lipschitz, fingerprints, gradients, *table = self._rows
+        return super()._record() | {
+            "functions": _runs_of(functions),
+            "gradients": _runs_of(gradients),
+            "lipschitz": lipschitz,
+            "convex": self._convex,
+            "table": table,
+            "probes": self._probes,
+            "fingerprints": fingerprints,
+        }
+
+    def _restore(self, record: Record) -> None:
+        super()._restore(record)
+        self._convex, self._probes = record["convex"], record["probes"]
+        self._rows = (
+            _from_runs(record["functions"], UserFunction, "loss"),
+            record["lipschitz"],
+            record["fingerprints"],
+            _from_runs(record["gradients"], VectorFunction, "gradient"),
+            *record["table"],
+        )
 
     def _call(self, points: Array) -> Array:
         raise NotImplementedError
@@ -111,6 +135,18 @@ class _BlackBox(Loss):
         return self._with(
             _rows=(*self._rows[:2], prints, *self._rows[3:]), _probes=probes
         )
+
+
+def _runs_of(functions: Array) -> list[tuple[Any, int]]:
+    """Each snapshot, or None, with the number of rounds in a row that have it."""
+    return [(f and f.snapshot, len(list(run))) for f, run in groupby(functions)]
+
+
+def _from_runs(
+    runs: list[tuple[Any, int]], kind: type[UserFunction], role: str
+) -> Array:
+    functions = [None if f is None else kind.of_snapshot(f, role) for f, _ in runs]
+    return np.array(functions, object).repeat([count for _, count in runs])
 
 
 class FunctionLoss(_BlackBox):

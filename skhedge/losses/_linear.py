@@ -27,6 +27,7 @@ class LinearLoss(Loss):
     """
 
     _closed_form = _convex = True
+    _row_names = "coef", "intercept"
     _plain_rows = -np.inf, NO_TARGETS
 
     def __init__(self, coef: ArrayLike, intercept: ArrayLike = 0) -> None:

@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.routines import Routine
 from skhedge._numerics.threads import each
+from skhedge._saving import PubliclyNamed, Record
 from skhedge.losses._base import Loss
 from skhedge.spaces import ContinuumSpace
 
 _SHORTCUTS = {"_gradient", "_plain_rows", "_exp_concavity", "is_quadratic", "total"}
 
 
-class Link(ABC):
+class Link(PubliclyNamed, ABC):
     """A convex function of the prediction z = x·s and a target y.
 
     Pass one as a learner's `loss`, or call it on a table to get its losses. For your
@@ -118,6 +119,7 @@ class LinkLoss(Loss):
     """
 
     _convex = True
+    _row_names = "X", "y"
 
     def __init__(self, link: Link, X: ArrayLike, y: ArrayLike | None = None) -> None:
         self._set_rows(X=(X, 1), y=(y if link._takes(y) else 0, 0))
@@ -135,6 +137,13 @@ class LinkLoss(Loss):
         link.check(*self._rows)
         self._link, self.n_dims = link, self._rows[0].shape[1]
         self._closed_form, self._kinked = link.is_quadratic, link.is_kinked
+
+    def _record(self) -> Record:
+        return super()._record() | {"link": self._link}
+
+    def _restore(self, record: Record) -> None:
+        super()._restore(record)
+        self._set_link(record["link"])
 
     @property
     def _plain_rows(self) -> tuple[float, int] | None:  # type: ignore[override]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, finite_array
+from skhedge._saving import Record
 from skhedge.losses._base import Loss
 from skhedge.spaces import ContinuumSpace
 
@@ -33,6 +34,7 @@ class PolynomialLoss(Loss):
     """
 
     _sums = True
+    _row_names = "coef", "constant"
 
     def __init__(self, coef: ArrayLike, powers: ArrayLike | None = None) -> None:
         self._set_rows(coef=(coef, 1))
@@ -55,7 +57,17 @@ class PolynomialLoss(Loss):
         degrees = powers.sum(axis=1)
         self._rows = coef[:, degrees > 0], coef[:, degrees == 0].sum(axis=1)
         self._powers, self.n_dims = powers[degrees > 0].astype(int), powers.shape[1]
-        self._closed_form = bool(degrees.max(initial=0) <= 2)
+
+    @property
+    def _closed_form(self) -> bool:  # type: ignore[override]
+        return bool(self._powers.sum(axis=1).max(initial=0) <= 2)
+
+    def _record(self) -> Record:
+        return super()._record() | {"powers": self._powers}
+
+    def _restore(self, record: Record) -> None:
+        super()._restore(record)
+        self._powers = record["powers"]
 
     @property
     def _kind(self) -> Hashable:

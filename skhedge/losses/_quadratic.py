@@ -34,6 +34,7 @@ class QuadraticLoss(Loss):
     """
 
     _closed_form = True
+    _row_names = "Q", "center", "offset"
 
     def __init__(self, Q: ArrayLike, center: ArrayLike, offset: ArrayLike = 0) -> None:
         self._set_rows(Q=(Q, 2), center=(center, 1), offset=(offset, 0))

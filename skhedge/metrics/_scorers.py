@@ -8,13 +8,23 @@ from numpy.typing import ArrayLike
 
 from skhedge._hindsight import minimize
 from skhedge._numerics.arrays import check_action
+from skhedge._saving import PubliclyNamed
 from skhedge._strategy import Wanted
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.pipeline import _learner_and_rows
 
 
 @dataclass(frozen=True, eq=False)
-class _RegretScorer:
+class RegretScorer(PubliclyNamed):
+    """What `make_regret_scorer` gives, which describes its fields.
+
+    Examples
+    --------
+    >>> from skhedge.metrics import neg_regret_scorer
+    >>> neg_regret_scorer
+    RegretScorer(rounds='all', loss='expected', against=None)
+    """
+
     rounds: str
     loss: str
     against: ArrayLike | None
@@ -50,7 +60,7 @@ def make_regret_scorer(
     rounds: Literal["all", "test"] = "all",
     loss: Literal["expected", "realised"] = "expected",
     against: ArrayLike | None = None,
-) -> _RegretScorer:
+) -> RegretScorer:
     """Make a scorer of minus the time-averaged regret, to pass as ``scoring=``.
 
     The scorer, ``scorer(estimator, X, y=None)``, lets a copy of a learner or pipeline
@@ -86,7 +96,10 @@ def make_regret_scorer(
     if loss not in ("expected", "realised", "realized"):
         raise ValueError(f'loss must be "expected" or "realised", got {loss!r}.')
     action = None if against is None else np.array(against)
-    return _RegretScorer(rounds, loss.replace("z", "s"), action)
+    return RegretScorer(rounds, loss.replace("z", "s"), action)
 
 
 neg_regret_scorer = make_regret_scorer()
+
+# scikit-learn's searches that were saved with format 1 name the class by this path.
+_RegretScorer = RegretScorer

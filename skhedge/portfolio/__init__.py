@@ -6,12 +6,9 @@ counts when trading resumes. Likewise a missing return is 0, and a missing relat
 A price of zero is a total loss, after which the asset is cash.
 """
 
-from skhedge._saving import publish
 from skhedge.losses import Fee
 from skhedge.portfolio._backtest import Backtest, backtest
 from skhedge.portfolio._relatives import PriceRelatives
 from skhedge.portfolio._universal import UniversalPortfolio
 
 __all__ = ["Backtest", "Fee", "PriceRelatives", "UniversalPortfolio", "backtest"]
-
-publish(globals())

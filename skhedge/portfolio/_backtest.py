@@ -12,7 +12,7 @@ from skhedge._learners.base import OnlineLearner
 from skhedge._learners.rounds import Rounds
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
-from skhedge._saving import Saved
+from skhedge._saving import Record, Saved
 from skhedge._tables import read_table
 from skhedge.losses import Fee, NetWealth
 from skhedge.losses._cumulative import CumulativeLoss
@@ -46,6 +46,9 @@ class Backtest(Saved):
         The copy that played. It can go on with ``partial_fit`` on relatives.
     """
 
+    _relatives: Any = None
+    _fee = Fee()
+
     def __init__(
         self, learner: OnlineLearner, relatives: pd.DataFrame, weights: Array, fee: Fee
     ) -> None:
@@ -55,6 +58,12 @@ class Backtest(Saved):
         peaks = np.maximum(self.wealth.cummax(), 1)
         self.drawdown = (1 - self.wealth / peaks).rename("drawdown")
         self.next_weights = pd.Series(learner.sample()[0], relatives.columns)
+
+    def _record(self) -> Record:
+        return {"relatives": self._relatives, "fee": self._fee}
+
+    def _restore(self, record: Record) -> None:
+        self._relatives, self._fee = record["relatives"], record["fee"]
 
     def _ledger(self, weights: Array) -> list[pd.Series]:
         holdings = weights * self._relatives.to_numpy()

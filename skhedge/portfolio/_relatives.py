@@ -4,12 +4,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
+from skhedge._estimator import Estimator, locked
 from skhedge._numerics.arrays import Array
-from skhedge._saving import Saved
+from skhedge._saving import Record
 from skhedge._tables import Labels, Table, read_table
 
 Holds = Literal["prices", "returns", "relatives"]
@@ -41,7 +42,7 @@ def to_relatives(
     return np.where(np.isnan(values), 1.0, values), last
 
 
-class PriceRelatives(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, Estimator):
     """Turn prices or returns into price relatives, row for row.
 
     The very first prices give relatives of 1, so no period is lost and no row moves.
@@ -66,25 +67,27 @@ class PriceRelatives(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
            [1. , 0.5]])
     """
 
+    _seen: Labels | None = None
+
     def __init__(self, holds: Holds) -> None:
         self.holds = holds
 
+    @locked
     def fit(self, X: Any, y: Any = None) -> Self:
         """Note the columns and last prices of `X`, of shape (n_rounds, n_assets)."""
         self._learn(read_table(X, False), None, None)
         return self
 
+    @locked
     def partial_fit_transform(self, X: Any) -> Array:
         """The relatives of rows that follow those seen so far, which they then join."""
-        seen = (
-            (self._seen, self.last_prices_) if hasattr(self, "_seen") else (None, None)
-        )
-        return self._learn(read_table(X, True), *seen)
+        last = self.last_prices_ if self._seen else None
+        return self._learn(read_table(X, True), self._seen, last)
 
+    @locked
     def transform(self, X: Any) -> Array:
         """The relatives, of shape (n_rounds, n_assets)."""
-        check_is_fitted(self)
-        table, seen = read_table(X, False), self._seen
+        seen, table = self._labels, read_table(X, False)
         table.labels._replace(dates=None).after(seen, type(self).__name__)
         dates = table.labels.dates
         follows = dates and seen.dates and dates[0] > seen.dates[1]
@@ -98,15 +101,30 @@ class PriceRelatives(Saved, OneToOneFeatureMixin, TransformerMixin, BaseEstimato
         self._seen = labels
         return relatives
 
+    def _record(self) -> Record:
+        return {"labels": self._seen and self._seen.record()}
+
+    def _restore(self, record: Record) -> None:
+        self._seen = record["labels"] and Labels.restored(record["labels"])
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._seen is not None
+
+    @property
+    def _labels(self) -> Labels:
+        if self._seen is None:
+            raise NotFittedError("This PriceRelatives has not been fitted yet.")
+        return self._seen
+
     @property
     def n_features_in_(self) -> int:
         """Number of assets."""
-        return self._seen.n_features_in_
+        return self._labels.n_features_in_
 
     @property
     def feature_names_in_(self) -> Array:
         """Their names, if they had any."""
-        return self._seen.feature_names_in_
+        return self._labels.feature_names_in_
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,6 +1,5 @@
 """Sets of actions, and their geometry."""
 
-from skhedge._saving import publish
 from skhedge.spaces._ball import Ball
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
@@ -27,5 +26,3 @@ __all__ = [
     "SparseSimplex",
     "Union",
 ]
-
-publish(globals())

@@ -15,6 +15,7 @@ from skhedge._numerics.limits import within_limit
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Routine, applied, routine
 from skhedge._numerics.sobol import sobol
+from skhedge._saving import Record
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame
 
 
@@ -150,6 +151,12 @@ class Ball(ConvexSpace):
             )
         corner = np.abs(other.bounds - self.center).max(axis=0)
         return bool(np.linalg.norm(corner) <= self.radius)
+
+    def _record(self) -> Record:
+        return {"center": self._center, "radius": self._radius}
+
+    def _restore(self, record: Record) -> None:
+        Ball.__init__(self, **record)
 
     @property
     def _content(self) -> Hashable:

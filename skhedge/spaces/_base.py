@@ -18,7 +18,7 @@ from skhedge._numerics.arrays import (
 from skhedge._numerics.limits import check_size
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Routine, interpreted
-from skhedge._saving import Saved
+from skhedge._saving import SavedValue
 from skhedge.spaces import _cover
 from skhedge.spaces import _pieces as generic
 from skhedge.spaces._pieces import Piece
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from skhedge.spaces._supports import Supports
 
 
-class ContinuumSpace(Saved, ABC):
+class ContinuumSpace(SavedValue, ABC):
     """A compact set of actions, convex or not.
 
     Spaces are immutable and equal by content. ``a | b`` is their union and
@@ -69,10 +69,6 @@ class ContinuumSpace(Saved, ABC):
     """
 
     is_convex = False
-    _unsaved: tuple[str, ...] = (
-        "_projector",
-        "_softmax",
-    )  # they hold addresses of compiled code
     _is_bounded = True
     _boxes: Array | None = None  # disjoint boxes, (n_boxes, 2, n_dims), that make it up
     _stretch_limit = 1.0  # the most by which `_embed` multiplies a distance

@@ -12,6 +12,7 @@ from skhedge._numerics.limits import within_limit
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Routine, routine
 from skhedge._numerics.sobol import sobol
+from skhedge._saving import Record
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame
 
 
@@ -128,6 +129,12 @@ class Box(ConvexSpace):
 
     def _argmin_linear(self, gradients: Array) -> Array:
         return np.where(gradients < 0, self.high, self.low)
+
+    def _record(self) -> Record:
+        return {"low": self._corners[0], "high": self._corners[1]}
+
+    def _restore(self, record: Record) -> None:
+        Box.__init__(self, **record)
 
     @property
     def _content(self) -> tuple[float, ...]:

@@ -8,6 +8,7 @@ import numpy as np
 from skhedge._numerics.arrays import Array, read_only
 from skhedge._numerics.limits import within_limit
 from skhedge._numerics.routines import Routine, applied
+from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box, nearest_in_boxes
 from skhedge.spaces._pieces import Piece
@@ -120,6 +121,12 @@ class BoxUnion(ContinuumSpace):
     @cached_property
     def _pieces(self) -> tuple[Piece, ...]:
         return tuple(Piece(part) for part in self._parts)
+
+    def _record(self) -> Record:
+        return {"members": list(self._members)}
+
+    def _restore(self, record: Record) -> None:
+        BoxUnion.__init__(self, **record)
 
     @property
     def _content(self) -> Hashable:

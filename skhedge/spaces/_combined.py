@@ -8,6 +8,7 @@ import numpy as np
 
 from skhedge._numerics.arrays import Array, read_only
 from skhedge._numerics.limits import within_limit
+from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
 from skhedge.spaces._boxes import BoxUnion, subtract
@@ -93,6 +94,21 @@ class Union(ContinuumSpace):
     def _project(self, points: Array) -> Array:
         return nearest_of([member.project(points) for member in self._members], points)
 
+    def _record(self) -> Record:
+        """With the pieces, which depend on the order in which members were joined."""
+        pieces = [
+            {"body": p.body, "holes": p.holes, "within": [t.__self__ for t in p.tests]}  # type: ignore[attr-defined]
+            for p in self._pieces
+        ]
+        return {"members": self._members, "pieces": pieces}
+
+    def _restore(self, record: Record) -> None:
+        self._members = record["members"]
+        self._pieces = tuple(
+            Piece(p["body"], p["holes"], tuple(space.contains for space in p["within"]))
+            for p in record["pieces"]
+        )
+
     @property
     def _content(self) -> Hashable:
         return frozenset(self._members)
@@ -122,6 +138,12 @@ class Difference(ContinuumSpace):
 
     def _contains(self, points: Array) -> Array:
         return self._whole.contains(points) & ~self._hole.contains(points)
+
+    def _record(self) -> Record:
+        return {"whole": self._whole, "hole": self._hole}
+
+    def _restore(self, record: Record) -> None:
+        Difference.__init__(self, **record)
 
     @property
     def _content(self) -> Hashable:

@@ -10,6 +10,7 @@ from skhedge._numerics.arrays import Array, check_count
 from skhedge._numerics.limits import within_limit
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Routine
+from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import nearest_in_boxes
 
@@ -81,6 +82,12 @@ class Euclidean(ContinuumSpace):
         if sloping.any() or curvatures[0] < -1e-12 * curvatures[-1]:
             return None
         return point - axes[:, curved] @ (slopes[curved] / curvatures[curved])
+
+    def _record(self) -> Record:
+        return {"n_dims": self.n_dims}
+
+    def _restore(self, record: Record) -> None:
+        Euclidean.__init__(self, **record)
 
     @property
     def _content(self) -> Hashable:

@@ -6,6 +6,7 @@ import numpy as np
 
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.functions import UserFunction
+from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._pieces import Piece, not_empty
 
@@ -63,6 +64,12 @@ class ImplicitSpace(ContinuumSpace):
         if inside.any():
             inside[inside] = self._test(points[inside])
         return inside
+
+    def _record(self) -> Record:
+        return {"membership": self._membership.snapshot, "within": self._within}
+
+    def _restore(self, record: Record) -> None:
+        ImplicitSpace.__init__(self, **record)
 
     @property
     def _content(self) -> Hashable:

@@ -9,6 +9,7 @@ from scipy.spatial.distance import pdist
 
 from skhedge._numerics.arrays import Array, finite_array, read_only
 from skhedge._numerics.functions import VectorFunction
+from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 
 
@@ -173,6 +174,12 @@ class MappedSpace(ContinuumSpace):
         return (
             np.linalg.norm(self._project(points) - points, axis=1) <= 100 * self._slack
         )
+
+    def _record(self) -> Record:
+        return {"function": self._function.snapshot, "parameters": self._parameters}
+
+    def _restore(self, record: Record) -> None:
+        MappedSpace.__init__(self, **record)
 
     @property
     def _content(self) -> Hashable:

@@ -16,6 +16,7 @@ from skhedge._numerics.limits import within_limit
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.sobol import sobol
 from skhedge._numerics.truncated import TruncatedGaussian
+from skhedge._saving import Record
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame, hull_charts, triangulate
 
 _MOST_EXACT = 5  # dimensions in which the vertices are listed
@@ -30,6 +31,14 @@ def _lowest(direction: Array, A: Array, b: Array) -> Array:
     if linprog(0 * direction, A, b, bounds=(None, None)).status == 2:
         raise ValueError("The polytope is empty: no point satisfies A s <= b.")
     raise ValueError("The polytope is unbounded: A s <= b must limit every direction.")
+
+
+def _with_unit_normals(A: Array, b: Array) -> tuple[Array, Array]:
+    """The same inequalities, without those that always hold for lack of a normal."""
+    lengths = np.linalg.norm(A, axis=1)
+    rows = (lengths > 0) | (b < 0)
+    lengths[lengths == 0] = 1
+    return (A / lengths[:, None])[rows], (b / lengths)[rows]
 
 
 class Polytope(ConvexSpace):
@@ -63,10 +72,8 @@ class Polytope(ConvexSpace):
                 f"got {A.shape} and {b.shape}."
             )
         within_limit(A.shape[1], "coordinates")
-        lengths = np.linalg.norm(A, axis=1)
-        rows = (lengths > 0) | (b < 0)
-        lengths[lengths == 0] = 1
-        self._A, self._b = A, b = (A / lengths[:, None])[rows], (b / lengths)[rows]
+        self._A, self._b = A, b = _with_unit_normals(A, b)
+
         # The solver's tolerances are absolute, so solve at the origin and at scale 1.
         n, shift = A.shape[1], np.linalg.lstsq(A, b)[0]
         room = np.abs(b - A @ shift)
@@ -209,6 +216,28 @@ class Polytope(ConvexSpace):
         return self._vertices[
             (gradients @ (self._vertices - self._frame.origin).T).argmin(axis=1)
         ]
+
+    def _record(self) -> Record:
+        """With what the linear programs gave, on which solvers may differ."""
+        frame = self._own_frame
+        return {
+            "A": self._given[0],
+            "b": self._given[1],
+            "bounds": self._bounds,
+            "tolerance": self._slack,
+            "origin": frame.origin,
+            "basis": frame.basis,
+            "inverse": frame.inverse,
+            "log_jacobian": frame.log_jacobian,
+            "slabs": tuple(frame.slabs),
+        }
+
+    def _restore(self, record: Record) -> None:
+        self._given = record["A"], record["b"]
+        self._A, self._b = _with_unit_normals(*self._given)
+        self._bounds, self._slack = record["bounds"], record["tolerance"]
+        axes = record["basis"], record["inverse"], record["log_jacobian"]
+        self._own_frame = Frame(record["origin"], *axes, Slabs(*record["slabs"]))
 
     @property
     def _content(self) -> Hashable:

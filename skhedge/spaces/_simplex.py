@@ -21,6 +21,7 @@ from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.routines import Routine, applied, routine
 from skhedge._numerics.sobol import sobol
 from skhedge._numerics.vectors import allot
+from skhedge._saving import Record
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame, hull_charts
 
 _SLACK = 1e-12
@@ -51,8 +52,6 @@ class Simplex(ConvexSpace):
     >>> bool(weights.max() <= 0.05)
     True
     """
-
-    _unsaved = (*ConvexSpace._unsaved, "_terms")
 
     def __init__(self, n_dims: int, lower: ArrayLike = 0, upper: ArrayLike = 1) -> None:
         n_dims = within_limit(check_count(n_dims, "n_dims"), "coordinates")
@@ -298,6 +297,13 @@ class Simplex(ConvexSpace):
         spent = np.clip(self._budget - (np.cumsum(caps, axis=1) - caps), 0, caps)
         np.put_along_axis(amounts, order, spent, axis=1)
         return self._spend(amounts)
+
+    def _record(self) -> Record:
+        lower, upper = self._limits
+        return {"n_dims": len(lower), "lower": lower, "upper": upper}
+
+    def _restore(self, record: Record) -> None:
+        Simplex.__init__(self, **record)
 
     @property
     def _content(self) -> Hashable:

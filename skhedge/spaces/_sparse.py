@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, check_count, finite_array
+from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._convex import ConvexSpace
 from skhedge.spaces._pieces import Piece, nearest_of
@@ -258,6 +259,18 @@ class SparseSimplex(ContinuumSpace):
                 bodies.append(rules.face(point).body(rules))
         tests = (self._contains,) * bool(len(rules.b))
         return tuple(Piece(body, tests=tests) for body in bodies if body)
+
+    def _record(self) -> Record:
+        rules = self._rules
+        return self._hull._record() | {
+            "max_active": rules.most,
+            "buy_in": rules.buy_in,
+            "A": rules.A,
+            "b": rules.b,
+        }
+
+    def _restore(self, record: Record) -> None:
+        SparseSimplex.__init__(self, **record)
 
     @property
     def _content(self) -> Hashable:

@@ -1,0 +1,80 @@
+"""What every estimator shares: its lock, copies, and what a notebook may read."""
+
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+from sklearn.base import BaseEstimator
+
+from skhedge._saving import Saved
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Lock(type(threading.RLock())):  # type: ignore[misc]
+    """A reentrant lock whose copy is a new one, for subclasses that pickle `vars`."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
+class _OwnLock:
+    """Gives an instance its lock on first use: constructors only store parameters."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is None:
+            return self
+        return vars(instance).setdefault(self.name, _Lock())  # one atomic step
+
+
+def locked(method: F) -> F:
+    """Run a method of an estimator while no other thread changes the estimator."""
+
+    @wraps(method)
+    def call(self: "Estimator", *arguments: Any, **options: Any) -> Any:
+        with self._lock:
+            return method(self, *arguments, **options)
+
+    return cast(F, call)
+
+
+class Estimator(Saved, BaseEstimator):
+    """The base class of estimators. Whatever swaps in a new state holds `_lock`."""
+
+    _lock = _OwnLock()
+    # Attributes that are worked out from the whole stream, by a search that can fail.
+    _costly: ClassVar[frozenset[str]] = frozenset()
+
+    @locked
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__()
+
+    @locked
+    def __copy__(self) -> Self:
+        new = object.__new__(type(self))
+        new.__dict__.update(vars(self))
+        new._lock = _Lock()
+        return new
+
+    def __dir__(self) -> list[str]:
+        """The attributes that are there and cheap. Notebooks read each one listed."""
+        is_fitted = self.__sklearn_is_fitted__()
+
+        def is_listed(name: str) -> bool:
+            if isinstance(getattr(type(self), name, None), property):
+                is_learnt = name.endswith("_") and not name.startswith("_")
+                if name in self._costly or (is_learnt and not is_fitted):
+                    return False
+            try:
+                return hasattr(self, name)
+            except (TypeError, ValueError):  # a bad parameter, which `fit` will name
+                return False
+
+        return list(filter(is_listed, object.__dir__(self)))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        raise NotImplementedError

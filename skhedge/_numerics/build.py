@@ -1,0 +1,36 @@
+"""Which build of the package is running, and where its compiled code is kept."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numba
+from platformdirs import user_cache_dir
+
+
+def _source_digest() -> str:
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.relative_to(package).as_posix().encode())
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+SOURCE_DIGEST = _source_digest()
+
+
+def _cache_folder() -> Path | None:
+    """A folder for this source alone, or None if it cannot be written.
+
+    numba notices a change to a kernel's own file, but not to the kernels that it calls.
+    """
+    chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+    home = Path(chosen, "skhedge") if chosen else Path(user_cache_dir("skhedge"))
+    folder = home.absolute() / SOURCE_DIGEST
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else None
+
+
+CACHE_FOLDER = _cache_folder()
