@@ -77,11 +77,12 @@ class DrawnNodes(Nodes):
 
     def _only(self, kept: Array | slice) -> Self:
         """Some of the components' nodes, and no others."""
+        n = len(self._owners)
         return self._with(
-            **{
-                name: getattr(self, name)[: len(self._owners)][kept]
-                for name in ("points", "totals", "log_base", "_owners")
-            },
+            points=self.points[:n][kept],
+            totals=self.totals[:n][kept],
+            log_base=self.log_base[:n][kept],
+            _owners=self._owners[kept],
         )
 
     def _uniform(self, most: float) -> Self:

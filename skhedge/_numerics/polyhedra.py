@@ -50,7 +50,7 @@ def _shortest_vector(normals: Array, low: Array, high: Array) -> Array:
     y, pull, change = np.zeros(n), np.empty(n), np.empty(n)
     # The j-th active normal is Σ_i triangle[j, i] basis[i], over i <= j.
     basis, triangle = np.eye(n), np.zeros((n, n))
-    multipliers, n_active, tolerance = np.zeros(n), np.int64(0), 0.0
+    multipliers, n_active, tolerance = np.zeros(n), 0, 0.0
     for _ in range(30 * n_faces):
         face, sign, violation = _most_violated(normals, low, high, y)
         tolerance = max(tolerance, _ROUNDING * violation)
