@@ -66,6 +66,10 @@ class Strategy(Value, ABC):
     def advance(self, loss: Loss, wanted: Wanted) -> tuple["Strategy", Trace]:
         """Learn from the first rounds of `loss`; the trace says how many."""
 
+    def suited_to(self, loss: Loss) -> "Strategy":
+        """The first strategy, with defaults that follow from the kind of loss."""
+        return self
+
     def advance_held(self, loss: Loss, wanted: Wanted) -> tuple["Strategy", Trace]:
         """As `advance`, with actions that change as rarely as they can."""
         return self.advance(loss, wanted)

@@ -100,8 +100,11 @@ class ExpertAggregator(RegressorMixin, Estimator):
     average_loss_ : float
         Over the rounds that had a target.
     expert_losses_ : Series of shape (n_experts,)
-        The same for each expert. In its absence, the aggregate stands in for it.
+        The same for each expert. In its absence, the aggregate stands in for it. NaN
+        for one that never forecast.
     best_expert_ : column name or position
+        Each pair of experts is compared on the rounds in which both forecast. This is
+        the one whose worst comparison is best.
     best_weights_ : ndarray of shape (n_experts,)
         The best fixed convex mix in hindsight, with no offset.
     best_loss_ : float
@@ -182,10 +185,18 @@ class ExpertAggregator(RegressorMixin, Estimator):
 
     @locked
     def predict(self, X: Any) -> Array:
-        """Forecasts by the current weights, of shape (n_rounds,). Nothing is learnt."""
-        progress, table = self._fitted(), read_table(X, False, ordered=False)
-        table.finite(missing=True).labels.after(progress.labels, type(self).__name__)
-        return self._ahead(table.values)[0]
+        """Forecast by the current weights, which are equal at first. Nothing is learnt.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rounds, n_experts) or (n_experts,)
+
+        Returns
+        -------
+        ndarray of shape (n_rounds,)
+        """
+        table = read_table(X, True, ordered=False).finite(missing=True)
+        return _ahead(self._progress_for(self._progress, table), table.values)[0]
 
     @locked
     def _play(self, X: Any, y: Any) -> tuple[Array, Any]:
@@ -204,6 +215,7 @@ class ExpertAggregator(RegressorMixin, Estimator):
             "regrets": progress.bank.regrets,
             "squares": progress.bank.squares,
             "scalars": progress.bank.scalars,
+            "clipping": progress.bank.histories,
             "waiting": progress.waiting and progress.waiting.record(),
             "history": [block.record() for block in progress.blocks],
         }
@@ -213,7 +225,12 @@ class ExpertAggregator(RegressorMixin, Estimator):
             self._progress = _Progress(
                 record["settings"],
                 Labels.restored(record["labels"]),
-                Bank(record["regrets"], record["squares"], record["scalars"]),
+                Bank(
+                    record["regrets"],
+                    record["squares"],
+                    record["scalars"],
+                    record["clipping"],
+                ),
                 record["waiting"] and _Block.restored(record["waiting"]),
                 record["n_rounds"],
                 tuple(map(_Block.restored, record["history"])),
@@ -232,30 +249,41 @@ class ExpertAggregator(RegressorMixin, Estimator):
             )
         return link
 
+    def _progress_for(self, progress: _Progress | None, table: Table) -> _Progress:
+        """`progress`, or a first one, once parameters and table are known to fit."""
+        delay = check_count(self.delay, "delay", least=0)
+        block = check_count(self.block, "block")
+        parameters = (
+            self._link(),
+            self.loss == "percentage",
+            bool(self.offset),
+            delay,
+            block,
+        )
+        if progress is None:
+            return _Progress(parameters, table.labels, Bank.new(table.values.shape[1]))
+        if parameters != progress.parameters:
+            raise ChangedParametersError("A parameter")
+        return progress._replace(
+            labels=table.labels.after(progress.labels, type(self).__name__)
+        )
+
     def _learnt(
         self, progress: _Progress | None, table: Table, y: Array
     ) -> tuple[_Progress, Array]:
         """The progress after these rounds, and their forecasts."""
-        (n, n_experts), relative = table.values.shape, self.loss == "percentage"
-        delay = check_count(self.delay, "delay", least=0)
-        block = check_count(self.block, "block")
-        parameters = self._link(), relative, bool(self.offset), delay, block
+        progress, n = self._progress_for(progress, table), len(table.values)
+        _, relative, _, delay, block = parameters = progress.parameters
         if relative and not y.all():
             raise ValueError(
                 f"A percentage of y[{(y == 0).argmax()}] = 0 has no meaning."
             )
-        if progress is None:
-            progress = _Progress(parameters, table.labels, Bank.new(n_experts))
-        elif parameters != progress.parameters:
-            raise ChangedParametersError("A parameter")
-        else:
-            labels = table.labels.after(progress.labels, type(self).__name__)
-            progress = progress._replace(labels=labels)
+
         seen, waiting = progress.n_rounds, progress.waiting
         due = np.arange(seen - delay, seen - delay + n + 1) // block * block
         due = np.maximum(due - seen + (len(waiting.X) if waiting else 0), 0)
         bank, rounds = _run(progress, table.values, y, due)
-        if not np.isfinite(bank.squares).all():
+        if not (np.isfinite(bank.squares).all() and np.isfinite(bank.regrets).all()):
             raise ValueError("The squares of the losses overflow: use larger units.")
         waiting = rounds.rows(slice(due[-1], None)) if due[-1] < len(rounds.X) else None
         index = pd.Index(table.index) if type(table.index) is list else table.index
@@ -268,26 +296,21 @@ class ExpertAggregator(RegressorMixin, Estimator):
         kept, labels = (*blocks, new), progress.labels
         return _Progress(parameters, labels, bank, waiting, seen + n, kept), forecasts
 
-    def _ahead(self, X: Array) -> tuple[Array, Array]:
-        progress = self._fitted()._replace(waiting=None)
-        rounds = _run(progress, X, np.nan, np.zeros(len(X) + 1, int))[1]
-        return rounds.notes[:, 1].copy(), rounds.weights
-
     def _fitted(self) -> _Progress:
         if self._progress is None:
             raise NotFittedError("This ExpertAggregator has seen no round yet.")
         return self._progress
 
     @locked
-    def _errors(self) -> Array:
-        """Those of the experts and last of the aggregate, in the rounds that count."""
+    def _errors(self) -> tuple[Array, Array]:
+        """In the rounds that count: errors, last the aggregate's; and who forecast."""
         X, notes, *_ = reduce(_Block.followed_by, self._fitted().blocks)
         if not (counts := np.isfinite(notes[:, :2]).all(axis=1)).any():
             raise ValueError("No round has had both a forecast and a target.")
         X, y, own = X[counts], notes[counts, :1], notes[counts, 1:2]
         relative = self._fitted().parameters[1]
         errors = np.hstack([np.where(np.isnan(X), own, X), own]) - y
-        return errors / (np.abs(y) if relative else 1)
+        return errors / (np.abs(y) if relative else 1), ~np.isnan(X)
 
     def _average(self, errors: Array) -> Array:
         return self._fitted().parameters[0].value(errors, 0.0).mean(axis=0)
@@ -296,13 +319,13 @@ class ExpertAggregator(RegressorMixin, Estimator):
     @locked
     def weights_(self) -> Array:
         """The weights of the coming round, of shape (n_experts,)."""
-        return self._ahead(np.zeros((1, self.n_features_in_)))[1][0]
+        return _ahead(self._fitted(), np.zeros((1, self.n_features_in_)))[1][0]
 
     @property
     @locked
     def offset_(self) -> float:
         """What is added to the weighted mean in the coming round."""
-        return float(self._ahead(np.zeros((1, self.n_features_in_)))[0][0])
+        return float(_ahead(self._fitted(), np.zeros((1, self.n_features_in_)))[0][0])
 
     @property
     @locked
@@ -314,36 +337,50 @@ class ExpertAggregator(RegressorMixin, Estimator):
     @property
     def average_loss_(self) -> float:
         """The mean loss of the forecasts."""
-        return float(self._average(self._errors()[:, -1]))
+        return float(self._average(self._errors()[0][:, -1]))
 
     @property
     @locked
     def expert_losses_(self) -> pd.Series:
         """The mean loss of each expert."""
-        losses = self._average(self._errors()[:, :-1])
+        errors, spoke = self._errors()
+        losses = np.where(spoke.any(axis=0), self._average(errors[:, :-1]), np.nan)
         return pd.Series(losses, self._fitted().labels.columns)
 
     @property
+    @locked
     def best_expert_(self) -> Any:
-        """The name or position of the expert with the least loss."""
-        return self.expert_losses_.idxmin()
+        """The expert that does best against each other one, where both forecast."""
+        (errors, spoke), progress = self._errors(), self._fitted()
+        losses = progress.parameters[0].value(errors[:, :-1], 0.0) * spoke
+        shared = losses.T @ spoke  # of expert i, in the rounds in which j forecast too
+        deficits = (shared - shared.T) / np.maximum(spoke.T @ (1.0 * spoke), 1)
+        n_forecasts = spoke.sum(axis=0)
+        worst = np.where(n_forecasts > 0, deficits.max(axis=1), np.inf)
+        best = int(
+            np.lexsort([losses.sum(axis=0) / np.maximum(n_forecasts, 1), worst])[0]
+        )
+        return (
+            best if progress.labels.columns is None else progress.labels.columns[best]
+        )
 
     @property
     @locked
     def best_weights_(self) -> Array:
         """The best fixed convex mix in hindsight, of shape (n_experts,)."""
-        errors, space = self._errors()[:, :-1], Simplex(self.n_features_in_)
-        zeros = np.zeros(len(errors))
-        total = CumulativeLoss.on(space).add(
-            self._fitted().parameters[0](errors, zeros), zeros
+        errors, spoke = self._errors()
+        space, zeros = (
+            Simplex(spoke.shape[1], upper=spoke.any(axis=0)),
+            np.zeros(len(errors)),
         )
-        return minimize(space, total).point
+        losses = self._fitted().parameters[0](errors[:, :-1], zeros)
+        return minimize(space, CumulativeLoss.on(space).add(losses, zeros)).point
 
     @property
     @locked
     def best_loss_(self) -> float:
         """The mean loss of `best_weights_`."""
-        return float(self._average(self._errors()[:, :-1] @ self.best_weights_))
+        return float(self._average(self._errors()[0][:, :-1] @ self.best_weights_))
 
     @property
     def n_features_in_(self) -> int:
@@ -360,7 +397,10 @@ class ExpertAggregator(RegressorMixin, Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan, tags.requires_fit = True, False
+        tags.no_validation = (
+            True  # scikit-learn's one way to let `predict` take a vector
+        )
         tags.regressor_tags.poor_score = True  # on features that are not forecasts
         return tags
 
@@ -378,3 +418,11 @@ def _run(progress: _Progress, X: Array, y: Any, due: Array) -> tuple[Bank, _Bloc
     (low, high, width), weights = map(float, link._shape), rounds.weights[-len(X) :]
     aggregate(bank, *rounds[:2], due, (low, high, width, relative, offset), weights)
     return bank, rounds
+
+
+def _ahead(progress: _Progress, X: Array) -> tuple[Array, Array]:
+    """Forecasts and weights for the rows of X, with nothing learnt."""
+    rounds = _run(
+        progress._replace(waiting=None), X, np.nan, np.zeros(len(X) + 1, int)
+    )[1]
+    return rounds.notes[:, 1].copy(), rounds.weights

@@ -13,8 +13,11 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from skhedge._estimator import Estimator, locked
 from skhedge._learners.base import OnlineLearner
+from skhedge._learners.moments import Means, Moments
 from skhedge._learners.newton_step import OnlineNewtonStep
+from skhedge._learners.point import GradientLearner
 from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
+from skhedge._learners.scaling import Scaling
 from skhedge._numerics.arrays import Array
 from skhedge._saving import Record
 from skhedge._tables import (
@@ -31,9 +34,12 @@ __all__ = ["OnlineClassifier", "OnlineRegressor"]
 
 
 class _LinearModel(Estimator):
+    learner_: Any
     _loss: Any
+    _scales_target: bool  # whether the target is a quantity, with a unit and an origin
     _seen: Labels | None = None
-    _level = 0.0  # taken off the targets, so that the default model need not learn it
+    _level = 0.0  # taken off the targets, so that the learner need not travel there
+    _statistics: Means | Moments | None = None  # of the features, and last the target
     _costly = frozenset(["coef_", "intercept_"])  # the mode of a density takes a search
 
     def __init__(
@@ -57,9 +63,8 @@ class _LinearModel(Estimator):
         if learner._loss == "linear":
             learner.set_params(loss=self._loss)
         if (space := learner._space) is None:
-            return learner.set_params(
-                space=Euclidean(n_features + bool(self.fit_intercept))
-            )
+            has_intercept = bool(self.fit_intercept) and not self._is_ridge
+            return learner.set_params(space=Euclidean(n_features + has_intercept))
         extra = (0, 1) if self.fit_intercept == "auto" else (self.fit_intercept,)
         if space.n_dims - n_features not in extra:
             raise ValueError(
@@ -77,26 +82,95 @@ class _LinearModel(Estimator):
         )
         labels = table.labels.after(seen, type(self).__name__)
         X, y = table.values, read_target(y, table)
-        learner = copy(self.learner_) if seen else self._new_learner(X.shape[1])
-        if learner._now().space.n_dims > X.shape[1]:
-            X = np.column_stack([X, np.ones(len(X))])
-        centred = (
-            self.learner is None and self.fit_intercept and self._loss == "squared"
+        if seen:
+            learner, statistics, level = (
+                copy(self.learner_),
+                self._statistics,
+                self._level,
+            )
+        else:
+            learner = self._new_learner(X.shape[1])
+            statistics = self._new_statistics(learner, X.shape[1])
+            is_centred = isinstance(statistics, Moments) and statistics.centred
+            level = float(y[0]) if is_centred and self._scales_target else 0.0
+
+        if isinstance(statistics, Means):
+            statistics, rows = statistics.helmert(np.column_stack([X, y]))
+            learner.partial_fit(rows[:, :-1], rows[:, -1])
+        elif isinstance(statistics, Moments):
+            statistics = self._learn_standardised(learner, statistics, X, y - level)
+        else:
+            learner.partial_fit(_with_ones(X, learner._now().space.n_dims), y - level)
+        self.learner_, self._seen, self._level, self._statistics = (
+            learner,
+            labels,
+            level,
+            statistics,
         )
-        level = self._level if seen else y[0] * bool(centred)
-        learner.partial_fit(X, y - level)
-        self.__dict__.update(learner_=learner, _seen=labels, _level=level, **attributes)
+        self.__dict__.update(attributes)
         return self
 
+    @property
+    def _is_ridge(self) -> bool:
+        return self.learner is None and self._scales_target
+
+    def _new_statistics(
+        self, learner: OnlineLearner, n_features: int
+    ) -> Means | Moments | None:
+        """What to keep of the columns. The user's own set or rate fixes the units."""
+        if self._is_ridge:
+            return Means(0, np.zeros(n_features + 1)) if self.fit_intercept else None
+        if self.learner is None or (
+            isinstance(learner, GradientLearner)
+            and learner._is_unit_free
+            and self.learner._space is None
+            and getattr(learner, "start", None) is None
+        ):
+            return Moments.new(n_features + 1, centred=bool(self.fit_intercept))
+        return None
+
+    def _learn_standardised(
+        self, learner: Any, moments: Moments, X: Array, y: Array
+    ) -> Moments:
+        """Learn as if the columns were standardised, and give their moments."""
+        start, n_dims = 0, learner._now().space.n_dims
+        for moments, rows, is_new in moments.blocks(np.column_stack([X, y])):  # noqa: B020
+            if is_new:
+                state = learner._now()
+                scaling = self._scaling(moments, n_dims)
+                learner._state = state._with(strategy=state.strategy.rescaled(scaling))
+            labels, start = y[start : start + len(rows)], start + len(rows)
+            targets = rows[:, -1] if self._scales_target else labels
+            learner.partial_fit(_with_ones(rows[:, :-1], n_dims), targets)
+        return moments
+
+    def _scaling(self, moments: Moments, n_dims: int) -> Scaling:
+        means, spreads = moments.used_means[:-1], moments.used_spreads[:-1]
+        # A constant column gets no gradient, so any unit of about its size will do.
+        spreads = np.where(spreads > 0, spreads, np.maximum(np.abs(means), 1))
+        target = (self._scales_target and moments.used_spreads[-1]) or 1.0
+        return Scaling(
+            target / np.append(spreads, 1)[:n_dims], np.append(means, 0)[:n_dims]
+        )
+
     def _record(self) -> Record:
+        statistics = self._statistics
         return {
             "labels": self._seen and self._seen.record(),
             "target_origin": self._level,
+            "means": statistics._asdict() if isinstance(statistics, Means) else None,
+            "moments": statistics._asdict()
+            if isinstance(statistics, Moments)
+            else None,
         }
 
     def _restore(self, record: Record) -> None:
         self._seen = record["labels"] and Labels.restored(record["labels"])
         self._level = record["target_origin"]
+        if record["means"]:
+            self._statistics = Means(**record["means"])
+        if record["moments"]:
+            self._statistics = Moments(**record["moments"])
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._seen is not None
@@ -109,9 +183,13 @@ class _LinearModel(Estimator):
     def _parts(self) -> tuple[Array, float]:
         n_features, state = self._labels.n_features_in_, self.learner_._now()
         action = state.strategy.mean() if state.decision == "mean" else state.mode()
-        return action[:n_features].copy(), float(
-            action[n_features:].sum() + self._level
+        coef, intercept = (
+            action[:n_features].copy(),
+            action[n_features:].sum() + self._level,
         )
+        if isinstance(self._statistics, Means):
+            intercept = self._statistics.means[-1] - self._statistics.means[:-1] @ coef
+        return coef, float(intercept)
 
     def _scores(self, X: Any) -> Array:
         (coef, intercept), table = self._parts(), read_table(X, False, ordered=False)
@@ -135,6 +213,11 @@ class _LinearModel(Estimator):
         return self._labels.feature_names_in_
 
 
+def _with_ones(X: Array, n_dims: int) -> Array:
+    """X with a column for the intercept, if the space has a coordinate for one."""
+    return np.column_stack([X, np.ones(len(X))]) if n_dims > X.shape[1] else X
+
+
 class OnlineRegressor(RegressorMixin, _LinearModel):
     """Linear regression in one pass, by any learner, on any set and under any loss.
 
@@ -142,7 +225,9 @@ class OnlineRegressor(RegressorMixin, _LinearModel):
     ----------
     learner : learner, optional
         Its space holds the coefficients, and is all of Rⁿ if not given. Its `loss`
-        is "squared" if not given. The default is ridge regression with penalty 1.
+        is "squared" if not given. The default equals scikit-learn's ``Ridge()``. A
+        gradient learner with no space and no rate steps as if features and target were
+        standardised, so their units and origins do not matter.
     fit_intercept : bool or "auto", default="auto"
         The intercept is the last coordinate of the space. "auto" fits one unless the
         space has no coordinate to spare.
@@ -166,7 +251,7 @@ class OnlineRegressor(RegressorMixin, _LinearModel):
     array([10.])
     """
 
-    _loss = "squared"
+    _loss, _scales_target = "squared", True
 
     def _default(self) -> OnlineLearner:
         return FollowTheRegularizedLeader(rate=0.5, linearize=False, random_state=0)
@@ -203,8 +288,8 @@ class OnlineClassifier(ClassifierMixin, _LinearModel):
     ----------
     learner : learner, optional
         As for `OnlineRegressor`. Its `loss` sees the classes as -1 and 1, and is the
-        logistic loss if not given. The default is the online Newton step, for
-        features of size about 1.
+        logistic loss if not given. The default is the online Newton step, for which
+        the units and origins of the features do not matter.
     fit_intercept : bool or "auto", default="auto"
         As for `OnlineRegressor`.
 
@@ -223,7 +308,7 @@ class OnlineClassifier(ClassifierMixin, _LinearModel):
     ['yes']
     """
 
-    _loss = Logistic()
+    _loss, _scales_target = Logistic(), False
 
     def _default(self) -> OnlineLearner:
         return OnlineNewtonStep(beta=0.5, epsilon=16.0, random_state=0)

@@ -140,6 +140,7 @@ class _Rate:
         self.rule, self._theta, self._alpha = law.rule, float(law.theta), law.alpha
         self.first_scale = float(self.rule == FIXED)
         self.is_formula = self._function is None
+        self.is_default = law is adaptive
 
     @classmethod
     def for_hedge(cls, learner: _Tuned, complexity: float) -> "_Rate":
@@ -183,3 +184,8 @@ def _power_law(
             t = math.expm1(t * math.log(discount)) / math.expm1(math.log(discount))
         out[i] *= t**-alpha
     return out
+
+
+def _is_unit_free(learner: _Tuned) -> bool:
+    """Whether the rate takes its scale from the losses, and none from the user."""
+    return learner.rate is None and _number(learner.theta, "theta", False) is None

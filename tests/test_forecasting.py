@@ -145,3 +145,30 @@ def test_bad_input_loses_nothing():
     assert_array_equal(model.weights_, weights)
     with pytest.raises(ValueError, match="quantile needs"):
         ExpertAggregator(quantile=0.9).fit(X, Y)
+
+
+def test_a_forecast_can_be_asked_for_one_row_and_before_any_target():
+    model, twin = ExpertAggregator(), ExpertAggregator()
+    assert model.predict([1, 2, 6]) == pytest.approx([3])
+    for x, y in zip(HOLES[:20], Y):
+        assert model.predict(x) == twin.play(x, y)
+        model.partial_fit(x, y)
+
+
+def test_experts_are_compared_where_they_forecast():
+    rng, t = np.random.default_rng(0), np.arange(900)
+    errors = (
+        rng.normal(size=(900, 5))
+        * [2, 1, 1.5, 3, 1]
+        * np.where(t < 300, 0.1, 1)[:, None]
+    )
+    frame = pd.DataFrame(errors, columns=["steady", "late", "easy", "rare", "silent"])
+    frame[np.c_[t < 0, t < 200, t >= 300, t % 30 > 0, t >= 0]] = np.nan
+    model = ExpertAggregator().fit(frame, np.zeros(900))
+    assert model.best_expert_ == "late"
+    assert np.isnan(model.expert_losses_["silent"])
+    assert model.best_weights_[-1] == 0
+    assert (
+        model.fit(frame[["silent", "rare", "steady"]], np.zeros(900)).best_expert_
+        == "steady"
+    )

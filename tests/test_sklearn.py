@@ -54,6 +54,25 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+class ValidatingAggregator(ExpertAggregator):
+    """Gets the checks of input that the aggregator's tag skips for the sake of one."""
+
+    def __sklearn_tags__(self):
+        tags = super().__sklearn_tags__()
+        tags.no_validation = False
+        return tags
+
+
+@parametrize_with_checks(
+    [ValidatingAggregator()],
+    expected_failed_checks=lambda _: {
+        "check_fit2d_predict1d": "A vector is one round."
+    },
+)
+def test_the_aggregator_checks_its_input(estimator, check):
+    check(estimator)
+
+
 @parametrize_with_checks([skhedge.BanditHedge(), skhedge.BanditHedge(loss="linear")])
 def test_the_bandit_fails_only_checks_whose_actions_it_cannot_take(estimator, check):
     try:

@@ -73,6 +73,14 @@ class Density(Strategy):
     def advance(self, loss: Loss, wanted: Wanted) -> tuple["Density", Trace]:
         """Learn from the first rounds of `loss`; the trace says how many."""
 
+    def suited_to(self, loss: Loss) -> Self:
+        """On a mixable loss, the default rate starts at the largest safe one."""
+        if not (loss._mixability and self.setting.rate.is_default):
+            return self
+        return self._with(
+            scale=self.setting.rate.numerators(0, 1)[0] / loss._mixability
+        )
+
     def advance_held(self, loss: Loss, wanted: Wanted) -> tuple["Density", Trace]:
         """As `advance`, with actions that change as rarely as they can."""
         return sticky.advance_held(self, loss, wanted)

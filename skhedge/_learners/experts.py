@@ -8,6 +8,7 @@ discounted sums R_k of r_k and Q_k of r_k², and the largest r², B. It plays::
 So each expert has its own rate, as in Gaillard, Stoltz and van Erven (2014), and units
 cancel. A few such learners differ in discount and θ. A last one, by the same rule,
 weighs their forecasts. An absent expert has no weight and no regret.
+A round with lone huge regrets, as one bad forecast or target makes, is clipped.
 """
 
 from typing import NamedTuple
@@ -15,12 +16,16 @@ from typing import NamedTuple
 import numpy as np
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.clipping import COUNT, admit
 from skhedge._numerics.jit import inline, kernel, larger, vector_inline
-from skhedge._numerics.vectors import add, dot
+from skhedge._numerics.vectors import add, dot, half_range
 from skhedge.losses._regression import _envelope_slope
 
 PACES = np.array([[1, 1], [1, 4], [0.98, 2], [0.9, 2], [1, 2]], float)  # discount, θ
 N_LEARNERS = len(PACES) - 1
+
+
+_Loss = tuple[float, float, float, bool, bool]
 
 
 class Bank(NamedTuple):
@@ -29,15 +34,16 @@ class Bank(NamedTuple):
     regrets: Array
     squares: Array
     scalars: Array  # B; the offset; and for its step Σ g², Σ |error| and Σ 1
+    histories: Array  # for clipping: of a round's largest regret, and its largest error
 
     @classmethod
     def new(cls, n_experts: int) -> "Bank":
         """Before any round."""
         sums = np.zeros((2, len(PACES), max(n_experts, N_LEARNERS)))
-        return cls(sums[0], sums[1], np.zeros((len(PACES), 5)))
+        return cls(sums[0], sums[1], np.zeros((len(PACES), 5)), np.zeros((2, 2)))
 
 
-@inline
+@vector_inline
 def _weigh(bank: Bank, m: int, awake: Array, weights: Array) -> None:
     regrets, squares = bank.regrets[m], bank.squares[m]
     largest, theta = bank.scalars[m, 0] + 1e-300, PACES[m, 1]
@@ -51,29 +57,79 @@ def _weigh(bank: Bank, m: int, awake: Array, weights: Array) -> None:
 
 @vector_inline
 def _learn(
-    bank: Bank, m: int, awake: Array, x: Array, mix: float, slope: float
+    bank: Bank,
+    m: int,
+    awake: Array,
+    x: Array,
+    mix: float,
+    slope: float,
+    past_share: float,
 ) -> None:
-    regrets, squares, discount = bank.regrets[m], bank.squares[m], PACES[m, 0]
-    largest, total, count = discount * bank.scalars[m, 0], 0.0, 0.0
+    regrets, squares = bank.regrets[m], bank.squares[m]
+    fade = PACES[m, 0] * past_share
+    fade_squares = fade * past_share
+    largest, total, count = fade_squares * bank.scalars[m, 0], 0.0, 0.0
     for k in range(len(awake)):
         regret = awake[k] * slope * (mix - x[k])
-        regrets[k] = discount * regrets[k] + regret
-        squares[k] = discount * squares[k] + regret * regret
+        regrets[k] = fade * regrets[k] + regret
+        squares[k] = fade_squares * squares[k] + regret * regret
         largest = larger(largest, regret * regret)
         total, count = total + regret * regret, count + awake[k]
-    for k in range(len(awake) * (count < len(awake))):  # or it would return too bold
-        squares[k] += (1 - awake[k]) * total / count
+    if count < len(awake):  # the rate of an absent expert falls as the others' do
+        for k in range(len(awake)):
+            squares[k] += (1 - awake[k]) * total / count
     bank.scalars[m, 0] = largest
 
 
 @inline
-def _shift(
-    own: Array, discount: float, theta: float, error: float, slope: float
-) -> None:
+def _shift(own: Array, m: int, error: float, slope: float, moves: bool) -> None:
     """Move an offset by AdaGrad's step, in units of the usual error."""
+    discount, theta = PACES[m, 0], PACES[m, 1]
     own[2] = discount * own[2] + slope * slope
     own[3], own[4] = discount * own[3] + abs(error), discount * own[4] + 1
-    own[1] -= 0.25 * theta * own[3] / own[4] * slope / np.sqrt(own[2] + 1e-300)
+    if moves:
+        own[1] -= 0.25 * theta * own[3] / own[4] * slope / np.sqrt(own[2] + 1e-300)
+
+
+@inline
+def _learn_round(
+    bank: Bank,
+    row: Array,
+    x: Array,
+    awake: Array,
+    level: float,
+    loss: _Loss,
+    work: Array,
+) -> None:
+    """Learn from a row of notes. `level` has been taken off the forecasts `x`."""
+    (low, high, width, relative, offsets), M = loss, N_LEARNERS
+    everyone, errors, slopes = work[0, :M], work[1], work[2]
+    mixes, said = row[2 : 2 + M], row[2 + M :]
+    size, spread = 1 / abs(row[0]) if relative else 1.0, 2 * half_range(x)
+    largest_regret = largest_error = 0.0
+    for m in range(M + 1):
+        error = said[m] - (row[0] - level)
+        errors[m] = error if abs(error) > 1e-13 * abs(row[0]) else 0.0  # rounding
+        slopes[m] = size * _envelope_slope(errors[m], low, high, width)
+        largest_regret = max(largest_regret, abs(slopes[m]) * spread)
+        largest_error = max(largest_error, abs(errors[m]))
+
+    share, past_share = admit(bank.histories[0], largest_regret)
+    for m in range(M):
+        _learn(bank, m, awake, x, mixes[m], share * slopes[m], past_share)
+    if not offsets:
+        _learn(bank, M, everyone, said, said[M], share * slopes[M], past_share)
+        return
+    error_share, past_error_share = admit(bank.histories[1], largest_error)
+    share = min(share, error_share)  # offsets differ even where all experts agree
+    _learn(bank, M, everyone, said, said[M], share * slopes[M], past_share)
+    is_judged = bank.histories[1, COUNT] > 1  # the first error may be the bad one
+    for m in range(M):
+        if past_error_share < 1:
+            bank.scalars[m, 2:] = 0.0
+        error = error_share * errors[m]
+        slope = size * _envelope_slope(error, low, high, width)
+        _shift(bank.scalars[m], m, error, slope, is_judged)
 
 
 @kernel
@@ -93,7 +149,7 @@ def aggregate(
     X: Array,
     notes: Array,
     due: Array,
-    loss: tuple[float, float, float, bool, bool],
+    loss: _Loss,
     weights: Array,
 ) -> None:
     """Forecast the last rounds, one for each row of `weights`, and learn as is due.
@@ -104,29 +160,17 @@ def aggregate(
     `loss` is the link's shape, whether it is relative, and whether to fit offsets.
     """
     (n_new, n), M, learnt = weights.shape, N_LEARNERS, 0
-    low, high, width, relative, offsets = loss
     x, awake, own = np.empty(n), np.empty(n), np.empty(n)
-    everyone, shares, centred, level = np.ones(M), np.empty(M), -1, np.nan
+    work, shares, centred, level = np.ones((3, M + 1)), np.empty(M), -1, np.nan
+    everyone = work[0, :M]
     for t in range(n_new + 1):
         while learnt < due[t]:
             row = notes[learnt]
             if centred != learnt:
                 centred, level = learnt, _centre(X[learnt], x, awake)
-            learnt, y = learnt + 1, row[0] - level
-            if np.isnan(y):
-                continue
-            mixes, said = row[2 : 2 + M], row[2 + M :]
-            size = 1 / abs(row[0]) if relative else 1.0
-            for m in range(M + 1):
-                error = said[m] - y
-                error *= abs(error) > 1e-13 * abs(row[0])  # rounding picks no side
-                slope = size * _envelope_slope(error, low, high, width)
-                if m == M:
-                    _learn(bank, M, everyone, said, said[M], slope)
-                    break
-                _learn(bank, m, awake, x, mixes[m], slope)
-                if offsets:
-                    _shift(bank.scalars[m], PACES[m, 0], PACES[m, 1], error, slope)
+            if not np.isnan(row[0] - level):
+                _learn_round(bank, row, x, awake, level, loss, work)
+            learnt += 1
         if t == n_new:
             return
         centred = len(X) - n_new + t

@@ -7,26 +7,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._learners.point import (
+    GradientLearner,
     Point,
-    PointLearner,
     Stepper,
+    bound_with_clipping,
     given_start,
-    observe,
+    limited,
     reach,
 )
+from skhedge._learners.scaling import Geometry, observe, scale_point, to_action
 from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
+from skhedge._numerics.clipping import admit
 from skhedge._numerics.jit import kernel
 from skhedge._numerics.pace import NORM, rate, rescale
 from skhedge._numerics.routines import Code, Routine, call, loop
 from skhedge._numerics.vectors import add, assign, is_moderate
 from skhedge.bounds import gradient_descent_bound
 from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.rates import Auto, Schedule, _Law, _Rate
+from skhedge.rates import Auto, Schedule, _is_unit_free, _Law, _Rate
 from skhedge.spaces import ContinuumSpace
+from skhedge.spaces._units import in_units
 
 
-class OnlineGradientDescent(PointLearner):
+class OnlineGradientDescent(GradientLearner):
     """Step against the gradient, and project back onto the set [1]_.
 
     ::
@@ -43,7 +47,9 @@ class OnlineGradientDescent(PointLearner):
         exact, except for functions: see `skhedge.losses.FunctionLoss`.
     theta, alpha, rate
         As for `ContinuumHedge`. With `alpha` alone, θ is D over the longest gradient
-        so far. The default is AdaGrad's ``D / sqrt(2 Σ ‖g‖²)``.
+        so far. The default is AdaGrad's ``D / sqrt(2 Σ ‖g‖²)``. Either way each
+        coordinate is measured in the set's width along it, and a lone huge gradient is
+        clipped: see :doc:`/learners`.
     discount : float in (0, 1], default=1.0
         Below 1, the rate stops falling, so the action keeps following the losses.
     start : array-like of shape (n_dims,) or "random", optional
@@ -90,16 +96,24 @@ class OnlineGradientDescent(PointLearner):
         self.start = start
         self.random_state = random_state
 
+    @property
+    def _is_unit_free(self) -> bool:
+        return _is_unit_free(self)
+
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Point:
-        if isinstance(self.start, str) and self.start == "random":
+        scaled = in_units(space, units := self._units_of(space))
+        if self.start is None:
+            start = space.project(units * scaled._middle)[0]
+        elif isinstance(self.start, str) and self.start == "random":
             start = space.sample(1, seed)[0]
         else:
-            start = (
-                space._middle if self.start is None else given_start(space, self.start)
-            )
-        descent, D = _Descent(space, total, start), reach(space)
+            start = given_start(space, self.start)
+        descent = _Descent(space, total, start).in_units(
+            units, scaled, self._is_unit_free
+        )
+        D = reach(scaled)
         descent.rate = _Rate(self, _Law(NORM, D / math.sqrt(2)), D)
         descent.scale = descent.rate.first_scale
         return descent
@@ -107,19 +121,30 @@ class OnlineGradientDescent(PointLearner):
     def _bound(self, run: Run) -> Array | None:
         if not (run.is_convex and run.space._is_bounded):
             return None
-        return gradient_descent_bound(run.space, run.rates, lipschitz=run.norms)
+        scaled = run.last.scaled_space
+        return bound_with_clipping(
+            run,
+            scaled.diameter,
+            lambda rates, norms: gradient_descent_bound(scaled, rates, lipschitz=norms),
+        )
 
 
 class _Descent(Stepper):
+    @property
+    def most_rate(self) -> float:
+        return limited(reach(self.scaled_space) ** 2 / 2, self.least_penalty)
+
     def bind(
         self, gradients: Routine, actions: Array, record: Array
     ) -> tuple[Any, tuple[Any, ...]]:
-        projector = self.space._projector
+        projector, geometry = self.scaled_space._projector, self.geometry
         numerators = self.rate.numerators(self.n_rounds, len(actions))
-        return loop(_descend, gradients[0], projector[0]), (
-            (*gradients, self.space._normals),
+        self.history = self.history.copy()
+        return loop(_descend, gradients[0], projector[0], geometry.project[0]), (
+            gradients,
+            geometry,
             projector,
-            (numerators, self.rate.rule, self.discount),
+            (numerators, self.rate.rule, self.discount, self.most_rate, self.history),
             self.point,
             actions,
             record,
@@ -131,21 +156,25 @@ def _descend(
     scale: float,
     start: int,
     stop: int,
-    gradients: tuple[Code, Array, Array],
+    gradients: tuple[Code, Array],
+    geometry: Geometry,
     projector: tuple[Code, Array],
-    pace: tuple[Array, int, float],
+    pace: tuple[Array, int, float, float, Array],
     point: Array,
     actions: Array,
     record: Array,
 ) -> float:
-    (gradient, rows, normals), (numerators, rule, discount) = gradients, pace
+    (gradient, rows), (numerators, rule, discount, most_rate, history) = gradients, pace
     g = np.empty(len(point))
     for t in range(start, stop):
         assign(actions[t], 1.0, point)
-        record[1, t] = norm = observe(gradient, rows[t], normals, point, g)
-        scale = rescale(rule, scale, discount, 0.0, norm)
-        record[0, t] = eta = rate(numerators[t], scale)
+        record[1, t] = norm = observe(gradient, rows[t], geometry, point, g)
+        share, past_share = admit(history, norm)
+        scale = rescale(rule, past_share * scale, discount, 0.0, share * norm)
+        record[0, t] = eta = min(rate(numerators[t], scale), most_rate)
         if norm and eta < np.inf:
-            add(point, -eta, g)
+            scale_point(geometry.scaling, point)
+            add(point, -eta * share, g)
             call(projector[0], point, projector[1])
+            to_action(geometry, point)
     return scale if is_moderate(point) else np.nan

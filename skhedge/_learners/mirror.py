@@ -69,36 +69,45 @@ class Mirror:
             return best(0.0)
         if (point := self.space._argmin_separable(best)) is not None:
             return point
-        total = CumulativeLoss.on(self.space).plus(_Penalty(self.f, x, 1.0))
+        total = CumulativeLoss.on(self.space).plus(
+            _Penalty(self.f, x, 1.0, np.eye(len(x)))
+        )
         return minimize(self.space, total, surveyed=True, prove=False).point
 
-    def term(self, weight: float) -> Loss:
-        """`weight` Ψ, up to a constant."""
+    def term(self, weight: float, inverse: Array) -> Loss:
+        """`weight` Ψ(inverse @ s), up to a constant."""
         if self.f == Power(2):
-            return QuadraticLoss(weight * np.eye(len(self.anchor)), self.anchor)
-        return _Penalty(self.f, self.anchor, weight)
+            centre = np.linalg.solve(inverse, self.anchor)
+            return QuadraticLoss(weight * inverse.T @ inverse, centre)
+        return _Penalty(self.f, self.anchor, weight, inverse)
 
 
 class _Penalty(Loss):
-    """weight (Σ f(s_i) - anchor·s)."""
+    """weight (Σ f(u_i) - anchor·u), where u is `inverse` @ s."""
 
     _convex = True
 
-    def __init__(self, f: Regularizer, anchor: Array, weight: float) -> None:
+    def __init__(
+        self, f: Regularizer, anchor: Array, weight: float, inverse: Array
+    ) -> None:
         self._f, self._rows, self._single = f, (anchor[None], np.array([weight])), True
+        self._inverse = inverse
 
     def _inside(self, points: Array) -> Array:
         return points if self._f.signed else np.maximum(points, 1e-30)
 
     def _values(self, points: Array) -> Array:
-        anchors, weights = self._rows
+        (anchors, weights), points = self._rows, points @ self._inverse.T
         sums = self._f.value(self._inside(points)).sum(axis=1)
         return weights[:, None] * (sums - anchors @ points.T)
 
     def _taylor(self, point: Array) -> Array:
         (anchors, weights), f = self._rows, self._f
-        s = point if f.signed else np.maximum(point, 1e-9 * np.abs(point).max() + 1e-30)
-        step = 1e-5 * np.abs(s) + f.signed * (1e-9 * np.abs(s).max() + 1e-30)
-        curvatures = (f.derivative(s + step) - f.derivative(s - step)) / (2 * step)
-        row = np.append(f.derivative(s) - anchors[0], np.diag(curvatures))
+        inverse = self._inverse
+        u = inverse @ point
+        u = u if f.signed else np.maximum(u, 1e-9 * np.abs(u).max() + 1e-30)
+        step = 1e-5 * np.abs(u) + f.signed * (1e-9 * np.abs(u).max() + 1e-30)
+        curvatures = (f.derivative(u + step) - f.derivative(u - step)) / (2 * step)
+        gradient = (f.derivative(u) - anchors[0]) @ inverse
+        row = np.append(gradient, (inverse.T * curvatures) @ inverse)
         return np.append(self._values(point[None]), weights[0] * row)[None]

@@ -1,6 +1,8 @@
 """What learners that play one point a round share."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from copy import copy
 from typing import Any, Self, cast
 
 import numpy as np
@@ -8,15 +10,24 @@ from numpy.typing import ArrayLike
 
 from skhedge._learners.base import OnlineLearner
 from skhedge._learners.lane import RowLane
+from skhedge._learners.scaling import Geometry, Scaling
+from skhedge._learners.state import Run, State
 from skhedge._numerics import pace
 from skhedge._numerics.arrays import Array, check_action
-from skhedge._numerics.routines import Code, Routine, call, subloop
-from skhedge._numerics.vectors import along, assign, is_moderate
+from skhedge._numerics.clipping import LARGEST, counted_sizes, new_history
+from skhedge._numerics.routines import Routine
+from skhedge._numerics.vectors import is_moderate
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge.bounds import _never_rise
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace
+from skhedge.spaces._units import natural_units
+
+# On mixable losses, regret of n log t is to be had in n dimensions. A default rate is
+# no larger than one whose penalty costs as much, with log t for a dozen years of days.
+_LOG_HORIZON = 8.0
 
 
 class PointLearner(OnlineLearner):
@@ -33,6 +44,48 @@ class PointLearner(OnlineLearner):
     def average_action_(self) -> Array:
         """The mean of the actions played so far, of shape (n_dims,)."""
         return cast(Point, self._fitted().strategy).average()
+
+
+class GradientLearner(PointLearner):
+    """A learner that follows gradients. Its default rates are free of units."""
+
+    _units: Array | None = None  # those of a saved learner, while it is resumed
+
+    @property
+    @abstractmethod
+    def _is_unit_free(self) -> bool:
+        """Whether no parameter ties it to the units of the coordinates."""
+
+    def _units_of(self, space: ContinuumSpace) -> Array:
+        if self._units is not None:
+            return self._units
+        return natural_units(space) if self._is_unit_free else np.ones(space.n_dims)
+
+    def _resumed(self, record: Record) -> State:
+        saved, space, units = copy(self), record["space"], record["rule"]["units"]
+        saved._units = (
+            units if len(units) and space._is_bounded else np.ones(space.n_dims)
+        )
+        return OnlineLearner._resumed(saved, record)
+
+
+def bound_with_clipping(
+    run: Run, diameter: float, bound: Callable[[Array, Array], Array]
+) -> Array | None:
+    """`bound(rates, norms)` on the gradients as they counted, plus what was cut off.
+
+    If the first gradient was cut down afterwards, the bound starts anew from there.
+    """
+    counted, start = counted_sizes(run.norms) if run.last.clips else (run.norms, 0)
+    in_full = np.arange(len(counted)) < start
+    cut_off = diameter * np.cumsum(np.where(in_full, run.norms, run.norms - counted))
+    if not _never_rise(run.rates[start:]):
+        return None
+    if 0 < start < len(counted):  # what is remembered of those rounds is charged too
+        counted[start] = np.hypot(counted[start], 2 * counted[start - 1])
+    return cut_off + np.append(
+        np.zeros(start), bound(run.rates[start:], counted[start:])
+    )
 
 
 def given_start(space: ContinuumSpace, start: ArrayLike) -> Array:
@@ -129,7 +182,95 @@ class Point(Strategy):
         return points if self.space._domain is self.space else None
 
 
-class Stepper(Point):
+class ScaledPoint(Point):
+    """A point that moves in scaled coordinates, in which the set is `scaled_space`."""
+
+    scaling = Scaling()
+    history = new_history(clips=False)  # of the gradients' norms
+    least_penalty = 0.0  # the least that the rate may charge for crossing the set
+
+    def __init__(
+        self, space: ContinuumSpace, total: CumulativeLoss, point: Array
+    ) -> None:
+        super().__init__(space, total, point)
+        self.scaled_space = space
+
+    def in_units(self, units: Array, scaled_space: ContinuumSpace, clips: bool) -> Self:
+        """The same first point, which will move in these units."""
+        return self._with(
+            scaling=Scaling.of_units(units),
+            scaled_space=scaled_space,
+            history=new_history(clips),
+        )
+
+    @property
+    def clips(self) -> bool:
+        """Whether a lone huge gradient is cut down."""
+        return bool(self.history[LARGEST] < np.inf)
+
+    @property
+    def most_rate(self) -> float:
+        """The limit on the rate that follows from `least_penalty`."""
+        return np.inf
+
+    @property
+    def eta(self) -> float:
+        """The learning rate, as far as it is known before the round's gradient."""
+        return min(super().eta, self.most_rate)
+
+    @property
+    def geometry(self) -> Geometry:
+        """What a compiled loop needs of the set."""
+        return Geometry(self.scaling, self.scaled_space._normals, self.space._projector)
+
+    def rescaled(self, scaling: Scaling) -> Self:
+        """The same action and memory in other coordinates, on an unbounded space."""
+        n_dims = len(self.point)
+        change = np.linalg.solve(self.scaling.matrix(n_dims), scaling.matrix(n_dims))
+        history = self.history if self.n_rounds else new_history()
+        return self._with(scaling=scaling, history=history)._with_gradients_times(
+            change
+        )
+
+    def _with_gradients_times(self, change: Array) -> Self:
+        """The memory as if each gradient g had been ``g @ change``."""
+        return self
+
+    def suited_to(self, loss: Loss) -> Strategy:
+        """On a mixable loss, a default rate is held down, or it would chase noise."""
+        if not (loss._mixability and self.rate.is_default and self.space._is_bounded):
+            return self
+        return self._with(least_penalty=logarithmic_regret(self.space, loss))
+
+    def record(self) -> Record:
+        """What is saved."""
+        own = {"clipping": self.history, "least_penalty": self.least_penalty}
+        return super().record() | self.scaling._asdict() | own
+
+    def restored(self, record: Record) -> Self:
+        """The point in `record`."""
+        return (
+            super()
+            .restored(record)
+            ._with(
+                scaling=Scaling(record["units"], record["means"]),
+                history=record["clipping"],
+                least_penalty=record["least_penalty"],
+            )
+        )
+
+
+def logarithmic_regret(space: ContinuumSpace, loss: Loss) -> float:
+    """About the regret of Hedge on a mixable loss, at the rate that is safe there."""
+    return _LOG_HORIZON * space.intrinsic_dims / loss._mixability
+
+
+def limited(penalty: float, least_penalty: float) -> float:
+    """The largest rate at which a regularizer that varies by `penalty` costs enough."""
+    return penalty / least_penalty if least_penalty else np.inf
+
+
+class Stepper(ScaledPoint):
     """A point that a kernel moves, from the gradients alone."""
 
     @property
@@ -150,11 +291,3 @@ class Stepper(Point):
     def _move(self, loss: Loss, actions: Array, record: Array) -> None:
         step, bound = self.bind(loss._gradients(self.space), actions, record)
         self.scale = step(self.scale, 0, len(actions), *bound)
-
-
-@subloop
-def observe(code: Code, row: Array, normals: Array, point: Array, g: Array) -> float:
-    """Set g to the gradient at `point` along the set, and give its length."""
-    assign(g, 1.0, point)
-    call(code, g, row)
-    return along(normals, g)

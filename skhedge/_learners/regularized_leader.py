@@ -7,23 +7,34 @@ from numpy.typing import ArrayLike
 
 from skhedge._learners.leader import Leader
 from skhedge._learners.mirror import Mirror
-from skhedge._learners.point import Point, PointLearner, Stepper, given_start, observe
+from skhedge._learners.point import (
+    GradientLearner,
+    Point,
+    ScaledPoint,
+    Stepper,
+    bound_with_clipping,
+    given_start,
+    limited,
+)
+from skhedge._learners.scaling import Geometry, observe, to_action
 from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
+from skhedge._numerics.clipping import admit
 from skhedge._numerics.jit import kernel
 from skhedge._numerics.pace import FIXED, NORM, rate, rescale
 from skhedge._numerics.routines import Code, Routine, call, loop
 from skhedge._numerics.vectors import add, assign, half_range, is_moderate
 from skhedge._saving import Record
-from skhedge.bounds import regularized_leader_bound
+from skhedge.bounds import _never_rise, regularized_leader_bound
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.rates import Auto, Schedule, _Law, _Rate
+from skhedge.rates import Auto, Schedule, _is_unit_free, _Law, _Rate
 from skhedge.regularizers import Power, Regularizer, _read_regularizer
 from skhedge.spaces import ContinuumSpace
+from skhedge.spaces._units import in_units
 
 
-class FollowTheRegularizedLeader(PointLearner):
+class FollowTheRegularizedLeader(GradientLearner):
     """Play the best action so far, held back by a penalty Ψ [1]_.
 
     ::
@@ -42,7 +53,9 @@ class FollowTheRegularizedLeader(PointLearner):
         short positions, and L2 elsewhere.
     theta, alpha, rate, discount
         As for `ContinuumHedge`. With `alpha` alone, θ follows the longest gradient
-        so far. The default is AdaGrad's rate, ∝ ``1 / sqrt(Σ ‖g‖²)``.
+        so far. The default is AdaGrad's rate, ∝ ``1 / sqrt(Σ ‖g‖²)``. Either way each
+        coordinate is measured in the set's width along it, and a lone huge gradient is
+        clipped: see :doc:`/learners`.
     linearize : bool, default=True
         Whether to replace each loss by its tangent plane at the action played.
         If not, each round costs a minimisation, as for `FollowTheLeader`.
@@ -94,26 +107,31 @@ class FollowTheRegularizedLeader(PointLearner):
         self.start = start
         self.random_state = random_state
 
+    @property
+    def _is_unit_free(self) -> bool:
+        return _is_unit_free(self)
+
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Point:
         regularizer = self.regularizer
         if isinstance(regularizer, str) and regularizer == "auto":
             regularizer = "entropy" if space._softmax else "l2"
-        centre: Array | None
+        scaled = in_units(space, units := self._units_of(space))
+        centre = scaled._middle if self._is_unit_free else None
         if self.start is not None:
-            centre = given_start(space, self.start)
-        else:
-            centre = (
-                space._middle if self.theta == "auto" and self.rate is None else None
-            )
-        mirror = Mirror(_read_regularizer(regularizer), space, centre)
+            centre = given_start(space, self.start) / units
+        mirror = Mirror(_read_regularizer(regularizer), scaled, centre)
+        first = (
+            mirror.first if scaled is space else space.project(mirror.first * units)[0]
+        )
         point: _Lazy | _Full
         if self.linearize:
-            point = _Lazy(space, total, mirror.first)
+            point = _Lazy(space, total, first)
             point.gradients = np.zeros(space.n_dims)
         else:
-            point = _Full(space, total, mirror.first, seed)
+            point = _Full(space, total, first, seed)
+        point = point.in_units(units, scaled, self._is_unit_free)
         point.mirror, point.rate = (
             mirror,
             _Rate(self, _Law(NORM, mirror.unit), mirror.unit),
@@ -133,13 +151,28 @@ class FollowTheRegularizedLeader(PointLearner):
             diameter = np.sqrt(2 * penalty)
         if np.isnan(run.norms).any():  # no gradient was needed
             run = run._replace(norms=run.constants()[1])
-        return regularized_leader_bound(
-            run.rates, penalty=penalty, lipschitz=run.norms, diameter=diameter
-        )
+
+        def bound(rates: Array, norms: Array) -> Array:
+            return regularized_leader_bound(
+                rates, penalty=penalty, lipschitz=norms, diameter=diameter
+            )
+
+        if (
+            not self.linearize
+        ):  # the losses count in full, whatever the rate made of them
+            return bound(run.rates, run.norms) if _never_rise(run.rates) else None
+        return bound_with_clipping(run, diameter, bound)
 
 
-class _Lazy(Stepper):
+class _Regularized(ScaledPoint):
     mirror: Mirror
+
+    @property
+    def most_rate(self) -> float:
+        return limited(self.mirror.penalty, self.least_penalty)
+
+
+class _Lazy(_Regularized, Stepper):
     gradients: Array  # their discounted sum
 
     def record(self) -> Record:
@@ -148,16 +181,21 @@ class _Lazy(Stepper):
     def restored(self, record: Record) -> Self:
         return super().restored(record)._with(gradients=record["sum_of_gradients"])
 
+    def _with_gradients_times(self, change: Array) -> Self:
+        return self._with(gradients=self.gradients @ change)
+
     def bind(
         self, gradients: Routine, actions: Array, record: Array
     ) -> tuple[Any, tuple[Any, ...]]:
-        mirror, self.gradients = self.mirror, self.gradients.copy()
-        leader, geometry = mirror.routine
+        mirror, geometry = self.mirror, self.geometry
+        self.gradients, self.history = self.gradients.copy(), self.history.copy()
+        leader, limits = mirror.routine
         numerators = self.rate.numerators(self.n_rounds, len(actions) + 1)
-        return loop(_follow, gradients[0], leader), (
-            (*gradients, self.space._normals),
-            (leader, geometry, mirror.anchor, mirror.by_range),
-            (numerators, self.rate.rule, self.discount),
+        return loop(_follow, gradients[0], leader, geometry.project[0]), (
+            gradients,
+            geometry,
+            (leader, limits, mirror.anchor, mirror.by_range),
+            (numerators, self.rate.rule, self.discount, self.most_rate, self.history),
             self.point,
             self.gradients,
             actions,
@@ -170,38 +208,41 @@ def _follow(
     scale: float,
     start: int,
     stop: int,
-    gradients: tuple[Code, Array, Array],
+    gradients: tuple[Code, Array],
+    geometry: Geometry,
     mirror: tuple[Code, Array, Array, bool],
-    pace: tuple[Array, int, float],
+    pace: tuple[Array, int, float, float, Array],
     point: Array,
     total: Array,
     actions: Array,
     record: Array,
 ) -> float:
-    (gradient, rows, normals), (numerators, rule, discount) = gradients, pace
-    (leader, geometry, anchor, by_range), g = mirror, np.empty(len(point))
+    (gradient, rows), (numerators, rule, discount, most_rate, history) = gradients, pace
+    (leader, limits, anchor, by_range), g = mirror, np.empty(len(point))
     for t in range(start, stop):
         assign(actions[t], 1.0, point)
-        norm = observe(gradient, rows[t], normals, point, g)
-        record[0, t] = rate(numerators[t], scale)
+        norm = observe(gradient, rows[t], geometry, point, g)
+        record[0, t] = min(rate(numerators[t], scale), most_rate)
         record[1, t] = norm = half_range(g) if by_range else norm
-        scale = rescale(rule, scale, discount, 0.0, norm)
-        assign(total, discount, total)
-        add(total, 1.0, g)
-        eta = rate(numerators[t + 1], scale)
+        share, past_share = admit(history, norm)
+        scale = rescale(rule, past_share * scale, discount, 0.0, share * norm)
+        assign(total, past_share * discount, total)
+        add(total, share, g)
+        eta = min(rate(numerators[t + 1], scale), most_rate)
         assign(point, -eta if eta < np.inf else 0.0, total)
         add(point, 1.0, anchor)
-        call(leader, point, geometry)
+        call(leader, point, limits)
+        to_action(geometry, point)
     return scale if is_moderate(point) else np.nan
 
 
-class _Full(Leader):
-    mirror: Mirror
-    eta = Point.eta
+class _Full(Leader, _Regularized):
+    eta = ScaledPoint.eta
 
     def _move(self, loss: Loss, actions: Array, record: Array) -> None:
         numerators = self.rate.numerators(self.n_rounds, len(actions) + 1)
-        term = self.mirror.term(1.0)
+        inverse = np.linalg.inv(self.scaling.matrix(len(self.point)))
+        term, self.history = self.mirror.term(1.0, inverse), self.history.copy()
         sums = loss._closed_form and self.led.closed_form and term._closed_form
         if sums and self.rate.rule == FIXED:
             record[0], record[1] = numerators[:-1], np.nan
@@ -211,10 +252,21 @@ class _Full(Leader):
             actions[t], one, norm = self.point, loss._take(slice(t, t + 1)), np.nan
             if self.rate.rule != FIXED:
                 (code, rows), g = one._gradients(self.space), np.empty(len(self.point))
-                norm = observe(code, rows[0], self.space._normals, self.point, g)
+                norm = observe(code, rows[0], self.geometry, self.point, g)
                 norm = half_range(g) if self.mirror.by_range else norm
-            record[:, t] = rate(numerators[t], self.scale), norm
-            self.scale = rescale(self.rate.rule, self.scale, self.discount, 0.0, norm)
+            record[:, t] = min(rate(numerators[t], self.scale), self.most_rate), norm
+            share, past_share = admit(self.history, norm)
+            self.scale = rescale(
+                self.rate.rule,
+                past_share * self.scale,
+                self.discount,
+                0.0,
+                share * norm,
+            )
             self._add(one)
-            if (eta := rate(numerators[t + 1], self.scale)) < np.inf:
-                self.point = self._minimum(self.led.plus(self.mirror.term(1 / eta)))
+            if (
+                eta := min(rate(numerators[t + 1], self.scale), self.most_rate)
+            ) < np.inf:
+                self.point = self._minimum(
+                    self.led.plus(self.mirror.term(1 / eta, inverse))
+                )

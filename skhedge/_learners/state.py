@@ -76,6 +76,8 @@ class State(Value):
     ) -> Iterator[tuple[Self, Loss, Trace]]:
         """Yield, block by block, the new state, the rounds played and their trace."""
         state, decision = self, DECISIONS[self.decision]
+        if losses and not self.strategy.n_rounds:
+            state = self._with(strategy=self.strategy.suited_to(losses[0]))
         for rest in losses:
             left = rest.n_rounds
             while left:

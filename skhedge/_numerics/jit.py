@@ -20,6 +20,9 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 _VECTOR = {"contract", "reassoc", "nsz", "nnan"}
+# Helpers allocate nothing, so they can do without counting references to their arrays,
+# which would take longer than their arithmetic.
+_INLINE = {"forceinline": True, "_nrt": False}
 _ENTRY_POINTS: dict[Any, Any] = {}
 
 
@@ -46,12 +49,12 @@ def vector_kernel(function: F) -> F:
 
 def vector_inline(function: F) -> F:
     """Compile a short loop, as `vector_kernel` does, into the loops that call it."""
-    return compiled(function, fastmath=_VECTOR, forceinline=True)
+    return compiled(function, fastmath=_VECTOR, **_INLINE)
 
 
 def inline(function: F) -> F:
     """Compile a scalar helper into the loops that call it."""
-    return compiled(function, fastmath={"contract"}, forceinline=True)
+    return compiled(function, fastmath={"contract"}, **_INLINE)
 
 
 def entry_point(function: Any, *arguments: Any) -> Any:

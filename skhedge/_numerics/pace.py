@@ -23,6 +23,7 @@ class Rate(Protocol):
     rule: int
     first_scale: float
     is_formula: bool  # as opposed to a function of the user's
+    is_default: bool  # whether no parameter has set it
 
     @property
     def snapshots(self) -> dict[str, Any]:

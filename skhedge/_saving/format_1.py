@@ -264,6 +264,12 @@ def _point(old: _Old) -> Record:
         "sum_of_gradients": old.get("gradients"),
         "sums": old.get("_sums"),
         "active_set": None,
+        # It goes on as it began: in the user's units, with no clipping and no limit.
+        "units": np.empty(0),
+        "means": np.empty(0),
+        "clipping": np.array([np.inf, 2.0]),
+        "least_penalty": 0.0,
+        "mixability": 0.0,
     }
 
 
@@ -352,6 +358,7 @@ def _aggregator(old: _Old) -> Record:
     if (progress := old.get("_progress")) is None:
         return {}
     return progress["bank"].others() | {
+        "clipping": np.full((2, 2), [np.inf, 2.0]),  # none, as it began
         "settings": progress["parameters"],
         "labels": _labels(progress["labels"]),
         "n_rounds": progress["n_rounds"],
@@ -364,6 +371,8 @@ def _linear_model(old: _Old) -> Record:
     return {
         "labels": _labels(old.get("_seen")),
         "target_origin": old.get("_level", 0.0),
+        "means": None,
+        "moments": None,
     }
 
 

@@ -51,6 +51,7 @@ class Loss(SavedValue, ABC):
     _convex = False  # whether it is known to be convex
     _analytic = True  # whether it has `_taylor_sum`
     _kinked = False  # whether `_smoothed` changes it
+    _mixability = 0.0  # an a for which exp(-a loss) is concave on any set; 0 if none is
     # If the data of `_gradients` start with x and y: what x is above, and what y holds.
     _plain_rows: tuple[float, int] | None = None
 

@@ -152,6 +152,7 @@ class NetWealthLoss(Loss):
     """
 
     _row_names = ("X",)
+    _mixability = 1.0  # but for the fee, which is near enough for setting a rate
 
     def __init__(self, gross: Loss, fee: Fee) -> None:
         self._rows, self._single = gross._rows[:1], gross._single

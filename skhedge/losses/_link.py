@@ -150,6 +150,10 @@ class LinkLoss(Loss):
         return self._link._plain_rows
 
     @property
+    def _mixability(self) -> float:  # type: ignore[override]
+        return float(self._link._exp_concavity(np.full(1, np.inf))[0])
+
+    @property
     def _is_ours(self) -> bool:
         return self._link._gradient is not None
 

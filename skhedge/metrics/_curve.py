@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from skhedge._hindsight import running_minima
 from skhedge._learners.base import OnlineLearner
+from skhedge._learners.point import GradientLearner
 from skhedge._learners.state import Run, State
 from skhedge._numerics.arrays import Array, check_action, check_count
 from skhedge._numerics.limits import within_limit
@@ -180,7 +181,7 @@ def _bound(learner: OnlineLearner, run: Run) -> Array:
     """The learner's bound, if the hypotheses that all of them share hold."""
     holds = (
         learner.discount == 1
-        and _never_rise(run.rates)
+        and (isinstance(learner, GradientLearner) or _never_rise(run.rates))
         and (run.decision != "mean" or run.is_convex)
         and (run.against is None or run.space.contains(run.against)[0])
     )
