@@ -14,7 +14,9 @@ from tqdm import tqdm
 
 from skhedge._estimator import Estimator, locked
 from skhedge._learners.base import OnlineLearner
+from skhedge._learners.rounds import as_stream
 from skhedge._numerics.arrays import Array, Seed
+from skhedge._tables import as_batch, is_empty
 from skhedge.pipeline import OnlinePipeline, _learner_and_rows, _online
 
 __all__ = ["RegretSearchCV"]
@@ -107,6 +109,7 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
         -------
         self
         """
+        X, y = as_stream(X), as_batch(y)  # every candidate reads them
         base, rng = _online(self.estimator), np.random.default_rng(self.random_state)
         prefix = f"{base.steps[-1][0]}__" if isinstance(base, OnlinePipeline) else ""
         if not isinstance(_learner(base), OnlineLearner):
@@ -166,6 +169,8 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
     def partial_fit(self, X: Any, y: Any = None, **options: Any) -> Self:
         """Let the winner go on learning. Before there is one, search on `X`."""
         if not self.__sklearn_is_fitted__() and not options:
+            if is_empty(X := as_stream(X), y):
+                return self
             return self.fit(X, y)
         self._winner().partial_fit(X, y, **options)
         return self

@@ -1,5 +1,7 @@
 """Backtests against a ledger of shares, and constraints against published figures."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -166,3 +168,84 @@ def test_the_best_constrained_mixes_of_the_nyse(nyse, limits, wealth):
     result = backtest(UniversalPortfolio(**limits, random_state=0), relatives=nyse)
     assert result.best_wealth.iloc[-1] == pytest.approx(wealth, rel=1e-4)
     assert result.learner._now().space.contains(result.weights).all()
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [
+        ({"groups": [(["a", "e"], 0, 0.5)]}, "In groups, there is no asset 'e' among"),
+        ({"groups": [(0, 0, 0.5)]}, "groups must be"),
+        ({"groups": [(["a"], None, 0.5)]}, "groups must be"),
+        ({"groups": [(["a"], 0.6, 0.5)]}, r"group \['a'\] clash"),
+        ({"groups": [(["a"], 0.6, 1)], "upper": 0.4}, r"\['a'\] hold 0.6 .* 0 to 0.4"),
+        ({"groups": [(["a"], 0.6, 1), (["b"], 0.6, 1)]}, "limits in groups clash"),
+        ({"lower": {"b": 0.5}, "upper": 0.4}, "asset 'b' clash"),
+        ({"upper": {"a": 0.2, 0: 0.3}}, "twice"),
+        ({"upper": 0.2}, "must sum to 1.* upper to 0.8"),
+        ({"upper": 0.4, "max_active": 2}, "max_active=2 assets hold only 0.8"),
+        ({"upper": 0.45, "buy_in": 0.4}, "buy_in=0.4"),
+    ],
+)
+def test_limits_that_cannot_hold_are_named(limits, message):
+    with pytest.raises(ValueError, match=message):
+        UniversalPortfolio(**limits).fit(RELATIVES)
+
+
+def test_tickers_need_column_names():
+    with pytest.raises(ValueError, match="no asset 'a': the table has no column names"):
+        UniversalPortfolio(groups=[(["a"], 0, 0.5)]).fit(RELATIVES.to_numpy())
+
+
+def test_a_repeated_ticker():
+    X = RELATIVES.set_axis(list("abac"), axis=1)
+    with pytest.raises(ValueError, match=r"'a'.* repeated, in the columns \[0, 2\]"):
+        UniversalPortfolio(upper={"a": 0.1}).fit(X)
+    weights = UniversalPortfolio(groups=[(["a"], 0, 0.1)], accuracy=0.2).play(X)
+    assert 0.02 < weights["a"].sum(axis=1).max() <= 0.1
+
+
+def portfolio(**parameters):
+    return UniversalPortfolio(accuracy=0.2, random_state=0, **parameters)
+
+
+def squares(trades):
+    return 0.1 * (trades**2).sum(axis=1)
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        [{}, {"discount": 0.9}],
+        [{"upper": {"a": 0.1}, "fee": 0.01, "theta": theta} for theta in (1, 9)],
+        [{"fee": squares}, {"fee": squares, "lower": -0.2}],
+        [{"groups": [(["a", "b"], 0, 0.3)]}, {"max_active": 2}],
+    ],
+)
+def test_each_portfolio_in_an_ensemble_plays_as_it_does_alone(limits):
+    members, X = [portfolio(**own) for own in limits], RELATIVES[:25].copy()
+    X.iloc[3, 1] = np.nan
+    ensemble = skhedge.LearnerEnsemble(learners=members, random_state=0)
+    result = backtest(ensemble, relatives=X)
+    alone = [backtest(member, relatives=X) for member in members]
+    is_followed = [np.isclose(one.weights, result.weights).all(axis=1) for one in alone]
+    assert np.any(is_followed, axis=0).all()
+    assert result.fees.iloc[0] == pytest.approx(alone[0].fees.iloc[0], abs=0.005)
+    ensemble = pickle.loads(pickle.dumps(ensemble.fit(X[:20]))).partial_fit(X[20:])
+    for member, one in zip(ensemble.learners_, alone):
+        expected = one.learner.cumulative_loss_
+        assert member.cumulative_loss_ == pytest.approx(expected, abs=0.02)
+
+
+def test_an_ensemble_of_portfolios_has_one_fee():
+    newton = skhedge.OnlineNewtonStep(loss="log_wealth")
+    for members, fee in [
+        ([portfolio(), newton], 0),
+        ([portfolio(), portfolio(fee=0.01)], 0.01),
+    ]:
+        result = backtest(skhedge.LearnerEnsemble(learners=members), prices=PRICES[:9])
+        assert result.fees.iloc[0] == pytest.approx(fee)
+    members = [portfolio(fee=0.02), portfolio(fee=0.01)]
+    with pytest.raises(ValueError, match="share one loss and fee"):
+        skhedge.LearnerEnsemble(learners=members).fit(RELATIVES)
+    with pytest.raises(ValueError, match="share one loss and fee"):
+        skhedge.LearnerEnsemble(learners=portfolio(), loss="squared").fit(RELATIVES)

@@ -22,7 +22,6 @@ FRAME = pd.DataFrame(X, pd.date_range("2020", periods=8), ["a", "b"])
         ([[np.inf, 1]], "infinity at row 0, column 0"),
         ([[1, 1, 1]], "3 features"),
         (np.ones((2, 2, 2)), "shape"),
-        (np.ones((0, 2)), "0 sample"),
         ([[1, 1], [-0.01, 1]], "negative price relative, -0.01 at row 1, column 0"),
         ([[0, 0]], "row 0 are zero"),
         (FRAME[["b", "a"]], "column 0 is 'b', but was 'a'"),

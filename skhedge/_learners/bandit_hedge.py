@@ -10,11 +10,11 @@ from skhedge._bandit.ledger import MOST_OPEN
 from skhedge._bandit.strategy import Bandit
 from skhedge._estimator import locked
 from skhedge._learners.density import DensityLearner
-from skhedge._learners.rounds import Rounds, is_losses, read_rounds
+from skhedge._learners.rounds import Rounds, as_stream, is_losses
 from skhedge._learners.state import State
 from skhedge._numerics.arrays import Array, Seed, summed
 from skhedge._numerics.pace import NORM
-from skhedge._tables import Table, read_table, read_target, required_target
+from skhedge._tables import Table, is_empty, read_table, read_target, required_target
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.rates import Auto, _Law, _Rate
 from skhedge.spaces import ContinuumSpace
@@ -138,6 +138,8 @@ class BanditHedge(DensityLearner):
         -------
         self
         """
+        if is_empty(X := as_stream(X)):
+            raise ValueError("X holds no round, but fit needs at least one.")
         self._state = self._learnt(None, X, y, density)
         return self
 
@@ -161,7 +163,8 @@ class BanditHedge(DensityLearner):
         -------
         self
         """
-        self._state = self._learnt(self._going(), X, y, density)
+        if not is_empty(X := as_stream(X, self._seen), y):
+            self._state = self._learnt(self._going(), X, y, density)
         return self
 
     @property
@@ -177,13 +180,13 @@ class BanditHedge(DensityLearner):
     def _read(
         self, X: Any, y: Any, one_row: bool = False, ordered: bool = True
     ) -> Rounds:
-        if self.loss is None and not is_losses(X):
+        if self.loss is None and not is_losses(X := as_stream(X)):
             raise ValueError(
                 "This call runs BanditHedge against loss functions. Pass those, or say "
                 "with the parameter loss how to read the table. Feedback on actions "
                 "goes to the partial_fit of BanditHedge itself."
             )
-        return read_rounds(X, y, self._loss, one_row=one_row, ordered=ordered)
+        return super()._read(X, y, one_row, ordered)
 
     def _learnt(self, state: State | None, X: Any, y: Any, density: Any) -> State:
         if self.loss is not None or is_losses(X):

@@ -20,13 +20,13 @@ from skhedge._learners.parameters import (
     parameter_getter,
     same,
 )
-from skhedge._learners.rounds import Rounds, read_rounds, row_reader
+from skhedge._learners.rounds import Rounds, as_stream, read_rounds, row_reader
 from skhedge._learners.state import Run, State
 from skhedge._numerics.arrays import Array, Seed, check_count
 from skhedge._numerics.limits import check_size
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Wanted
-from skhedge._tables import Labels
+from skhedge._tables import Labels, is_empty
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace, Simplex
 
@@ -41,6 +41,7 @@ class OnlineLearner(Estimator, ABC):
     random_state: Seed
     _state: State | Lane | None = None
     _takes_unbounded = False
+    _takes_missing = False  # whether a table may lack some relatives
     _lane_class: type[Lane] | None = None
     _costly = frozenset(
         ["best_action_", "regret_", "average_regret_", "optimality_gap_"]
@@ -63,7 +64,7 @@ class OnlineLearner(Estimator, ABC):
 
         Parameters
         ----------
-        X : loss, list of losses, or array-like of shape (n_rounds, n_features)
+        X : loss, iterable of losses, or array-like of shape (n_rounds, n_features)
             A loss is a `Loss` or a function from points of shape (n_points,
             n_dims) to shape (n_points,). The parameter `loss` reads a table's rows.
         y : array-like of shape (n_rounds,), optional
@@ -74,6 +75,8 @@ class OnlineLearner(Estimator, ABC):
         self
         """
         rounds = self._read(X, y)
+        if not any(loss.n_rounds for loss in rounds.losses):
+            raise ValueError("X holds no round, but fit needs at least one.")
         with self._lock:
             self._state = self._after(None, rounds)
         return self
@@ -83,8 +86,9 @@ class OnlineLearner(Estimator, ABC):
 
         Parameters
         ----------
-        X : loss, list of losses, or array-like
-            As for `fit`, or a single row of shape (n_features,).
+        X : loss, iterable of losses, array-like or dict
+            As for `fit`, or a single row of shape (n_features,). An empty batch
+            changes nothing.
         y : float or array-like of shape (n_rounds,), optional
 
         Returns
@@ -95,6 +99,8 @@ class OnlineLearner(Estimator, ABC):
             if (lane := self._lane()) and lane.takes(X, y):
                 return self
         # Read without the lock: copying a learner that a loss refers to takes another.
+        if is_empty(X := as_stream(X, self._seen), y):
+            return self
         rounds = self._read(X, y, one_row=True)
         with self._lock:
             state, kind = self._after(self._going(), rounds), self._lane_class
@@ -119,6 +125,8 @@ class OnlineLearner(Estimator, ABC):
             A DataFrame with the index of `X`, if `X` is one. Each row is what
             the round's first call of ``sample()`` would have given.
         """
+        if is_empty(X := as_stream(X, self._seen), y):
+            return self._no_actions(X)
         rounds = self._read(X, y, one_row=True)
         with self._lock:
             state = self._ready(self._going(), rounds)
@@ -129,6 +137,19 @@ class OnlineLearner(Estimator, ABC):
                 actions = pd.DataFrame(actions, rounds.index, columns and list(columns))
             self._state = state
         return actions
+
+    def _no_actions(self, X: Any) -> Array | pd.DataFrame:
+        """What `play` gives for an empty batch."""
+        if self._state is not None or self._space is not None:
+            n_dims = copy(self)._now().space.n_dims
+        else:
+            n_dims = getattr(X, "n_dims", None) or getattr(X, "shape", (0,))[-1]
+        actions = np.empty((0, n_dims))
+        if not isinstance(X, pd.DataFrame):
+            return actions
+        return pd.DataFrame(
+            actions, X.index, X.columns if X.shape[1] == n_dims else None
+        )
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the time-averaged regret of a copy that goes on through `X`.
@@ -254,6 +275,14 @@ class OnlineLearner(Estimator, ABC):
     def _loss(self) -> Any:
         return self.loss
 
+    @property
+    def _seen(self) -> Labels | None:
+        """The labels of the tables so far. Those of a lane have no column names."""
+        return getattr(self._state, "labels", None)
+
+    def _set_loss(self, loss: Any) -> Self:
+        return self.set_params(loss=loss)
+
     def _decision(self, space: ContinuumSpace) -> str:
         return self.decision
 
@@ -263,7 +292,16 @@ class OnlineLearner(Estimator, ABC):
     def _read(
         self, X: Any, y: Any, one_row: bool = False, ordered: bool = True
     ) -> Rounds:
-        return read_rounds(X, y, self._loss, one_row=one_row, ordered=ordered)
+        afresh = ordered and not one_row  # as in fit, and unlike in play and score
+        return read_rounds(
+            as_stream(X, None if afresh else self._seen),
+            y,
+            self._loss,
+            one_row=one_row,
+            ordered=ordered,
+            goes_on=not afresh and self.__sklearn_is_fitted__(),
+            takes_missing=self._takes_missing,
+        )
 
     def _grid(self, rounds: Rounds) -> list[dict[str, list[Any]]]:
         """Settings to search: the default rate, and others scaled to the losses."""
@@ -377,6 +415,10 @@ class OnlineLearner(Estimator, ABC):
         strategy = self._first_strategy(space, total, seed)
         return State(self._parameters(), strategy, decision, seed)
 
+    def _start_on_columns(self, labels: Labels) -> State:
+        """The first state of a learner that has been given no space."""
+        return self._start(self._default_space(labels))
+
     def _ready(self, state: State | None, rounds: Rounds) -> State:
         """`state`, or a first one, once `rounds` are known to fit it."""
         state = self._labelled(state, rounds.labels, rounds.losses[0].n_dims)
@@ -398,8 +440,9 @@ class OnlineLearner(Estimator, ABC):
                     "A loss function needs a space: pass one to the learner."
                 )
             if space is None:
-                space = self._default_space(new or Labels(n_dims or 0))
-            state = self._start(space)
+                state = self._start_on_columns(new or Labels(n_dims or 0))
+            else:
+                state = self._start(space)
         labels = state.labels
         if new:
             if labels is None and n_dims:

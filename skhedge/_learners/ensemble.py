@@ -18,12 +18,14 @@ from skhedge._learners.state import State
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
-from skhedge.losses import Loss
+from skhedge._tables import Labels
+from skhedge.losses import LogWealth, Loss, NetWealth
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.rates import Auto, Schedule, _Rate
 from skhedge.spaces import ContinuumSpace, Simplex
 
 _GRID = [{"discount": [1.0, 0.999, 0.99, 0.9]}, {"alpha": [0.0, 0.5]}]
+_NO_FEE = NetWealth(0.0)
 
 
 class LearnerEnsemble(OnlineLearner):
@@ -37,6 +39,8 @@ class LearnerEnsemble(OnlineLearner):
     ----------
     space, loss
         As for `ContinuumHedge`, given here or to the learners. They must agree.
+        Portfolios share one fee, but each keeps its own constraints. If those differ,
+        regret is taken over the least `Simplex` that holds them all.
     learners : learner or list of learners, default=ContinuumHedge()
     param_grid : dict or list of dicts, optional
         Each learner runs with each of these settings. A single learner by default
@@ -103,23 +107,28 @@ class LearnerEnsemble(OnlineLearner):
             raise TypeError(f"learners must be learners of skhedge, got {given!r}.")
         return list(given)
 
-    def _agreed(self, name: str, default: Any) -> Any:
-        values = [
-            getattr(self, name),
-            *(getattr(one, f"_{name}") for one in self._given),
-        ]
-        first, *others = [value for value in values if value != default] or [default]
-        if any(other != first for other in others):
-            raise ValueError(f"The learners must share one {name}, got {values}.")
-        return first
-
     @property
     def _space(self) -> ContinuumSpace | None:
-        return self._agreed("space", None)
+        spaces = [self.space, *(one._space for one in self._given)]
+        return _agreed("space", [space for space in spaces if space is not None], None)
 
     @property
     def _loss(self) -> Any:
-        return self._agreed("loss", "linear")
+        losses = [self.loss, *(one._loss for one in self._given)]
+        losses = [loss for loss in losses if loss != "linear"]
+        if any(isinstance(loss, NetWealth) for loss in losses):
+            # A portfolio that names no fee takes that of the others.
+            if any(isinstance(x, NetWealth) and x != _NO_FEE for x in losses):
+                losses = [x for x in losses if x != _NO_FEE]
+            losses = [
+                _NO_FEE if x in ("log_wealth", LogWealth()) else x for x in losses
+            ]
+            return _agreed("loss and fee", losses, _NO_FEE)
+        return _agreed("loss", losses, "linear")
+
+    @property
+    def _takes_missing(self) -> bool:  # type: ignore[override]
+        return any(one._takes_missing for one in self._given)
 
     @property
     def _takes_unbounded(self) -> bool:  # type: ignore[override]
@@ -133,9 +142,8 @@ class LearnerEnsemble(OnlineLearner):
                 return one._read(X, y, one_row, ordered)
         return super()._read(X, y, one_row, ordered)
 
-    def _first_strategy(
-        self, space: ContinuumSpace, total: CumulativeLoss, seed: int
-    ) -> Strategy:
+    def _members(self) -> list[OnlineLearner]:
+        """A new learner for each one given, with each setting."""
         given, grid = self._given, self.param_grid
         if grid is None and not isinstance(self.learners, Sequence):
             known = given[0].get_params().keys() - (
@@ -143,13 +151,29 @@ class LearnerEnsemble(OnlineLearner):
             )
             grid = [part for part in _GRID if part.keys() <= known]
         settings = ParameterGrid(grid or {})
-        if any(name in setting for name in ("space", "loss") for setting in settings):
-            raise ValueError("param_grid cannot vary the space or the loss.")
-        learners = [
-            clone(one).set_params(space=space, loss=self._loss, **setting)
+        if any(setting.keys() & {"space", "loss", "fee"} for setting in settings):
+            raise ValueError("param_grid cannot vary the space, the loss or the fee.")
+        space, loss = self._space, self._loss
+        return [
+            clone(one)._set_loss(loss).set_params(space=space, **setting)
             for one in given
             for setting in settings
         ]
+
+    def _start_on_columns(self, labels: Labels) -> State:
+        spaces = [member._default_space(labels) for member in self._members()]
+        if all(space == spaces[0] for space in spaces):
+            return self._start(spaces[0])
+        lower, upper = np.stack([space.bounds for space in spaces], axis=1)
+        state = self._start(Simplex(spaces[0].n_dims, lower.min(0), upper.max(0)))
+        mixture = cast(_Mixture, state.strategy)
+        states = [one._start(space) for one, space in zip(mixture.learners, spaces)]
+        return state._with(strategy=mixture._with(states=states))
+
+    def _first_strategy(
+        self, space: ContinuumSpace, total: CumulativeLoss, seed: int
+    ) -> Strategy:
+        learners = self._members()
         for k, learner in enumerate(learners, 1):
             if learner.random_state is None:
                 learner.random_state = seed + k
@@ -174,6 +198,13 @@ class LearnerEnsemble(OnlineLearner):
     def weights_(self) -> Array:
         """The chance of each learner in the coming round."""
         return cast(_Mixture, self._now().strategy).hedge.weights
+
+
+def _agreed(name: str, values: list[Any], default: Any) -> Any:
+    """The one value that has been given, if any."""
+    if any(value != values[0] for value in values[1:]):
+        raise ValueError(f"The learners must share one {name}, got {values}.")
+    return values[0] if values else default
 
 
 class _Standings(Loss):
@@ -205,7 +236,7 @@ class _Mixture(Strategy):
             learners,
             hedge,
         )
-        self.states: list[State] = [learner._start(space) for learner in learners]
+        self.states: list[State] = [one._start(one._space or space) for one in learners]
 
     @property
     def eta(self) -> float:

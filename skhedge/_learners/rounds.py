@@ -1,12 +1,23 @@
 """Read the `X` and `y` of a learner as losses."""
 
+from collections.abc import Iterator
+from copy import copy
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from skhedge._tables import Labels, read_table, read_target
+from skhedge._tables import (
+    Labels,
+    Table,
+    as_batch,
+    check_market,
+    read_table,
+    read_target,
+    survivable,
+    to_relatives,
+)
 from skhedge.losses import (
     Absolute,
     FunctionLoss,
@@ -49,8 +60,34 @@ def row_reader(loss: Any) -> Any:
     )
 
 
-def read_rounds(X: Any, y: Any, loss: Any, *, one_row: bool, ordered: bool) -> Rounds:
-    """Read losses, or a table; `one_row` says whether a vector is a single round."""
+def as_stream(X: Any, seen: Labels | None = None) -> Any:
+    """As `as_batch`. A function is copied as it is yielded: its variables move on."""
+    if isinstance(X, Iterator):
+        X = [_as_yielded(item) for item in X]
+    return as_batch(X, seen)
+
+
+def _as_yielded(item: Any) -> Any:
+    if isinstance(item, Loss):
+        return item
+    return FunctionLoss(item) if callable(item) else copy(item)
+
+
+def read_rounds(
+    X: Any,
+    y: Any,
+    loss: Any,
+    *,
+    one_row: bool,
+    ordered: bool,
+    goes_on: bool = False,
+    takes_missing: bool = False,
+) -> Rounds:
+    """Read losses, or a table; `one_row` says whether a vector is a single round.
+
+    A table `goes_on` if the learner has seen others. If the learner `takes_missing`
+    relatives, they are read by the rule of `skhedge.portfolio`.
+    """
     if isinstance(X, Rounds):
         return X
     if isinstance(X, Loss):
@@ -59,19 +96,28 @@ def read_rounds(X: Any, y: Any, loss: Any, *, one_row: bool, ordered: bool) -> R
         return Rounds([FunctionLoss(X)])
     if is_losses(X):
         return Rounds(_runs(X))
-    table = read_table(X, one_row, ordered=ordered).finite()
-    rows: Loss
-    if (link := row_reader(loss)) is None:
-        rows = LinearLoss._owning(table.values)
-    elif isinstance(link, Link):
-        target = read_target(y, table) if link.needs_y else None
-        rows = LinkLoss._owning(link, table.values, target)
-    elif isinstance(link, NetWealth):
-        rows = link(table.values)
+    table, link = read_table(X, one_row, ordered=ordered), row_reader(loss)
+    if takes_missing:
+        relatives = to_relatives(table, "relatives", goes_on=goes_on)[0]
+        table = table._replace(values=survivable(relatives))
     else:
-        takes_y = y is not None and _takes_y(link, given=True)
-        rows = TableLoss(link, table.values, read_target(y, table) if takes_y else None)
-    return Rounds([rows], table.labels, table.index)
+        table.finite()
+        if isinstance(link, (LogWealth, NetWealth)):
+            check_market(table, "relatives", goes_on)
+    return Rounds([table_losses(table, y, link)], table.labels, table.index)
+
+
+def table_losses(table: Table, y: Any, link: Any) -> Loss:
+    """The losses of a finite table's rows, under a result of `row_reader`."""
+    if link is None:
+        return LinearLoss._owning(table.values)
+    if isinstance(link, Link):
+        target = read_target(y, table) if link.needs_y else None
+        return LinkLoss._owning(link, table.values, target)
+    if isinstance(link, NetWealth):
+        return link(table.values)
+    takes_y = y is not None and _takes_y(link, given=True)
+    return TableLoss(link, table.values, read_target(y, table) if takes_y else None)
 
 
 def is_losses(X: Any) -> bool:

@@ -9,16 +9,14 @@ from sklearn.base import clone
 
 from skhedge._hindsight import minimize
 from skhedge._learners.base import OnlineLearner
-from skhedge._learners.rounds import Rounds
+from skhedge._learners.rounds import Rounds, row_reader, table_losses
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
 from skhedge._saving import Record, Saved
-from skhedge._tables import read_table
+from skhedge._tables import read_table, survivable, to_relatives
 from skhedge.losses import Fee, NetWealth
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.losses._fees import read_fee
-from skhedge.portfolio._relatives import to_relatives
-from skhedge.portfolio._universal import survivable
 
 
 class Backtest(Saved):
@@ -156,8 +154,9 @@ def backtest(
     if learner._loss == "linear":
         learner.set_params(loss="log_wealth")
     fee = read_fee(getattr(learner._loss, "fee", 0.0) if fee is None else fee)
-    losses = learner._read(survivable(frame.to_numpy()), None).losses
-    weights = np.asarray(learner.play(Rounds(losses, table.labels)))
+    periods = read_table(survivable(frame.to_numpy()), False).finite()
+    losses = table_losses(periods, None, row_reader(learner._loss))
+    weights = np.asarray(learner.play(Rounds([losses], table.labels)))
     if (off := np.abs(weights.sum(axis=1) - 1)).max() > 1e-8:
         raise ValueError(
             f"Weights must sum to 1, but those of period {off.argmax()} sum to "

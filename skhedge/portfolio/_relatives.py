@@ -3,7 +3,6 @@
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -11,35 +10,9 @@ from sklearn.utils import Tags
 from skhedge._estimator import Estimator, locked
 from skhedge._numerics.arrays import Array
 from skhedge._saving import Record
-from skhedge._tables import Labels, Table, read_table
+from skhedge._tables import Labels, Table, as_batch, is_empty, read_table, to_relatives
 
 Holds = Literal["prices", "returns", "relatives"]
-_HINTS = {
-    "prices": "A price is at least 0. Are these returns?",
-    "returns": "A return is at least -1, and 0.01 stands for 1%.",
-    "relatives": "A relative is a price over the one before. Are these returns?",
-}
-
-
-def to_relatives(
-    table: Table, holds: str, last: Array | None = None
-) -> tuple[Array, Array]:
-    """A relative for each cell, and the last known prices, which go on from `last`."""
-    if holds not in _HINTS:
-        raise ValueError(f"holds must be one of {list(_HINTS)}, got {holds!r}.")
-    values = table.finite(missing=True).values + (holds == "returns")
-    if (negative := values < 0).any():
-        at = int(negative.argmax())
-        raise ValueError(
-            f"Negative values in data: {table.values.flat[at]:g} at {table.where(at)}. "
-            f"{_HINTS[holds]}"
-        )
-    last = np.full(values.shape[1], np.nan) if last is None else last
-    if holds == "prices":
-        prices = pd.DataFrame(np.vstack([last, values])).ffill().to_numpy()
-        last = prices[-1].copy()
-        values = prices[1:] / np.where(prices[:-1] > 0, prices[:-1], np.nan)
-    return np.where(np.isnan(values), 1.0, values), last
 
 
 class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, Estimator):
@@ -81,23 +54,25 @@ class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, Estimator):
     @locked
     def partial_fit_transform(self, X: Any) -> Array:
         """The relatives of rows that follow those seen so far, which they then join."""
+        if is_empty(X := as_batch(X, self._seen)):
+            n_assets = self._seen.n_features_in_ if self._seen else np.shape(X)[-1]
+            return np.empty((0, n_assets))
         last = self.last_prices_ if self._seen else None
         return self._learn(read_table(X, True), self._seen, last)
 
     @locked
     def transform(self, X: Any) -> Array:
         """The relatives, of shape (n_rounds, n_assets)."""
-        seen, table = self._labels, read_table(X, False)
+        seen, table = self._labels, read_table(as_batch(X, self._seen), False)
         table.labels._replace(dates=None).after(seen, type(self).__name__)
-        dates = table.labels.dates
-        follows = dates and seen.dates and dates[0] > seen.dates[1]
-        return to_relatives(table, self.holds, self.last_prices_ if follows else None)[
-            0
-        ]
+        last = self.last_prices_ if table.labels.follows(seen) else None
+        return to_relatives(table, self.holds, last, goes_on=True)[0]
 
     def _learn(self, table: Table, seen: Labels | None, last: Array | None) -> Array:
         labels = table.labels.after(seen, type(self).__name__)
-        relatives, self.last_prices_ = to_relatives(table, self.holds, last)
+        relatives, self.last_prices_ = to_relatives(
+            table, self.holds, last, goes_on=seen is not None
+        )
         self._seen = labels
         return relatives
 

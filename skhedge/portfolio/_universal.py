@@ -1,19 +1,17 @@
 """Cover's universal portfolio, under constraints and fees."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.utils import Tags
 
 from skhedge._learners.continuum_hedge import ContinuumHedge
 from skhedge._learners.decisions import Decision
-from skhedge._learners.rounds import Rounds
-from skhedge._numerics.arrays import Array, Seed
-from skhedge._tables import Labels, read_table
-from skhedge.losses import Loss, NetWealth
-from skhedge.portfolio._relatives import to_relatives
+from skhedge._numerics.arrays import Seed
+from skhedge._tables import Labels
+from skhedge.losses import NetWealth
+from skhedge.portfolio._limits import read_limits
 from skhedge.rates import Auto
 from skhedge.spaces import ContinuumSpace, Simplex, SparseSimplex
 from skhedge.spaces._supports import with_limits
@@ -65,6 +63,7 @@ class UniversalPortfolio(ContinuumHedge):
     """
 
     rate = prior = None
+    _takes_missing = True
 
     def __init__(
         self,
@@ -101,6 +100,9 @@ class UniversalPortfolio(ContinuumHedge):
     def _loss(self) -> NetWealth:
         return NetWealth(self.fee)
 
+    def _set_loss(self, loss: Any) -> Self:
+        return self.set_params(fee=loss.fee)
+
     @property
     def _space(self) -> ContinuumSpace | None:
         if self.space is not None and (
@@ -117,57 +119,14 @@ class UniversalPortfolio(ContinuumHedge):
 
     def _default_space(self, labels: Labels) -> ContinuumSpace:
         n = labels.n_features_in_
-        lower = _by_asset(self.lower, 0.0, labels)
-        upper = _by_asset(self.upper, 1.0, labels)
-        A, b = np.empty((0, n)), np.empty(0)
-        for group in self.groups or ():
-            if isinstance(group, str) or len(group) != 3 or isinstance(group[0], str):
-                raise ValueError(
-                    "groups must be a list of (assets, lower, upper), such as "
-                    f'[(["ibm", "hp"], 0, 0.3)], but holds {group!r}.'
-                )
-            row = np.isin(range(n), _positions(group[0], labels)) * 1.0
-            A, b = np.vstack([A, -row, row]), np.append(b, [-group[1], group[2]])
-        A, b = A[b != np.inf], b[b != np.inf]
+        lower, upper, A, b = read_limits(self.lower, self.upper, self.groups, labels)
         most = n if self.max_active is None else self.max_active
         if most < n or self.buy_in:
             return SparseSimplex(n, most, lower, upper, buy_in=self.buy_in, A=A, b=b)
         simplex = Simplex(n, lower, upper)
         return with_limits(simplex, A, b) if len(b) else simplex
 
-    def _read(
-        self, X: Any, y: Any, one_row: bool = False, ordered: bool = True
-    ) -> Rounds:
-        if isinstance(X, Rounds | Loss):
-            return super()._read(X, y, one_row, ordered)
-        table = read_table(X, one_row, ordered=ordered)
-        relatives = survivable(to_relatives(table, "relatives")[0])
-        return Rounds([self._loss(relatives)], table.labels, table.index)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.positive_only = True
         return tags
-
-
-def survivable(relatives: Array) -> Array:
-    """A period in which every asset is lost tells no portfolio from another."""
-    return np.where(relatives.any(axis=1, keepdims=True), relatives, 1.0)
-
-
-def _positions(assets: Any, labels: Labels) -> list[int]:
-    columns = list(labels.columns or ())
-    for asset in (assets := list(assets)):
-        if asset not in columns and asset not in range(labels.n_features_in_):
-            raise ValueError(
-                f"There is no asset {asset!r} among the columns {columns}."
-            )
-    return [columns.index(asset) if asset in columns else asset for asset in assets]
-
-
-def _by_asset(limit: Any, default: float, labels: Labels) -> Any:
-    if not isinstance(limit, Mapping | pd.Series):
-        return limit
-    limits = np.full(labels.n_features_in_, default)
-    limits[_positions(limit.keys(), labels)] = list(dict(limit).values())
-    return limits

@@ -61,10 +61,16 @@ class Simplex(ConvexSpace):
                 f"lower and upper must be numbers or have shape ({n_dims},)."
             )
         self._limits = low, high = np.array([np.full(n_dims, x) for x in limits])
-        if (low > high).any() or low.sum() > 1 + _SLACK or high.sum() < 1 - _SLACK:
+        if (clash := low > high).any():
+            i = clash.argmax()
             raise ValueError(
-                "The simplex is empty: no weights within the limits sum to 1 "
-                f"(lower sums to {low.sum():g} and upper to {high.sum():g})."
+                f"The simplex is empty: for weight {i}, lower is {low[i]:g} but upper "
+                f"is {high[i]:g}."
+            )
+        if low.sum() > 1 + _SLACK or high.sum() < 1 - _SLACK:
+            raise ValueError(
+                "The limits leave the simplex empty: weights must sum to 1, but lower "
+                f"sums to {low.sum():g} and upper to {high.sum():g}."
             )
         # The limits that can be reached, given the others.
         low, high = (

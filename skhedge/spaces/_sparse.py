@@ -15,7 +15,7 @@ from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._convex import ConvexSpace
 from skhedge.spaces._pieces import Piece, nearest_of
-from skhedge.spaces._simplex import Simplex
+from skhedge.spaces._simplex import _SLACK, Simplex
 from skhedge.spaces._supports import Rules, Supports
 
 _N_SURVEYED = 2**15
@@ -103,15 +103,27 @@ class SparseSimplex(ContinuumSpace):
         low, high = low * (-low >= buy_in), high * (high >= buy_in)
         self._assets = np.flatnonzero(high > low)
         most = min(check_count(max_active, "max_active"), len(self._assets))
+        if (reach := np.sort(high)[::-1][:most].sum()) < 1 - _SLACK:
+            dropped = (
+                f", and upper under buy_in={buy_in:g} rules an asset out"
+                if buy_in
+                else ""
+            )
+            raise ValueError(
+                "The limits leave the set empty: weights must sum to 1, but upper lets "
+                f"max_active={max_active} assets hold only {reach:g}{dropped}."
+            )
         self._rules = Rules(low, high, most, buy_in, A, b)
         own = np.array([low, high])[:, self._assets]
         self._is_symmetric = not (len(b) or (own != own[:, :1]).any())
         self._is_masked = not self._is_symmetric or bool(buy_in and low.any())
         self._sizes = self._possible_sizes()
         if not self._sizes:
+            groups = " and the limits on groups" if len(b) else ""
             raise ValueError(
-                f"The set is empty: no portfolio of at most {max_active} assets is "
-                f"within the limits, or under 1 in {_N_SURVEYED:,} is."
+                "The limits leave the set empty: no portfolio of at most max_active="
+                f"{max_active} assets with buy_in={buy_in:g} is within lower, upper"
+                f"{groups}, or under 1 in {_N_SURVEYED:,} is."
             )
         self.intrinsic_dims = max(s.envelope.intrinsic_dims for s in self._sizes)
 

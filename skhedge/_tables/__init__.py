@@ -1,0 +1,25 @@
+"""Read tables as users have them, or say in which row and column that fails."""
+
+from skhedge._tables.batches import as_batch, is_empty
+from skhedge._tables.labels import Labels, Table
+from skhedge._tables.markets import check_market, survivable, to_relatives
+from skhedge._tables.reading import (
+    check_aligned,
+    read_table,
+    read_target,
+    required_target,
+)
+
+__all__ = [
+    "Labels",
+    "Table",
+    "as_batch",
+    "check_aligned",
+    "check_market",
+    "is_empty",
+    "read_table",
+    "read_target",
+    "required_target",
+    "survivable",
+    "to_relatives",
+]

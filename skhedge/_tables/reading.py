@@ -1,0 +1,184 @@
+"""Copy tables and targets to floats."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+from skhedge._numerics.arrays import Array
+from skhedge._tables.batches import as_batch
+from skhedge._tables.dates import (
+    FIRST_DAY,
+    check_no_stray_row,
+    date_range,
+    holds_dates,
+    is_spelled_as_date,
+)
+from skhedge._tables.labels import Labels, Table
+from skhedge._tables.layout import (
+    check_columns,
+    check_no_date_column,
+    check_no_totals,
+    has_plain_headings,
+)
+
+
+def read_table(
+    X: Any,
+    one_row: bool,
+    *,
+    numeric: bool = True,
+    ordered: bool = True,
+    name: str = "X",
+) -> Table:
+    """Copy a table to floats, or if it need not be `numeric`, to a frame or an array.
+
+    With `one_row`, a vector is one round, unless it is indexed by dates. If the table
+    must be `ordered`, dates in its index must rise.
+    """
+    if _is_ready(X) and 2 - one_row <= X.ndim <= 2:
+        values = X.copy() if X.ndim == 2 else X[None].copy()
+        return Table(values, Labels(values.shape[1]))
+    X, may_repeat = as_batch(X), False
+    index = columns = dates = None
+    if one_row and numeric and type(X) is pd.Series and (row := _plain_row(X, ordered)):
+        return row
+    if isinstance(X, list | tuple) and X and isinstance(X[0], pd.Series):
+        X = pd.DataFrame(X)
+    if isinstance(X, pd.Series):
+        if _is_dated(X):
+            X = X.to_frame()
+        elif one_row:
+            X = pd.DataFrame(
+                X.to_numpy()[None], None if X.name is None else [X.name], X.index
+            )
+    elif hasattr(X, "columns") and not isinstance(X, pd.DataFrame):
+        X = pd.DataFrame({column: np.asarray(X[column]) for column in X.columns})
+    if isinstance(X, pd.DataFrame):
+        index, columns = X.index, tuple(X.columns.tolist())
+        if len(index):
+            check_columns(X, columns, name)
+            check_no_stray_row(index, name)
+            if ordered:
+                dates, may_repeat = date_range(index, name)
+        if numeric:
+            X = _floats(X, name)
+    if np.ma.isMaskedArray(X):
+        X = np.ma.filled(X.astype(float), np.nan)
+    if numeric or index is None:
+        if getattr(getattr(X, "dtype", None), "kind", "") in ("m", "M"):
+            raise ValueError(f"{name} must hold numbers, but holds dates or durations.")
+        if not _is_ready(X):
+            X = check_array(
+                X,
+                dtype=np.float64 if numeric else "numeric",
+                ensure_2d=False,
+                ensure_all_finite=False,
+                input_name=name,
+            )
+        X = np.array(X, order="C", ndmin=1 + one_row)
+    if X.ndim != 2:
+        raise ValueError(
+            f"{name} must have shape (n_rounds, n_features), got {X.shape}. Reshape "
+            "your data, or pass a single round to partial_fit."
+        )
+    if columns:
+        check_no_totals(np.asarray(X), index, name)
+        if numeric and ordered:
+            check_no_date_column(X, columns, name)
+    return Table(X, Labels(X.shape[1], columns, dates, may_repeat), index)
+
+
+def _is_dated(series: pd.Series) -> bool:
+    """Whether it is a column. Dates as text may also head a row, as maturities do."""
+    if series.index.inferred_type != "string":
+        return holds_dates(series.index)
+    is_row = isinstance(series.name, int | np.integer) or is_spelled_as_date(
+        series.name
+    )
+    return holds_dates(series.index) and not is_row
+
+
+def _plain_row(row: pd.Series, ordered: bool) -> Table | None:
+    """A row of floats, without the cost of making a frame of it."""
+    values, name = row.to_numpy(), row.name
+    is_date = isinstance(name, pd.Timestamp)
+    is_number = isinstance(name, int | np.integer) and name < FIRST_DAY
+    if not ((is_date or is_number or name is None) and _is_ready(values)):
+        return None
+    columns = tuple(row.index.tolist())
+    if _is_dated(row) or not has_plain_headings(columns):
+        return None
+    dates = (name, name) if is_date and ordered else None
+    labels = Labels(len(values), columns, dates)
+    return Table(values[None].copy(), labels, [name or 0])
+
+
+def _is_ready(X: Any) -> bool:
+    return type(X) is np.ndarray and X.dtype == np.float64 and X.size > 0
+
+
+def _floats(frame: pd.DataFrame, name: str) -> Array:
+    if (values := frame.to_numpy()).dtype.kind in "fiub":
+        return values
+    values = np.empty(frame.shape)
+    for j, (label, column) in enumerate(frame.items()):
+        if column.dtype.kind in "mMc" or holds_dates(pd.Index(column.dropna())):
+            raise ValueError(
+                f"Column {j} ({label!r}) of {name} holds values such as "
+                f"{column.iloc[0]}, not real numbers. If these are the dates, make "
+                "them the index, as with set_index or read_csv(..., index_col=0)."
+            )
+        numbers = pd.to_numeric(column.astype(object), errors="coerce")
+        if (lost := (numbers.isna() & column.notna()).to_numpy()).any():
+            row = lost.argmax()
+            raise ValueError(
+                f"{name} holds {column.iloc[row]!r}, which is not a number, at row "
+                f"{row} ({frame.index[row]}), column {j} ({label!r})."
+            )
+        values[:, j] = numbers.to_numpy(float, na_value=np.nan)
+    return values
+
+
+def check_aligned(X: Any, y: Any, name: str = "y") -> None:
+    """Refuse a `y` whose index differs from that of X."""
+    index = getattr(X, "index", None)
+    if not (isinstance(y, pd.Series | pd.DataFrame) and isinstance(index, pd.Index)):
+        return
+    if len(y) == len(index) > 1 and not y.index.equals(index):
+        row = np.argmax(y.index.astype(object) != index.astype(object))
+        raise ValueError(
+            f"The index of {name} differs from that of X: row {row} is {y.index[row]} "
+            f"in {name}, but {index[row]} in X. Align them: {name}.loc[X.index]."
+        )
+
+
+def required_target(y: Any, owner: object) -> Any:
+    """`y`, once it is known to be given."""
+    if y is None:
+        name = type(owner).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    return y
+
+
+def read_target(y: Any, table: Table, *, missing: bool = False, name: str = "y") -> Any:
+    """Copy `y` to floats of shape (n_rounds,). It must line up with the table."""
+    if y is None:
+        return None
+    n_rounds = len(table.values)
+    if n_rounds == 1:
+        number = y.item() if _is_ready(y) and y.size == 1 else y
+        if isinstance(number, (float, int)) and abs(number) < np.inf:
+            return np.array([float(number)])
+    if isinstance(y, pd.Series | pd.DataFrame):
+        check_aligned(table, y, name)
+        y = _floats(pd.DataFrame(y), name)
+    y = np.asanyarray(as_batch(y))
+    if y.shape not in ((n_rounds,), (n_rounds, 1)) and not y.size == n_rounds == 1:
+        raise ValueError(
+            f"{name} must have shape ({n_rounds},), for the number of rounds in X, got "
+            f"{y.shape}."
+        )
+    column = read_table(y.reshape(-1, 1), False, name=name)._replace(index=table.index)
+    return column.finite(name, missing).values[:, 0]
