@@ -33,6 +33,7 @@ _SPELLING = re.compile(
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
+_QUARTER = re.compile(r"^(\d{4})-?[Qq]([1-4])$")
 # pandas reads few names of time zones, so of such a time only the day is compared.
 _TIME_WITH_ZONE = re.compile(r" \d\d?:[\d:]+(?: ?[AP]M)? (?![AP]M|UTC|GMT)[A-Z]{2,4}\b")
 # Spellings that can be read in several ways, and how each way puts the year first.
@@ -163,6 +164,8 @@ def _are_months_or_unix_times(numbers: Array) -> bool:
 def _parsed(texts: list[str]) -> dict[str, pd.Index]:
     parsed: dict[tuple[str, ...], pd.Index] = {}
     readings = {}
+    if _QUARTER.match(texts[0]):
+        texts = [_QUARTER.sub(_first_month, text) for text in texts]
     if _TIME_WITH_ZONE.search(texts[0]):
         texts = [_TIME_WITH_ZONE.sub("", text) for text in texts]
     for convention, rules in _CONVENTIONS.items():
@@ -180,6 +183,10 @@ def _parsed(texts: list[str]) -> dict[str, pd.Index]:
     counts = {way: dates.notna().sum() for way, dates in readings.items()}
     most = max(counts.values())
     return {way: readings[way] for way in readings if counts[way] == most > 0}
+
+
+def _first_month(quarter: re.Match[str]) -> str:
+    return f"{quarter[1]}-{3 * int(quarter[2]) - 2:02}"
 
 
 def _by_convention(date: Any) -> dict[str, Any]:
