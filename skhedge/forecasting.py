@@ -15,7 +15,15 @@ from skhedge._learners.experts import N_LEARNERS, Bank, aggregate
 from skhedge._learners.parameters import ChangedParametersError
 from skhedge._numerics.arrays import Array, check_count
 from skhedge._saving import Record
-from skhedge._tables import Labels, Table, read_table, read_target, required_target
+from skhedge._tables import (
+    Labels,
+    Table,
+    as_batch,
+    is_empty,
+    read_table,
+    read_target,
+    required_target,
+)
 from skhedge.losses import Absolute, Pinball, Squared
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.losses._regression import _Envelope
@@ -152,6 +160,8 @@ class ExpertAggregator(RegressorMixin, Estimator):
     @locked
     def fit(self, X: Any, y: Any) -> Self:
         """Start afresh on `X`, of shape (n_rounds, n_experts), and a `y` a round."""
+        if is_empty(X := as_batch(X), y):
+            raise ValueError("X holds no round, but fit needs at least one.")
         table = read_table(X, False).finite(missing=True)
         target = read_target(required_target(y, self), table, missing=True)
         column_or_1d(np.atleast_1d(np.asarray(y)), warn=True)
@@ -195,11 +205,15 @@ class ExpertAggregator(RegressorMixin, Estimator):
         -------
         ndarray of shape (n_rounds,)
         """
-        table = read_table(X, True, ordered=False).finite(missing=True)
+        table = read_table(as_batch(X, self._seen), True, ordered=False).finite(
+            missing=True
+        )
         return _ahead(self._progress_for(self._progress, table), table.values)[0]
 
     @locked
     def _play(self, X: Any, y: Any) -> tuple[Array, Any]:
+        if is_empty(X := as_batch(X, self._seen), y):
+            return np.empty(0), X.index if isinstance(X, pd.DataFrame) else None
         table = read_table(X, True).finite(missing=True)
         target = read_target(required_target(y, self), table, missing=True)
         self._progress, forecasts = self._learnt(self._progress, table, target)
@@ -295,6 +309,10 @@ class ExpertAggregator(RegressorMixin, Estimator):
             new = blocks.pop().followed_by(new)
         kept, labels = (*blocks, new), progress.labels
         return _Progress(parameters, labels, bank, waiting, seen + n, kept), forecasts
+
+    @property
+    def _seen(self) -> Labels | None:
+        return None if self._progress is None else self._progress.labels
 
     def _fitted(self) -> _Progress:
         if self._progress is None:

@@ -1,5 +1,6 @@
 """Linear models whose coefficients are a learner's action."""
 
+from collections.abc import Mapping
 from copy import copy
 from typing import Any, Literal, Self
 
@@ -22,7 +23,9 @@ from skhedge._numerics.arrays import Array
 from skhedge._saving import Record
 from skhedge._tables import (
     Labels,
+    as_batch,
     check_aligned,
+    is_empty,
     read_table,
     read_target,
     required_target,
@@ -176,7 +179,7 @@ class _LinearModel(Estimator):
         return self._seen is not None
 
     def _target(self, y: Any) -> Any:
-        y = np.asarray(required_target(y, self))
+        y = np.asarray(as_batch(required_target(y, self)))
         return column_or_1d(np.atleast_1d(y), warn=True)
 
     @locked
@@ -192,7 +195,8 @@ class _LinearModel(Estimator):
         return coef, float(intercept)
 
     def _scores(self, X: Any) -> Array:
-        (coef, intercept), table = self._parts(), read_table(X, False, ordered=False)
+        (coef, intercept), is_dict = self._parts(), isinstance(X, Mapping)
+        table = read_table(as_batch(X, self._seen), is_dict, ordered=False)
         table.finite().labels.after(self._labels, type(self).__name__)
         return table.values @ coef + intercept
 
@@ -263,6 +267,8 @@ class OnlineRegressor(RegressorMixin, _LinearModel):
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Go on learning from one row or many."""
+        if is_empty(X := as_batch(X, self._seen), y):
+            return self
         check_aligned(X, y)
         return self._learn(X, self._target(y), afresh=False)
 
@@ -320,6 +326,8 @@ class OnlineClassifier(ClassifierMixin, _LinearModel):
     @locked
     def partial_fit(self, X: Any, y: Any, classes: ArrayLike | None = None) -> Self:
         """Go on learning. The first call needs `classes`, unless `y` holds both."""
+        if is_empty(X := as_batch(X, self._seen), y):
+            return self
         if self._seen is not None:
             if classes is not None and not np.array_equal(
                 np.unique(classes), self.classes_
@@ -332,7 +340,7 @@ class OnlineClassifier(ClassifierMixin, _LinearModel):
     def _classify(
         self, X: Any, y: Any, classes: ArrayLike | None, afresh: bool
     ) -> Self:
-        check_aligned(X, y)
+        check_aligned(X := as_batch(X), y)
         y = self._target(y)
         if afresh or self._seen is None:
             read_table(X, not afresh, ordered=False)  # its errors come first

@@ -10,9 +10,8 @@ from skhedge.losses import LinearLoss
 from skhedge.model_selection import RegretSearchCV
 from skhedge.spaces import Box
 
-NAMES = sorted(
-    ESTIMATORS.keys() - {"regressor", "classifier", "aggregator", "pipeline"}
-)
+PREDICTORS = "regressor", "classifier"
+NAMES = sorted(ESTIMATORS.keys() - {*PREDICTORS, "pipeline"})
 UNDATED = FRAME.reset_index(drop=True)
 
 
@@ -26,6 +25,16 @@ def through_one_buffer(rows):
         yield buffer
 
 
+@pytest.mark.parametrize("name", PREDICTORS)
+def test_linear_models_take_them_too(name):
+    model, twin = started(name), started(name).partial_fit(X[12:16], Y[12:16])
+    dicts = [{"b": b, "a": a} for a, b in X[12:16]]
+    model.partial_fit([], []).partial_fit(dicts[0], Y[12]).partial_fit(FRAME[:0], [])
+    model.partial_fit(iter(dicts[1:]), iter(Y[13:16]))
+    assert_allclose(model.coef_, twin.coef_)
+    assert model.predict(dicts[0]) == pytest.approx(twin.predict(X[12:13]))
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_generators_and_dicts_give_the_result_of_the_table(name):
     expected = go_on(started(name), X[12:16], Y[12:16])
@@ -34,7 +43,7 @@ def test_generators_and_dicts_give_the_result_of_the_table(name):
         assert_array_equal(go_on(started(name), batch, iter(Y[12:16])), expected)
     model = started(name)
     rows = [go_on(model, row, y) for row, y in zip(dicts, Y[12:])]
-    assert_allclose(np.vstack(rows), expected, atol=1e-6)
+    assert_allclose(np.concatenate(rows), expected, atol=1e-6)
     with pytest.raises(ValueError, match="feature names"):
         go_on(model, {"a": 1, "c": 1}, 1)
 
@@ -50,10 +59,10 @@ def test_an_empty_batch_changes_nothing(name):
         LinearLoss(X)[:0],
         [LinearLoss(X)[:0]],
     ):
-        assert go_on(model, empty, []).shape == (0, 2)
+        assert go_on(model, empty, []).shape in [(0, 2), (0,)]
         if hasattr(model, "partial_fit"):
             assert model.partial_fit(empty, []) is model
-            assert not fresh(name).partial_fit(empty).__sklearn_is_fitted__()
+            assert not fresh(name).partial_fit(empty, []).__sklearn_is_fitted__()
             with pytest.raises(ValueError, match=r"no round|0 sample"):
                 model.fit(empty, [])
     assert_array_equal(
