@@ -12,6 +12,12 @@ from skhedge._numerics.arrays import Array, Value
 from skhedge._numerics.regression import fit_quadratic
 from skhedge.losses._cumulative import CumulativeLoss, Expansion
 
+_FLATTENINGS = 0.05, 0.3  # powers of the density, by which `separate` places knots
+_PROFILE_ERROR = 0.3  # summed over the axes; importance weights make up for this much
+_MOST_BISECTIONS = 8  # each is a pass over the history
+_N_BISECTED = 16  # intervals of each axis in a pass
+_HIDDEN_DEPTH = 3.0  # in nats: how far below its ends an interval is taken to reach
+
 
 class Energy(Value):
     """Minus the log of the density, up to a constant: η L - log prior."""
@@ -159,25 +165,57 @@ def separate(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     normals, low, high = frame.slabs
     if (np.count_nonzero(normals, axis=1) > 1).any() or len(normals) > n:
         return None
-    knots = here = frame.to_z(point)[:, None]
-    energies, shares = np.full((n, 1), value), np.linspace(0, 1, 16)
-    new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), 32).T
-    for power in (
-        0.05,
-        0.3,
-        None,
-    ):  # then more knots where a flattened density has mass
-        lines = point + (new - here)[:, :, None] * frame.basis[:, None]
+    here = frame.to_z(point)[:, None]
+
+    def along_axes(places: Array) -> Search[Array]:
+        lines = point + (places - here)[:, :, None] * frame.basis[:, None]
         lines = np.clip(lines.reshape(-1, len(point)), *piece.body.bounds)
         values, inside = np.full(len(lines), np.inf), piece.body._contains(lines)
         values[inside] = yield from values_in(piece, lines[inside])
-        knots = np.hstack([knots, new])
-        energies = np.hstack([energies, values.reshape(n, -1)])
-        order = np.argsort(knots, axis=1)
-        knots = np.take_along_axis(knots, order, 1)
-        energies = np.take_along_axis(energies, order, 1)
-        profiles = [Profile(k, (power or 1) * e) for k, e in zip(knots, energies)]
+        return values.reshape(n, -1)
+
+    knots, energies = here, np.full((n, 1), value)
+    new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), 32).T
+    for power in _FLATTENINGS:  # more knots where a flattened density has mass
+        knots, energies = _merged(knots, energies, new, (yield from along_axes(new)))
+        shares = np.linspace(0.002, 0.998, 16)
         new = np.array(
-            [profile.quantile(0.002 + 0.996 * shares) for profile in profiles]
+            [Profile(k, power * e).quantile(shares) for k, e in zip(knots, energies)]
         )
-    return Axes(piece.body, profiles)
+    for _ in range(_MOST_BISECTIONS):
+        knots, energies = _merged(knots, energies, new, (yield from along_axes(new)))
+        errors = _interpolation_errors(knots, energies)
+        if errors.sum() < _PROFILE_ERROR:
+            break
+        worst = np.argsort(-errors, axis=1)[:, :_N_BISECTED]
+        new = np.take_along_axis((knots[:, 1:] + knots[:, :-1]) / 2, worst, axis=1)
+    return Axes(piece.body, [Profile(k, e) for k, e in zip(knots, energies)])
+
+
+def _merged(
+    knots: Array, energies: Array, new: Array, new_energies: Array
+) -> tuple[Array, Array]:
+    """The old and the new knots of each axis in order, and their energies."""
+    knots, energies = np.hstack([knots, new]), np.hstack([energies, new_energies])
+    order = np.argsort(knots, axis=1)
+    return np.take_along_axis(knots, order, 1), np.take_along_axis(energies, order, 1)
+
+
+def _interpolation_errors(knots: Array, energies: Array) -> Array:
+    """For each interval, about the share of its axis' mass that `Profile` misplaces.
+
+    The energy within it may follow the line through the two knots on either side,
+    as it does up to a jump. So a peak shows even if it lies between the knots.
+    """
+    energies = np.minimum(energies - energies.min(axis=1, keepdims=True), 1e3)
+    widths, left, right = np.diff(knots), energies[:, :-1], energies[:, 1:]
+    slopes = (right - left) / np.maximum(widths, 1e-300)
+    slopes = np.pad(slopes, ((0, 0), (1, 1)), mode="edge")
+    middle = (left + right) / 2
+    guesses = left + slopes[:, :-2] * widths / 2, right - slopes[:, 2:] * widths / 2
+    # A line through a jump is steep, and must not pass for a peak above all others.
+    lowest = np.maximum(np.minimum(*guesses), np.minimum(left, right) - _HIDDEN_DEPTH)
+    heights = np.exp(
+        -np.array([middle, lowest, np.maximum(np.maximum(*guesses), lowest)])
+    )
+    return widths * np.ptp(heights, axis=0) / np.vecdot(widths, heights[0])[:, None]

@@ -212,6 +212,16 @@ def polish(start: Spot, least_gain: float, rng: np.random.Generator) -> Search[S
     return Spot(piece, point, value)
 
 
+def chords(spot: Spot) -> tuple[Array, Array]:
+    """How far back and ahead the frame's slabs reach from `spot`, along each axis."""
+    normals, low, high = spot.piece.body._frame.moved_to(spot.point).slabs
+    ends = np.array([low, high])[:, :, None] / np.where(
+        np.abs(normals) < 1e-14, 1e-14, normals
+    )
+    ends = np.where(np.abs(normals) < 1e-14, [[[-2.0]], [[2.0]]], ends)
+    return ends.min(axis=0).max(axis=0), ends.max(axis=0).min(axis=0)
+
+
 def scan(spot: Spot, n_points: int, extra: Array | None = None) -> Search[list[Spot]]:
     """The other local minima along the lines through `spot`, one line for each axis.
 
@@ -219,14 +229,7 @@ def scan(spot: Spot, n_points: int, extra: Array | None = None) -> Search[list[S
     """
     piece, point, _ = spot
     frame, n = piece.body._frame, piece.body.intrinsic_dims
-    normals, low, high = frame.moved_to(point).slabs
-    ends = np.array([low, high])[:, :, None] / np.where(
-        np.abs(normals) < 1e-14, 1e-14, normals
-    )
-    ends = np.where(np.abs(normals) < 1e-14, [[[-2.0]], [[2.0]]], ends)
-    places = np.linspace(
-        ends.min(axis=0).max(axis=0), ends.max(axis=0).min(axis=0), n_points
-    ).T
+    places = np.linspace(*chords(spot), n_points).T
     lines = (point + places[:, :, None] * frame.basis[:, None]).reshape(
         n * n_points, -1
     )

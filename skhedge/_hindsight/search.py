@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skhedge._hindsight.formulas import exact_minima
+from skhedge._hindsight.lines import coordinate_descent
 from skhedge._hindsight.local import (
     Search,
     Spot,
@@ -89,6 +90,8 @@ def minimize(
     if not spots:
         raise ValueError(RULED_OUT)
     best = ranked(spots)[0]
+    if prove and n_dims and not (convex or total.analytic):  # it may have jumps
+        [best] = together(total, [coordinate_descent(best, 1e-6 * abs(best.value))])
     for piece in unsolved if prove and n_dims else ():
         own = ranked(spot for spot in spots if spot.piece is piece)
         if convex and own and not total.analytic:
