@@ -1,5 +1,7 @@
 """Losses given as functions: accuracy, cost and growth, and two baselines."""
 
+from itertools import product
+
 import cloudpickle
 import numpy as np
 import streams
@@ -176,6 +178,25 @@ def hard_streams():
                 "evaluations a round": cost,
                 "error": learner.regret_ / streams.exact_regret(stream, rates) - 1,
             }
+
+
+def prices():
+    """Independent posted prices, with a jump along every axis in every round."""
+    for make, n_dims, rate in product(
+        (streams.prices, streams.few_prices), (5, 10, 12), ({}, {"theta": 3})
+    ):
+        errors = []
+        for seed in range(3):
+            stream = make(n_dims, 500, np.random.default_rng(seed))
+            learner = learner_for(stream, seed, **rate)
+            rates = streams.fit_and_record_rates(learner, stream.X)
+            errors.append(learner.regret_ / streams.exact_regret(stream, rates) - 1)
+        yield {
+            "stream": make.__name__,
+            "dimensions": n_dims,
+            "theta": rate.get("theta", "auto"),
+            "largest error": np.abs(errors).max(),
+        }
 
 
 def growth():

@@ -62,10 +62,13 @@ def loss_constants(losses: Loss, space: ContinuumSpace) -> LossConstants:
     """
     if space._domain is not space or not space._is_bounded:
         return LossConstants(*np.full((2, losses.n_rounds), np.inf))
-    ranges = exact_ranges(space, losses)
-    return LossConstants(
-        losses._ranges(space) if ranges is None else ranges, losses._lipschitz(space)
-    )
+    ranges, L = exact_ranges(space, losses), losses._lipschitz(space)
+    if ranges is None:
+        ranges = losses._ranges(space)
+        if 0 < space.diameter < (D := space._diameter_bound):
+            # A range of L times the diameter must not rest on an estimate.
+            ranges = np.where(ranges >= L * space.diameter, L * D, ranges)
+    return LossConstants(ranges, L)
 
 
 def _complexity(space: ContinuumSpace, t: ArrayLike) -> Array:
@@ -165,7 +168,7 @@ def adaptive_hedge_bound(
     array([1.5])
     """
     rates, t, gaps, L = _read(rates, gaps=gaps, lipschitz=lipschitz)
-    near = np.cumsum(L) / t * space.diameter
+    near = np.cumsum(L) / t * space._diameter_bound
     return np.cumsum(gaps) + near + _complexity(space, t) / rates
 
 
@@ -198,7 +201,7 @@ def horizon_bound(
         check_positive(loss_range, "loss_range"),
         check_positive(lipschitz, "lipschitz"),
     )
-    return L * space.diameter + M * math.sqrt(T * _complexity(space, T) / 2)
+    return L * space._diameter_bound + M * math.sqrt(T * _complexity(space, T) / 2)
 
 
 def exp_concave_bound(
@@ -272,7 +275,7 @@ def dual_averaging_bound(
     d, shares = d[shares > 1e-100], shares[shares > 1e-100]
     nothing, uniform = f.value(np.array([0.0, 1.0]))
     penalties = shares * f.value(1 / shares) + (1 - shares) * nothing - uniform
-    reach, best = np.cumsum(L) * space.diameter, np.full(len(rates), np.inf)
+    reach, best = np.cumsum(L) * space._diameter_bound, np.full(len(rates), np.inf)
     for size, penalty in zip(d, penalties):
         np.minimum(best, reach * size + penalty / rates, out=best)
     return _steps(rates / sigma, M / 2, 2) + best
@@ -342,7 +345,7 @@ def gradient_descent_bound(
     """
     _check_convex(space)
     return regularized_leader_bound(
-        rates, penalty=space.diameter**2 / 2, lipschitz=lipschitz
+        rates, penalty=space._diameter_bound**2 / 2, lipschitz=lipschitz
     )
 
 

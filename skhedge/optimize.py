@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
+from skhedge._learners.secants import Secants
 from skhedge._numerics.arrays import Array, check_count, check_positive
-from skhedge.losses import FunctionLoss, Loss
+from skhedge.losses import FunctionLoss, Loss, TableLoss
 from skhedge.spaces import ContinuumSpace
 
 __all__ = ["minimize_convex"]
+
+# Over sqrt(n_steps), the share of the set's width by which differences are taken away
+# from an iterate. That costs less than the quarter which the bound has to spare.
+_JITTER = 0.05
 
 
 class Minimum(NamedTuple):
@@ -55,6 +60,8 @@ def minimize_convex(
     x : ndarray of shape (n_dims,)
     fun : float
     error_bound : float
+        The bound above. Without a gradient it is checked on the values seen, and is
+        larger if they do not prove it, as where they are coarsely rounded.
 
     Examples
     --------
@@ -70,10 +77,26 @@ def minimize_convex(
     T, L = check_count(n_steps, "n_steps"), check_positive(lipschitz, "lipschitz")
     if radius is None and space._is_bounded:
         corner = np.abs(space.bounds - space._middle).max(axis=0)
-        radius = min(float(np.linalg.norm(corner)), space.diameter) or 1e-300
+        radius = min(float(np.linalg.norm(corner)), space._diameter_bound) or 1e-300
     B = check_positive(radius, "radius")
     learner = FollowTheRegularizedLeader(
         space, regularizer="l2", rate=B / (L * math.sqrt(2 * T)), start=space._middle
     )
-    x = space.project(learner.fit(loss._take(np.zeros(T, int))).average_action_)
-    return Minimum(x[0], float(loss(x).item()), B * L * math.sqrt(2 / T))
+    bound = B * L * math.sqrt(2 / T)
+    if not isinstance(loss, FunctionLoss | TableLoss) or loss._rows[3][0] is not None:
+        x = space.project(learner.fit(loss._take(np.zeros(T, int))).average_action_)
+        return Minimum(x[0], float(loss(x).item()), bound)
+
+    # The mean of planes under the function is under it too, and so is its least value.
+    secants, level, slope = Secants(loss, space, B), 0.0, np.zeros(space.n_dims)
+    for _ in range(T):
+        plane = secants.near(learner.mean_, _JITTER / math.sqrt(T))
+        learner.partial_fit(plane.gradient)
+        level, slope = level + plane.level / T, slope + plane.gradient / T
+    fall = B * np.linalg.norm(slope)
+    if space._is_bounded:
+        fall = min(fall, slope @ space._middle - space._extent(slope[None])[0, 0])
+    x = space.project(learner.average_action_)
+    value = float(loss(x).item())
+    error = min(value - (level - fall), L * (B + np.linalg.norm(x - space._middle)))
+    return Minimum(x[0], value, max(bound, float(error)))

@@ -161,6 +161,12 @@ def prices(n, n_rounds, rng):
     return separable(lambda u, x: -u * (u <= x), X, cube(n))
 
 
+def few_prices(n, n_rounds, rng):
+    """Four kinds of buyer, so that jumps are tall and peaks compete."""
+    X = rng.choice([0.2, 0.45, 0.7, 0.9], (n_rounds, n)) * rng.uniform(0.7, 1, n)
+    return separable(lambda u, x: -u * (u <= x), np.round(X, 2) + 1e-12, cube(n))
+
+
 def valley(n, n_rounds, rng):
     """A thin valley in a box, both turned away from the axes."""
     stiffness = np.append(3.0, np.full(n - 1, 1000.0))

@@ -5,8 +5,9 @@ import pytest
 import streams
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
+from sklearn.base import clone
 
-from skhedge import ContinuumHedge
+from skhedge import ContinuumHedge, DualAveraging
 from skhedge.losses import LinearLoss, QuadraticLoss
 from skhedge.spaces import Ball, Box, MappedSpace, Simplex
 
@@ -48,6 +49,38 @@ def test_posted_prices_with_a_jump_in_every_round(n_dims, tolerance):
     ).fit(stream.X)
     exact = streams.exact_regret(stream, 3 / np.arange(1, 301) ** 0.5)
     assert learner.regret_ == pytest.approx(exact, rel=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("make", "n_dims", "rate"),
+    [(streams.prices, 10, {"theta": 3}), (streams.few_prices, 8, {})],
+)
+def test_many_posted_prices(make, n_dims, rate):
+    stream = make(n_dims, 200, np.random.default_rng(3))
+    learner = ContinuumHedge(stream.space, loss=stream.loss, random_state=0, **rate)
+    rates = streams.fit_and_record_rates(learner, stream.X)
+    assert learner.regret_ == pytest.approx(
+        streams.exact_regret(stream, rates), rel=0.015
+    )
+    best = sum((v * (v[:, None] <= v).sum(axis=1)).max() for v in stream.X.T)
+    assert learner.regret_ - learner.cumulative_loss_ == pytest.approx(best, rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", [ContinuumHedge, DualAveraging])
+@pytest.mark.parametrize(("n_dims", "reach"), [(1, 1e-4), (2, 0.004), (5, 0.08)])
+def test_a_small_allowed_region_is_found(kind, n_dims, reach):
+    def loss(s):
+        return np.where(abs(s - 0.4137).max(axis=1) < reach, s[:, 0] + 5, np.inf)
+
+    options = {"regularizer": "l2"} if kind is DualAveraging else {}
+    learner = kind(Box([0] * n_dims, 1), rate=1e-3, random_state=0, **options)
+    twin = clone(learner).fit([lambda s: 0 * s[:, 0]])
+    actions = learner.play([lambda s: 0 * s[:, 0], loss, loss])
+    assert_allclose(actions[1], twin.sample()[0])
+    assert learner.cumulative_loss_ == pytest.approx(2 * 5.4137, abs=0.3 * reach)
+    draws = (learner.sample(1000) - 0.4137) / reach
+    assert abs(draws).max() < 1
+    assert_allclose(draws.std(axis=0), 3**-0.5, rtol=0.1)
 
 
 def fitted(space, losses, **parameters):

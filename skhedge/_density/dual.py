@@ -78,6 +78,11 @@ class DualDensity(NodeDensity):
         self.nodes, size = nodes._with(shape=shape), 1 / (weights @ weights)
         self._ceiling, self._least_size = 2 * weights + 0.5 / size, 0.6 * size
 
+    def _on(self, nodes: Nodes) -> Self:
+        new = self._with()
+        new._adopt(nodes._with(shape=self.nodes.shape))
+        return new
+
     def _sweep(
         self,
         nodes: Nodes,

@@ -7,7 +7,6 @@ from scipy.special import softmax
 
 from skhedge._density.base import Density, Setting
 from skhedge._density.sweep import accumulate, charge, tilt, weigh
-from skhedge._hindsight import RULED_OUT
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import exp, kernel, larger, stream, uniform, vector_kernel
 from skhedge._numerics.pace import FIXED, GAP, rate, rescale
@@ -60,7 +59,11 @@ class FiniteDensity(Density):
         else:
             seen = []
         if new.scale < 0:
-            raise ValueError(RULED_OUT)
+            raise ValueError(
+                "The losses rule out every action of the cover: their sum is +inf at "
+                f"all its {len(self.points)} points. If other actions are allowed, "
+                "give a finer cover, or one with points among them."
+            )
         new.total = self.total.add(loss, record[0], record[2])
         wishes = [np.concatenate(p) for p in zip(*seen)] or [np.empty((0, 0))] * 3
         trace = Trace(record[0], record[1], *wishes)

@@ -17,6 +17,7 @@ _PROFILE_ERROR = 0.3  # summed over the axes; importance weights make up for thi
 _MOST_BISECTIONS = 8  # each is a pass over the history
 _N_BISECTED = 16  # intervals of each axis in a pass
 _HIDDEN_DEPTH = 3.0  # in nats: how far below its ends an interval is taken to reach
+_ALLOWED_SHARE = 0.05  # of the draws: enough to fit a better proposal to
 
 
 class Energy(Value):
@@ -141,6 +142,18 @@ def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
         np.abs(hessian).sum(axis=1).max() + np.linalg.norm(gradient) or 1e4
     )
     return Cloud(body, spot.point, min(spread, 0.3) ** 2 * np.eye(len(gradient)))
+
+
+def allowed_around(energy: Energy, spot: Spot) -> Proposal:
+    """The widest Student t around `spot` whose draws are often not ruled out."""
+    body, rng = spot.piece.body, np.random.default_rng(0)
+    for spread in np.geomspace(0.3, 1e-9, 30):
+        cloud = Cloud(body, spot.point, spread**2 * np.eye(body.intrinsic_dims))
+        points = cloud.draw(256, rng, True)[0]
+        points = points[spot.piece.contains(points)]
+        if np.sum(energy(points) < np.inf) >= 256 * _ALLOWED_SHARE:
+            break
+    return cloud
 
 
 def restart(energy: Energy, basin: Basin) -> Search[Proposal | None]:

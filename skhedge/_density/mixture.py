@@ -16,6 +16,7 @@ from skhedge._density.components import MOST_BASINS, DrawnNodes, draw_nodes
 from skhedge._density.fitting import (
     Basin,
     Energy,
+    allowed_around,
     follow,
     laplace,
     match,
@@ -190,7 +191,10 @@ class Mixture(DrawnNodes):
         rng = np.random.default_rng([self.setting.seed, total.n_rounds])
         simple = total.convex and self.setting.space.is_convex
         base = self._uniform(self._n_nodes / (32 if simple else 2))
-        extra = [(spot, laplace(spot, *model)) for spot, *model in woken]
+        extra = [
+            (spot, laplace(spot, *model) if basins else allowed_around(energy, spot))
+            for spot, *model in woken
+        ]
         usual = self._affordable(total)
         enough = min(0.3 * usual, 0.6 * self._standard)
         methods = [*dict.fromkeys([self._method, follow, restart, separate, match])]
@@ -203,6 +207,8 @@ class Mixture(DrawnNodes):
             if len(fits) < len(chosen) or not (fits or extra):
                 continue
             new = base._drawn(fits + extra, usual * self._boost, total, rng)
+            if not np.isfinite(new.log_base - new.totals).any():
+                continue  # all that it drew is ruled out
             size = new.weighed(energy.eta)[2]
             stalls = 0 if size > 1.3 * best_size else stalls + 1
             if size > best_size:

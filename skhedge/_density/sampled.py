@@ -10,7 +10,7 @@ from skhedge._density.mixture import Mixture
 from skhedge._density.nodes import Nodes
 from skhedge._density.sweep import FRESH, SHAKEN, sweep
 from skhedge._density.walkers import Walkers
-from skhedge._hindsight import minimize
+from skhedge._hindsight import RULED_OUT, minimize
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.pace import GAP, rate, rescale
 from skhedge._saving import Record, WorkingState
@@ -19,6 +19,8 @@ from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
 
 _BLOCK = 2**17  # values computed at a time, so that they stay in the cache
+_N_TRIALS = 2**18  # points that are tried for one that is allowed, if no node is
+_N_ALLOWED = 8  # of those that are found, the new nodes start from so many
 
 
 def _finite(eta: float) -> float:
@@ -78,6 +80,13 @@ class NodeDensity(Density):
         if wanted.log_masses:
             record[3, 0] = nodes.weighed(self.eta)[1]
         nodes = nodes._with(totals=nodes.totals.copy())
+        if values[:, nodes.totals.argmin()].max() == np.inf:
+            allowed = np.logical_and.accumulate(values < np.inf) & (
+                nodes.totals < np.inf
+            )
+            if not (n := int(allowed.any(axis=1).sum())):
+                return self._advance_on_allowed_nodes(loss._take(slice(1)), wanted)
+            values = values[:n]
         n, state, scale = self._sweep(nodes, values, weights, numerators, record)
         means = weights[: n * wanted.means] @ points
         if wanted.actions:
@@ -96,6 +105,36 @@ class NodeDensity(Density):
         if state != FRESH or total.n_rounds == nodes.due:
             density = density._renewed(_finite(rate(numerators[n], scale)))
         return density, trace
+
+    def _advance_on_allowed_nodes(
+        self, loss: Loss, wanted: Wanted
+    ) -> tuple[Self, Trace]:
+        """Learn from one round that rules out every node, if it allows any point."""
+        after, domain = self.total.unfaded().add(loss, np.zeros(1)), self.space._domain
+        rng = np.random.default_rng([self.setting.seed, self.total.n_rounds, 5])
+        found = np.empty((0, domain.n_dims))
+        size = max(1, _BLOCK // domain.n_dims)
+        for _ in range(-(-_N_TRIALS // size)):
+            points = domain._sample(size, rng)
+            points = points[loss._values(self.space._embed(points))[0] < np.inf]
+            found = np.vstack([found, points[after(points) < np.inf]])
+            if len(found) >= _N_ALLOWED:
+                break
+        if not len(found) or domain._supports:
+            raise ValueError(RULED_OUT)
+        eta = _finite(self.eta)
+        nodes = self._with(total=after)._placed(eta, found[:_N_ALLOWED])
+        totals = np.where(nodes.totals < np.inf, self.total(nodes.points), np.inf)
+        nodes = nodes._with(totals=totals, born=self.total.n_rounds)
+        density, trace = self._on(nodes).advance(loss, wanted)
+        if wanted.actions:  # a decision may not depend on the loss to come
+            trace.actions[0] = self.draw(1, 0)[1]
+        trace.means[:] = self.mean()
+        return density, trace
+
+    def _on(self, nodes: Nodes) -> Self:
+        """The same density on other nodes."""
+        return self._with(nodes=nodes)
 
     def _sweep(
         self,

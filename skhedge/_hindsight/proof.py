@@ -3,14 +3,18 @@
 from itertools import product
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from skhedge._hindsight.local import Spot, newton, newton_step, stencil, together
 from skhedge._numerics.arrays import Array
 from skhedge.losses._cumulative import CumulativeLoss
+from skhedge.spaces._convex import ConvexSpace
 from skhedge.spaces._pieces import Piece
 
 _MOST_EVALUATIONS = 20_000
+_SECANT_STEPS = 1e-3, 1e-5, 1e-7  # the longest suits float32, the shortest a kink
+_N_PROBES = 16  # random points from which the losses' precision is judged
 
 
 def convex_minimum(total: CumulativeLoss, start: Spot) -> tuple[Spot, float]:
@@ -57,19 +61,46 @@ def secant_floor(total: CumulativeLoss, spot: Spot) -> float:
     Each slope of a subgradient lies between a backward and a forward difference.
     """
     body, frame = spot.piece.body, spot.piece.body._frame
-    floors = []
+    others = body._sample(_N_PROBES, np.random.default_rng(0))
+    probes = spot.point + 10 * max(_SECANT_STEPS) * (others - spot.point)
+    probes = probes[spot.piece.keeps(probes)]
+    if len(probes) < 2:
+        return -np.inf
+    noise, floors = total.rounding_error(probes), []
     for centre, step, (value, slopes, hessian) in together(
-        total, [stencil(spot.piece, spot.point, r) for r in (1e-5, 1e-7)]
+        total, [stencil(spot.piece, spot.point, r) for r in _SECANT_STEPS]
     ):
         gradient = frame.inverse @ slopes
         doubt = (
             step * np.abs(hessian.diagonal()).sum()
-            + 1e-15 * abs(value) * len(slopes) / step
+            + (1e-15 * abs(value) + 2 * noise) * len(slopes) / step
         )
         floors.append(
             value + gradient @ (body._argmin_linear(gradient[None])[0] - centre) - doubt
         )
     return max(floors)
+
+
+def enclosing_cell(body: ConvexSpace) -> tuple[Array, Array]:
+    """The centre and half sides, each as one row, of a box in the body's frame."""
+    frame = body._frame
+    if not body.intrinsic_dims:
+        return np.empty((1, 0)), np.empty((1, 0))
+    tips = frame.to_z(body._argmin_linear(np.vstack([frame.basis, -frame.basis])))
+    centre = (tips.max(axis=0) + tips.min(axis=0)) / 2
+    return centre[None], np.ptp(tips, axis=0)[None] / 2
+
+
+def nearest_points(
+    body: ConvexSpace, centres: Array, radii: ArrayLike
+) -> tuple[Array, Array]:
+    """The body's nearest point to each cell's centre, and which cells may meet it.
+
+    Projection brings a centre no farther from any point of the body.
+    """
+    middles = body._frame.to_points(centres)
+    points = body._project(middles)
+    return points, np.linalg.norm(points - middles, axis=1) <= radii
 
 
 def branch_and_bound(
@@ -78,9 +109,7 @@ def branch_and_bound(
     """Halve the cells where `best` could be beaten, and give a lower bound."""
     body, frame, n = piece.body, piece.body._frame, piece.body.intrinsic_dims
     signs = np.array(list(product((-1.0, 1.0), repeat=n)))
-    tips = frame.to_z(body._argmin_linear(np.vstack([frame.basis, -frame.basis])))
-    centres = (tips.max(axis=0) + tips.min(axis=0))[None] / 2
-    halves = np.ptp(tips, axis=0)[None] / 2
+    centres, halves = enclosing_cell(body)
     floors = np.array([-np.inf])
     seen = best.point[None]
     seen_values = np.array([best.value])
@@ -95,14 +124,9 @@ def branch_and_bound(
             signs, (len(worst), 1)
         )
         budget -= len(new)
-        middles = frame.to_points(new)
         radii = np.linalg.norm(half @ frame.basis, axis=1)
-        # Projection brings the middle no farther from any point of the body.
-        points = body._project(middles)
-        live = np.linalg.norm(points - middles, axis=1) <= radii
-        live &= ~_in_a_hole(
-            piece, frame.to_points(new[:, None] + half[:, None] * signs)
-        )
+        points, live = nearest_points(body, new, radii)
+        live &= ~piece.in_a_hole(frame.to_points(new[:, None] + half[:, None] * signs))
         new, half, points, radii = new[live], half[live], points[live], radii[live]
         kept, values = piece.keeps(points), np.empty(len(points))
         values[kept] = total(points[kept])
@@ -121,11 +145,3 @@ def branch_and_bound(
         )
         floors = np.append(np.delete(floors, worst), values - lipschitz * radii)
     return best, floors.min(initial=best.value)
-
-
-def _in_a_hole(piece: Piece, corners: Array) -> Array:
-    """Which cells, given by their corners, lie within one convex part of a hole."""
-    inside, points = np.zeros(len(corners), bool), corners.reshape(-1, corners.shape[2])
-    for part in (p for hole in piece.holes for p in hole._loose_pieces if not p.masked):
-        inside |= part.body._contains(points).reshape(corners.shape[:2]).all(axis=1)
-    return inside

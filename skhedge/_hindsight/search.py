@@ -26,7 +26,10 @@ from skhedge.spaces._pieces import Piece
 from skhedge.spaces._supports import Found, Supports
 
 RULED_OUT = (
-    "The losses rule out every action: their sum is +inf wherever it was evaluated."
+    "No allowed action was found: the sum of the losses is +inf at every point that "
+    "was tried. Either they rule out every action, or they allow too small a part of "
+    "the space to be found. Then make the space a closer fit to that part, or return "
+    "a finite penalty that grows with the distance from it."
 )
 
 
@@ -58,23 +61,25 @@ def minimize(
         return Optimum(space._project(exact[0])[0], exact[1][0], 0.0)
     if total.closed_form:
         point = space._argmin_quadratic(total.origin, *total.expand(total.origin)[1:])
-        if point is not None:
+        if point is not None and (space._is_bounded or _is_stationary(total, point)):
             return Optimum(point, total(point[None])[0], 0.0)
     if not space._is_bounded:
         return _unbounded(total, hints)
     if supports := space._domain._supports:
         rng = np.random.default_rng(seed)
         nodes = space._domain._nodes(256 if surveyed else 2048, rng)
-        found = _sparse(supports, total, nodes, hints, 300 if prove else 30)
-        return found._replace(point=space._embed(found.point[None])[0])
+        point, value, gap = _sparse(supports, total, nodes, hints, 300 if prove else 30)
+        if gap < np.inf:
+            gap += total.concavity(space)
+        return Optimum(space._embed(point[None])[0], value, gap)
     pieces = space._domain._loose_pieces
     n_dims = space.intrinsic_dims
     convex = total.convex
     spots, floors = [], dict.fromkeys(pieces, -np.inf)
+    concavity = total.concavity(space) if convex else np.inf
     for piece in pieces if convex and total.analytic else ():
-        spot, floors[piece] = convex_minimum(
-            total, _inside(Piece(piece.body), total, hints)
-        )
+        spot, floor = convex_minimum(total, _inside(Piece(piece.body), total, hints))
+        floors[piece] = floor - concavity
         if spot.value < np.inf and piece.keeps(spot.point[None])[0]:
             spots.append(spot._replace(piece=piece))
     unsolved = [p for p in pieces if all(p is not spot.piece for spot in spots)]
@@ -95,7 +100,7 @@ def minimize(
     for piece in unsolved if prove and n_dims else ():
         own = ranked(spot for spot in spots if spot.piece is piece)
         if convex and own and not total.analytic:
-            floors[piece] = secant_floor(total, own[0])
+            floors[piece] = secant_floor(total, own[0]) - concavity
         if n_dims <= 3 and (lipschitz := total.lipschitz(space)) < np.inf:
             best, floor = branch_and_bound(total, piece, lipschitz, best)
             floors[piece] = max(floor, floors[piece])
@@ -129,6 +134,17 @@ def _sparse(
     if not provable and (body := rules.face(point).body(rules, bool(len(rules.b)))):
         point, value, _ = minimize(body, total, point[None], surveyed=True, prove=False)
     return Optimum(point, value, max(value - floor, 0.0))
+
+
+def _is_stationary(total: CumulativeLoss, point: Array) -> bool:
+    """Whether a quadratic is convex and level at `point`, in each coordinate's unit."""
+    _, gradient, hessian = total.expand(total.origin)
+    step = point - total.origin
+    if not total.convex or gradient[hessian.diagonal() == 0].any():
+        return False
+    scales = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1))
+    residual = (gradient + hessian @ step) / scales
+    return bool(np.linalg.norm(residual) <= 1e-6 * np.linalg.norm(gradient / scales))
 
 
 def _unbounded(total: CumulativeLoss, hints: Array | None) -> Optimum:
@@ -184,12 +200,15 @@ def _search(
     return spots + starts
 
 
-def running_minima(space: ContinuumSpace, total: CumulativeLoss, rows: Array) -> Array:
-    """The minima of Taylor `rows`, each a later state of `total`."""
+def running_minima(
+    space: ContinuumSpace, total: CumulativeLoss, rows: Array
+) -> tuple[Array, Array]:
+    """The minima of Taylor `rows`, each a later state of `total`, and their gaps."""
+    minima, gaps, hint = np.empty(len(rows)), np.zeros(len(rows)), None
     if exact := exact_minima(space, total.origin, rows):
-        return exact[1]
-    minima, hint = np.empty(len(rows)), None
+        return exact[1], gaps
     for t, row in enumerate(rows):
-        point, minima[t], _ = minimize(space, total._with(row=row), hint, prove=False)
+        later = total._with(row=row)
+        point, minima[t], gaps[t] = minimize(space, later, hint, prove=False)
         hint = point[None]
-    return minima
+    return minima, gaps

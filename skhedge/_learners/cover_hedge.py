@@ -22,7 +22,7 @@ from skhedge.bounds import cover_bound
 from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.rates import Auto, Schedule, _Rate
 from skhedge.spaces import ContinuumSpace
-from skhedge.spaces._cover import covering_radius
+from skhedge.spaces._cover import covering_radius, is_proven
 
 
 class CoverHedge(OnlineLearner):
@@ -144,7 +144,9 @@ class CoverHedge(OnlineLearner):
         (M, L), points = run.constants(), run.last.points
         if L.max() == np.inf:
             return None
-        radius = self._radius or covering_radius(run.space, points)
+        radius = self._radius
+        if radius is None or not is_proven(run.space):
+            radius = covering_radius(run.space, points)
         missed = np.minimum(L * radius, M)
         K = len(points)
         if (gaps := run.gaps(math.log(max(K, 2)))) is not None:  # in place of η M² / 8

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skhedge._density.sampled import NodeDensity
 from skhedge._hindsight import Optimum, minimize
 from skhedge._learners.decisions import DECISIONS
 from skhedge._numerics.arrays import Array, Value, check_action, summed
@@ -163,6 +164,13 @@ class Run(NamedTuple):
     def is_convex(self) -> bool:
         """Whether the space and every loss are known to be convex."""
         return self.space.is_convex and all(loss._all_convex for loss in self.losses)
+
+    @property
+    def is_numerical(self) -> bool:
+        """Whether it rests on nodes, or on gradients of the user's functions."""
+        return isinstance(self.last, NodeDensity) or (
+            len(self.norms) > 0 and not all(loss._analytic for loss in self.losses)
+        )
 
     def constants(self) -> Array:
         """The range and the Lipschitz constant of each round."""

@@ -6,13 +6,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from skhedge._numerics.arrays import Array, Value
+from skhedge._numerics.definite import is_semidefinite
 from skhedge._numerics.jit import kernel
 from skhedge._saving import Record, describe, rebuild
 from skhedge.losses._base import Loss
 from skhedge.losses._history import Chunk, History
+from skhedge.losses._rounding import rounding_errors
 from skhedge.spaces import ContinuumSpace
 
 _FORGOTTEN = 1e-6  # the share of L below which discounted rounds are left out
+_SUMMING_ERROR = 1e-12  # what rounding does to a singular Hessian over a long stream
 
 
 class Expansion(NamedTuple):
@@ -132,15 +135,29 @@ class CumulativeLoss(Value):
 
     @property
     def convex(self) -> bool:
-        """Whether the sum is known to be convex."""
+        """Whether the sum is known to be convex, but for its `concavity`."""
         if self._embed or not all(chunk.loss._convex for chunk in self._history):
             return False
         if len(self.row) == 1 + len(self.origin):
             return True
-        curvatures = np.linalg.eigvalsh(
-            Expansion.unpack(self.row, len(self.origin)).hessian
-        )
-        return curvatures[0] >= -1e-12 * curvatures[-1]
+        hessian = Expansion.unpack(self.row, len(self.origin)).hessian
+        return is_semidefinite(hessian, _SUMMING_ERROR)
+
+    def concavity(self, space: ContinuumSpace) -> float:
+        """How far a `convex` sum can fall below a tangent plane within the space."""
+        if len(self.row) == 1 + len(self.origin):
+            return 0.0
+        hessian = Expansion.unpack(self.row, len(self.origin)).hessian
+        widths = np.ptp(space.bounds, axis=0)
+        least = np.linalg.eigvalsh(hessian * np.outer(widths, widths))[0]
+        return max(-least, 0.0) * len(widths) / 2
+
+    def rounding_error(self, points: Array) -> float:
+        """A bound on the error of the values among random `points`."""
+        error = 4 * np.finfo(float).eps * np.abs(self._summed(points)).max()
+        for loss, weights, _ in self._terms():
+            error += weights @ rounding_errors(points, loss._values(points))
+        return error
 
     @property
     def n_stored(self) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.definite import is_semidefinite
 from skhedge._numerics.jit import kernel, vector_kernel
 from skhedge._numerics.routines import Routine, routine
 from skhedge.losses._base import Loss
@@ -69,8 +70,9 @@ class QuadraticLoss(Loss):
 
     @property
     def _all_convex(self) -> bool:
-        curvatures = np.linalg.eigvalsh(self._rows[0] + self._rows[0].mT)
-        return bool((curvatures[:, 0] >= -1e-12 * curvatures[:, -1]).all())
+        Q = self._rows[0]
+        rounding = 4 * Q.shape[-1] * np.finfo(float).eps
+        return is_semidefinite(Q + Q.mT, rounding)
 
     def _lipschitz(self, space: ContinuumSpace) -> Array:
         (low, high), n = space.bounds, space.n_dims

@@ -20,6 +20,7 @@ from skhedge._strategy import Trace, Wanted
 from skhedge.bounds import _never_rise
 from skhedge.losses import Loss
 from skhedge.losses._cumulative import padded
+from skhedge.metrics._certificate import stays_above
 from skhedge.pipeline import _learner_and_rows, _online
 
 
@@ -68,6 +69,8 @@ def regret_curve(
         ``learning_rate``, ``cumulative_loss``, ``regret``, ``average_regret`` and
         ``bound``. The last is the most regret that theory allows this learner on
         such losses, and NaN where the hypotheses fail or a constant is unknown.
+        Where integrals or gradients are numerical, it is also NaN unless it is
+        proven for this very run.
         With `n_runs`, also the mean and quantiles over the runs of the realised
         time-averaged regret: ``runs_mean``, ``runs_q0.1`` and so on.
 
@@ -103,6 +106,7 @@ def regret_curve(
     bar = tqdm(total=reported[-1], unit=" rounds", disable=not verbose)
 
     luck, blocks, rates, norms, lead = np.zeros(n_runs), [], [], [], np.zeros(1)
+    played, gaps = [], []
     for state, loss, trace in steps:
         start, stop = before.strategy.n_rounds, state.strategy.n_rounds
         t = reported[slice(*np.searchsorted(reported, [start, stop], "right"))]
@@ -111,11 +115,12 @@ def regret_curve(
             lead = lead[-1] + np.cumsum(
                 trace.losses - loss._values(against[None])[:, 0]
             )
-            regret = lead[at]
+            regret, gap = lead[at], np.full(len(t), np.inf)
         elif sums:
-            regret = _running_regret(before, loss, trace, at)
+            regret, gap = _running_regret(before, loss, trace, at)
         else:
             regret = np.array([state.regret() for _ in t])
+            gap = np.array([state.best().gap for _ in t])
         cumulative = before.loss + before.offsets + np.cumsum(losses)[at]
         columns = [losses[at], trace.rates[at], cumulative, regret, regret / t]
         if n_runs:  # a run's regret is the expected regret plus its luck
@@ -126,6 +131,8 @@ def regret_curve(
         blocks.append(np.transpose(columns))
         rates.append(trace.rates)
         norms.append(trace.norms)
+        played.append(trace.losses)
+        gaps.append(gap)
         before = state
         bar.update(stop - start)
     bar.close()
@@ -143,7 +150,13 @@ def regret_curve(
         against,
         before.decision,
     )
-    curve.insert(5, "bound", _bound(learner, run)[reported - 1])
+    bound = _bound(learner, run)[reported - 1]
+    if run.is_numerical and not np.isnan(bound).all():
+        record = curve["regret"].to_numpy(), np.concatenate(gaps)
+        bound[~_is_proven(run, reported, bound, *record, np.concatenate(played))] = (
+            np.nan
+        )
+    curve.insert(5, "bound", bound)
     return curve
 
 
@@ -189,6 +202,22 @@ def _bound(learner: OnlineLearner, run: Run) -> Array:
     return np.where(bound < np.inf, bound, np.nan)
 
 
+def _is_proven(
+    run: Run, rounds: Array, bound: Array, regret: Array, gaps: Array, played: Array
+) -> Array:
+    """In which of `rounds` the run kept to its bound; `played` is each round's loss."""
+    proven = regret + gaps <= bound
+    undecided = ~proven & (regret <= bound)
+    if not undecided.any():
+        return proven
+    if not run.space._supports and all(loss._all_convex for loss in run.losses):
+        return proven | undecided  # no convex piece has a second minimum to miss
+    levels = np.full(len(played), -np.inf)
+    levels[rounds[undecided] - 1] = (np.cumsum(played)[rounds - 1] - bound)[undecided]
+    above = stays_above(run.space, run.losses, run.constants()[1], levels)
+    return proven | (undecided & above[rounds - 1])
+
+
 def _choose(rounds: int | ArrayLike | None, n_rounds: int, every: bool) -> Array:
     """The rounds to report, in order."""
     if rounds is None:
@@ -221,13 +250,16 @@ def _cut(losses: list[Loss], ends: Array) -> list[Loss]:
     return runs
 
 
-def _running_regret(before: State, loss: Loss, trace: Trace, at: Array) -> Array:
-    """The regret after the rounds `at` of a block whose losses sum in closed form."""
+def _running_regret(
+    before: State, loss: Loss, trace: Trace, at: Array
+) -> tuple[Array, Array]:
+    """The regret and its gap after the rounds `at` of a block that sums."""
     total = before.strategy.total.undiscounted()
     rows = padded(loss._taylor(total.origin), len(total.row))
     rows[:, 0] -= trace.losses
     rows = padded(total.row, rows.shape[1]) + np.cumsum(rows, axis=0)[at]
-    return -running_minima(before.space, total, rows) - before.saved
+    minima, gaps = running_minima(before.space, total, rows)
+    return -minima - before.saved, gaps
 
 
 def _summarise(rows: Array, quantiles: Sequence[float]) -> list[Array]:

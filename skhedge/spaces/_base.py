@@ -107,6 +107,15 @@ class ContinuumSpace(SavedValue, ABC):
         return generic.diameter(self._pieces)
 
     @property
+    def _diameter_bound(self) -> float:
+        """A proven upper bound on `diameter`, whose estimate may fall short."""
+        if "diameter" not in self.estimated:
+            return self.diameter
+        if len(pieces := self._loose_pieces) == 1:
+            return pieces[0].body.diameter
+        return float(np.linalg.norm(np.ptp(self.bounds, axis=0)))
+
+    @property
     def estimated(self) -> frozenset[str]:
         """Which of "volume" and "diameter" are estimates."""
         return generic.estimated(self._pieces)
@@ -168,8 +177,9 @@ class ContinuumSpace(SavedValue, ABC):
         n_points : int, optional
             So many points: the finest lattice that fits, and then uniform ones.
         radius : float, optional
-            Or a lattice that comes this near to every point of the set. Along
-            curved holes and on a `MappedSpace` that is an estimate.
+            Or a lattice that comes this near to every point of the set. Next to
+            holes, which may leave thin parts, and on a `MappedSpace` that is an
+            estimate.
 
         Returns
         -------
@@ -185,7 +195,8 @@ class ContinuumSpace(SavedValue, ABC):
         raise NotImplementedError(f"{type(self).__name__} must define contains.")
 
     def _project(self, points: Array) -> Array:
-        return generic.project(self._pieces, points)
+        thin = [piece for piece in self._loose_pieces if piece.is_thin]
+        return generic.project((*self._pieces, *thin), points)
 
     def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
         return generic.sample(self._pieces, n_samples, rng)
@@ -207,7 +218,9 @@ class ContinuumSpace(SavedValue, ABC):
     @cached_property
     def _middle(self) -> Array:
         """A point of the set near its centre."""
-        centres = [piece.body._frame.origin for piece in self._loose_pieces]
+        pieces = self._loose_pieces
+        pieces = generic.not_empty(pieces) if len(pieces) > 1 else pieces
+        centres = [piece.body._frame.origin for piece in pieces]
         return self.project(np.mean(centres, axis=0))[0]
 
     @cached_property
@@ -243,7 +256,7 @@ class ContinuumSpace(SavedValue, ABC):
 
     @cached_property
     def _pieces(self) -> tuple[Piece, ...]:
-        """Disjoint parts that make up the set: what integration and search work on."""
+        """Disjoint parts to integrate over. Those too thin to sample are left out."""
         from skhedge.spaces._box import Box
 
         return generic.not_empty([Piece(Box(*self.bounds), tests=(self.contains,))])
@@ -253,9 +266,9 @@ class ContinuumSpace(SavedValue, ABC):
         """A few fixed points of the set."""
         return self.sample(9, random_state=0)
 
-    @property
+    @cached_property
     def _loose_pieces(self) -> tuple[Piece, ...]:
-        """Parts that make up the set but may overlap, and so need fewer holes."""
+        """Parts for search and proofs: they hold every point, and may overlap."""
         return self._pieces
 
     def _piece_at(self, point: Array) -> Piece:

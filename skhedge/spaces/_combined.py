@@ -12,7 +12,7 @@ from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
 from skhedge.spaces._boxes import BoxUnion, subtract
-from skhedge.spaces._pieces import Piece, nearest_of, not_empty
+from skhedge.spaces._pieces import Piece, nearest_of, not_empty, restricted
 
 
 def _check(a: ContinuumSpace, b: ContinuumSpace, dims_agree: bool) -> None:
@@ -82,7 +82,7 @@ class Union(ContinuumSpace):
         most = sizes.sum() if "volume" in self.estimated else 1.0
         return float(min(1, *(sizes * [m.fatness for m in self._members] / most)))
 
-    @property
+    @cached_property
     def _loose_pieces(self) -> tuple[Piece, ...]:
         return tuple(
             piece for member in self._members for piece in member._loose_pieces
@@ -129,7 +129,7 @@ class Difference(ContinuumSpace):
 
     def __init__(self, whole: ContinuumSpace, hole: ContinuumSpace) -> None:
         self._whole, self._hole = whole, hole
-        self._pieces = not_empty(piece.without(hole) for piece in whole._pieces)
+        self._pieces, self._loose_pieces = restricted(whole, lambda p: p.without(hole))
 
     @property
     def bounds(self) -> Array:

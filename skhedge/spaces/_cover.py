@@ -1,5 +1,6 @@
 """Finite sets of points that come near every point of a space."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ from skhedge._numerics.limits import check_size
 
 if TYPE_CHECKING:
     from skhedge.spaces._base import ContinuumSpace
+    from skhedge.spaces._pieces import Pieces
 
 
 def _lattice_size(domain: "ContinuumSpace", radius: float) -> int:
@@ -72,9 +74,38 @@ def by_count(space: "ContinuumSpace", n_points: int) -> Array:
     return np.vstack(parts)
 
 
+def is_proven(space: "ContinuumSpace") -> bool:
+    """Whether `by_radius` is proven to come as near as it is asked to."""
+    return not any(piece.masked for piece in (*space._pieces, *_all_pieces(space)))
+
+
+def _all_pieces(space: "ContinuumSpace") -> "Pieces":
+    """Pieces that hold every point: for a sparse simplex, its faces, not its hull."""
+    return space._pieces if space._supports else space._loose_pieces
+
+
 def covering_radius(space: "ContinuumSpace", points: Array) -> float:
-    """A bound on the distance from a point of the space to the nearest of `points`."""
-    radius = finest_radius(space, min(max(16 * len(points), 2**14), 2**20))
-    if space.intrinsic_dims > 6 or radius >= space.diameter:
-        return space.diameter
-    return radius + KDTree(points).query(by_radius(space, radius))[0].max()
+    """A proven bound on the distance from a point of the space to the nearest given.
+
+    It is taken over fine lattices of the whole bodies, less what is proven to lie
+    in a hole, so that no thin part of the set escapes.
+    """
+    farthest, most = 0.0, space._diameter_bound
+    if space.intrinsic_dims > 6 or not space._is_listed:
+        return most
+    pieces, tree = _all_pieces(space), KDTree(points)
+    n_points = min(max(16 * len(points), 2**14), 2**20) // len(pieces)
+    for piece in pieces:
+        body = piece.body
+        if not body.intrinsic_dims:
+            radius, lattice = 0.0, body._middle[None]
+        elif (radius := finest_radius(body, max(n_points, 1))) < most:
+            lattice = by_radius(body, radius)
+        else:
+            return most
+        if piece.holes:  # the hull of these corners holds the ball around each point
+            steps = radius * math.sqrt(body.intrinsic_dims) * body._span[0]
+            corners = lattice[:, None] + np.vstack([steps, -steps])
+            lattice = lattice[~piece.in_a_hole(corners)]
+        farthest = max(farthest, radius + tree.query(lattice)[0].max(initial=0))
+    return min(farthest, most)

@@ -8,7 +8,7 @@ from skhedge._numerics.arrays import Array
 from skhedge._numerics.functions import UserFunction
 from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
-from skhedge.spaces._pieces import Piece, not_empty
+from skhedge.spaces._pieces import Piece, restricted
 
 
 class ImplicitSpace(ContinuumSpace):
@@ -42,8 +42,8 @@ class ImplicitSpace(ContinuumSpace):
                 f"within must be a space that is not mapped, got {within!r}."
             )
         self._membership, self._within = UserFunction(membership, "membership"), within
-        self._pieces = not_empty(
-            Piece(p.body, p.holes, (*p.tests, self._test)) for p in within._pieces
+        self._pieces, self._loose_pieces = restricted(
+            within, lambda p: Piece(p.body, p.holes, (*p.tests, self._test))
         )
 
     @property

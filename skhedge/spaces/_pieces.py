@@ -50,9 +50,33 @@ class Piece:
 
     def without(self, hole: "ContinuumSpace") -> "Piece":
         """The piece with `hole` cut out."""
-        if all(self.body._misses(part.body) for part in hole._pieces):
+        if all(self.body._misses(part.body) for part in hole._loose_pieces):
             return self
         return Piece(self.body, (*self.holes, hole), self.tests)
+
+    @cached_property
+    def is_void(self) -> bool:
+        """Whether a convex part of a hole is proven to hold the whole body."""
+        return any(part._encloses(self.body) for part in self.convex_holes)
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether none of the surveyed points is in it. It need not be empty."""
+        return self.masked and not len(self.landmarks)
+
+    @property
+    def convex_holes(self) -> list["ConvexSpace"]:
+        """Convex bodies that are cut out whole."""
+        parts = (part for hole in self.holes for part in hole._loose_pieces)
+        return [part.body for part in parts if not part.masked]
+
+    def in_a_hole(self, corners: Array) -> Array:
+        """Which cells, given by their corners, lie within one of `convex_holes`."""
+        inside = np.zeros(len(corners), bool)
+        for hole in self.convex_holes:
+            held = hole._contains(corners.reshape(-1, corners.shape[2]))
+            inside |= held.reshape(corners.shape[:2]).all(axis=1)
+        return inside
 
     @cached_property
     def _survey(self) -> tuple[float, Array]:
@@ -116,9 +140,18 @@ class Piece:
 Pieces = tuple[Piece, ...]
 
 
+def restricted(
+    space: "ContinuumSpace", cut: Callable[[Piece], Piece]
+) -> tuple[Pieces, Pieces]:
+    """The `_pieces` and `_loose_pieces` of what `cut` leaves of each of a space's."""
+    left = {piece: cut(piece) for piece in {*space._pieces, *space._loose_pieces}}
+    loose = tuple(left[p] for p in space._loose_pieces if not left[p].is_void)
+    return not_empty(left[p] for p in space._pieces), loose
+
+
 def not_empty(pieces: Iterable[Piece]) -> Pieces:
-    """The pieces that have volume; there must be one."""
-    found = tuple(p for p in pieces if not p.masked or len(p.landmarks))
+    """The pieces that have volume to integrate over; there must be one."""
+    found = tuple(p for p in pieces if not p.is_thin)
     if not found:
         raise ValueError(
             f"The set is empty, or fills less than 1/{_N_SURVEYED} of the space "
@@ -167,7 +200,10 @@ def nearest_of(options: list[Array], points: Array) -> Array:
 def _project(piece: Piece, points: Array) -> Array:
     nearest = piece.body._project(points)
     if piece.masked and (lost := ~piece.keeps(nearest)).any():
-        nearest[lost] = _search(piece, points[lost], nearest[lost])
+        if piece.is_thin:  # there is no point to search from
+            nearest[lost] = np.inf
+        else:
+            nearest[lost] = _search(piece, points[lost], nearest[lost])
     return nearest
 
 
