@@ -14,7 +14,9 @@ from skhedge.losses._cumulative import CumulativeLoss, Expansion
 
 _FLATTENINGS = 0.05, 0.3  # powers of the density, by which `separate` places knots
 _PROFILE_ERROR = 0.3  # summed over the axes; importance weights make up for this much
-_MOST_BISECTIONS = 8  # each is a pass over the history
+_N_TESTED = 8  # nodes at which the energy is compared with its sum over the axes
+_MOST_COUPLING = 1.0  # in nats: a product density may miss by a factor of e
+_MOST_BISECTIONS = 7  # each is a pass over the history
 _N_BISECTED = 16  # intervals of each axis in a pass
 _HIDDEN_DEPTH = 3.0  # in nats: how far below its ends an interval is taken to reach
 _ALLOWED_SHARE = 0.05  # of the draws: enough to fit a better proposal to
@@ -195,13 +197,22 @@ def separate(energy: Energy, basin: Basin) -> Search[Proposal | None]:
         new = np.array(
             [Profile(k, power * e).quantile(shares) for k, e in zip(knots, energies)]
         )
-    for _ in range(_MOST_BISECTIONS):
-        knots, energies = _merged(knots, energies, new, (yield from along_axes(new)))
+    tested = frame.to_z(basin.points[:_N_TESTED]).T
+    values = yield from along_axes(np.hstack([tested, new]))
+    knots, energies = _merged(knots, energies, new, values[:, tested.shape[1] :])
+
+    # Unless the density is a product, an edge moves with the other coordinates. A
+    # sharp copy of it would cut off mass, and the nodes would not show that.
+    sums = value + (values[:, : tested.shape[1]] - value).sum(axis=0)
+    coupling = np.abs(sums - basin.energies[:_N_TESTED]).max()
+    is_box = piece.body._is_polyhedron and not piece.masked
+    for _ in range(_MOST_BISECTIONS if is_box and coupling < _MOST_COUPLING else 0):
         errors = _interpolation_errors(knots, energies)
         if errors.sum() < _PROFILE_ERROR:
             break
         worst = np.argsort(-errors, axis=1)[:, :_N_BISECTED]
         new = np.take_along_axis((knots[:, 1:] + knots[:, :-1]) / 2, worst, axis=1)
+        knots, energies = _merged(knots, energies, new, (yield from along_axes(new)))
     return Axes(piece.body, [Profile(k, e) for k, e in zip(knots, energies)])
 
 
