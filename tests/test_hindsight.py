@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog, lsq_linear, minimize
 
-from skhedge import ContinuumHedge
+from skhedge import ContinuumHedge, FollowTheLeader
 from skhedge.losses import (
     FunctionLoss,
     Huber,
@@ -127,3 +127,11 @@ def test_a_promise_of_convexity_gives_a_proof():
         np.cosh(1) + 3 + np.cosh(2),
         1e-3,
     )
+
+
+def test_the_search_finds_a_small_allowed_region():
+    def loss(s):
+        return np.where(abs(s - 0.4137).max(axis=1) < 0.004, s.sum(axis=1), np.inf)
+
+    learner = FollowTheLeader(Box([0, 0], [1, 1])).fit([loss])
+    assert_allclose(learner.mean_, 0.4097, atol=1e-4)

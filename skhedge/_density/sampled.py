@@ -10,7 +10,7 @@ from skhedge._density.mixture import Mixture
 from skhedge._density.nodes import Nodes
 from skhedge._density.sweep import FRESH, SHAKEN, sweep
 from skhedge._density.walkers import Walkers
-from skhedge._hindsight import RULED_OUT, minimize
+from skhedge._hindsight import RULED_OUT, allowed_points, minimize
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.pace import GAP, rate, rescale
 from skhedge._saving import Record, WorkingState
@@ -19,8 +19,6 @@ from skhedge.losses import Loss
 from skhedge.losses._cumulative import CumulativeLoss
 
 _BLOCK = 2**17  # values computed at a time, so that they stay in the cache
-_N_TRIALS = 2**18  # points that are tried for one that is allowed, if no node is
-_N_ALLOWED = 8  # of those that are found, the new nodes start from so many
 
 
 def _finite(eta: float) -> float:
@@ -112,18 +110,10 @@ class NodeDensity(Density):
         """Learn from one round that rules out every node, if it allows any point."""
         after, domain = self.total.unfaded().add(loss, np.zeros(1)), self.space._domain
         rng = np.random.default_rng([self.setting.seed, self.total.n_rounds, 5])
-        found = np.empty((0, domain.n_dims))
-        size = max(1, _BLOCK // domain.n_dims)
-        for _ in range(-(-_N_TRIALS // size)):
-            points = domain._sample(size, rng)
-            points = points[loss._values(self.space._embed(points))[0] < np.inf]
-            found = np.vstack([found, points[after(points) < np.inf]])
-            if len(found) >= _N_ALLOWED:
-                break
-        if not len(found) or domain._supports:
+        if domain._supports:  # walkers cannot start from given points
             raise ValueError(RULED_OUT)
-        eta = _finite(self.eta)
-        nodes = self._with(total=after)._placed(eta, found[:_N_ALLOWED])
+        found = allowed_points(domain, after, rng)
+        nodes = self._with(total=after)._placed(_finite(self.eta), found)
         totals = np.where(nodes.totals < np.inf, self.total(nodes.points), np.inf)
         nodes = nodes._with(totals=totals, born=self.total.n_rounds)
         density, trace = self._on(nodes).advance(loss, wanted)

@@ -1,11 +1,18 @@
 """Find the best fixed action for a cumulative loss."""
 
 from skhedge._hindsight.formulas import exact_minima, exact_ranges
-from skhedge._hindsight.search import RULED_OUT, Optimum, minimize, running_minima
+from skhedge._hindsight.search import (
+    RULED_OUT,
+    Optimum,
+    allowed_points,
+    minimize,
+    running_minima,
+)
 
 __all__ = [
     "RULED_OUT",
     "Optimum",
+    "allowed_points",
     "exact_minima",
     "exact_ranges",
     "minimize",

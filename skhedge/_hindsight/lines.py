@@ -34,7 +34,8 @@ def _axis_minima(spot: Spot) -> Search[tuple[Array, Array]]:
     piece, point, value = spot
     basis = piece.body._frame.basis
     low, high = chords(spot)
-    new, spacing = np.linspace(low, high, _N_KNOTS, axis=1, retstep=True)
+    new = np.linspace(low, high, _N_KNOTS, axis=1)
+    spacing = (high - low) / (_N_KNOTS - 1)
     places, values = np.zeros((len(basis), 1)), np.full((len(basis), 1), value)
     for _ in range(_N_PASSES):
         lines = (point + new[:, :, None] * basis[:, None]).reshape(new.size, -1)

@@ -31,6 +31,10 @@ RULED_OUT = (
     "the space to be found. Then make the space a closer fit to that part, or return "
     "a finite penalty that grows with the distance from it."
 )
+_MOST_TRIALS = 2**18  # random points that are tried for one that is allowed
+_MOST_TRIAL_VALUES = 2**26  # fewer if many rounds must be evaluated on each
+_BLOCK = 2**12  # of those points at a time
+_N_ALLOWED = 8  # enough to start from
 
 
 class Optimum(NamedTuple):
@@ -91,6 +95,9 @@ def minimize(
         starts = survey(
             total, unsolved, 256 if surveyed else 2048, n_starts, rng, hints
         )
+        if not (starts or spots):
+            hints = allowed_points(space._domain, total, rng)
+            starts = survey(total, unsolved, 256, n_starts, rng, hints)
         spots += _search(space, total, starts, rng)
     if not spots:
         raise ValueError(RULED_OUT)
@@ -106,6 +113,22 @@ def minimize(
             floors[piece] = max(floor, floors[piece])
     gap = max(best.value - min(floors.values()), 0.0) if n_dims else 0.0
     return Optimum(space._embed(best.point[None])[0].copy(), best.value, gap)
+
+
+def allowed_points(
+    domain: ContinuumSpace, total: CumulativeLoss, rng: np.random.Generator
+) -> Array:
+    """A few random points at which `total` is finite; there must be one."""
+    n_trials = min(_MOST_TRIALS, _MOST_TRIAL_VALUES // max(total.n_stored, 1))
+    found = np.empty((0, domain.n_dims))
+    for _ in range(0, n_trials, _BLOCK):
+        points = domain._sample(_BLOCK, rng)
+        found = np.vstack([found, points[total(points) < np.inf]])
+        if len(found) >= _N_ALLOWED:
+            break
+    if not len(found):
+        raise ValueError(RULED_OUT)
+    return found[:_N_ALLOWED]
 
 
 def _sparse(

@@ -8,7 +8,7 @@ _EXTRA_BITS = 2**29 - 1  # of a double's mantissa, beyond those of a float32
 _N_ROUNDINGS = 4  # units in the last place that an evaluation is taken to lose
 
 
-def is_single(values: Array) -> Array:
+def is_single(values: Array) -> Array | np.bool_:
     """For each row, whether every value is a float32. That may be by chance."""
     return ~(values.view(np.int64) & _EXTRA_BITS).any(axis=-1)
 
