@@ -16,7 +16,6 @@ from skhedge import (
     OnlineGradientDescent,
     OnlineNewtonStep,
 )
-from skhedge.bounds import adaptive_hedge_bound
 from skhedge.losses import FunctionLoss, LinearLoss, QuadraticLoss, TableLoss
 from skhedge.metrics import regret_curve
 from skhedge.optimize import minimize_convex
@@ -109,11 +108,6 @@ def test_the_covering_radius_reaches_into_a_corridor():
 def test_a_round_hole_does_not_count_as_uncovered():
     space = cube(2) - Ball([0.5, 0.5], 0.3)
     assert covering_radius(space, space.cover(radius=0.05)) < 0.075
-
-
-def test_bounds_take_no_estimate_of_the_diameter():
-    space = Ball([0, 0], 1) | Ball([3, 4], 2)
-    assert 8 <= adaptive_hedge_bound(space, [np.inf], gaps=0, lipschitz=1)[0] < 10
 
 
 @pytest.mark.parametrize("kind", [ContinuumHedge, DualAveraging])

@@ -206,7 +206,8 @@ def separate(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     sums = value + (values[:, : tested.shape[1]] - value).sum(axis=0)
     coupling = np.abs(sums - basin.energies[:_N_TESTED]).max()
     is_box = piece.body._is_polyhedron and not piece.masked
-    for _ in range(_MOST_BISECTIONS if is_box and coupling < _MOST_COUPLING else 0):
+    is_product, may_jump = is_box and coupling < _MOST_COUPLING, not energy.analytic
+    for _ in range(_MOST_BISECTIONS if is_product and may_jump else 0):
         errors = _interpolation_errors(knots, energies)
         if errors.sum() < _PROFILE_ERROR:
             break
