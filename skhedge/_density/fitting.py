@@ -12,6 +12,15 @@ from skhedge._numerics.arrays import Array, Value
 from skhedge._numerics.regression import fit_quadratic
 from skhedge.losses._cumulative import CumulativeLoss, Expansion
 
+_FLATTENINGS = 0.05, 0.3  # powers of the density, by which `separate` places knots
+_PROFILE_ERROR = 0.3  # summed over the axes; importance weights make up for this much
+_N_TESTED = 8  # nodes at which the energy is compared with its sum over the axes
+_MOST_COUPLING = 1.0  # in nats: a product density may miss by a factor of e
+_MOST_BISECTIONS = 7  # each is a pass over the history
+_N_BISECTED = 16  # intervals of each axis in a pass
+_HIDDEN_DEPTH = 3.0  # in nats: how far below its ends an interval is taken to reach
+_ALLOWED_SHARE = 0.05  # of the draws: enough to fit a better proposal to
+
 
 class Energy(Value):
     """Minus the log of the density, up to a constant: η L - log prior."""
@@ -137,6 +146,18 @@ def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
     return Cloud(body, spot.point, min(spread, 0.3) ** 2 * np.eye(len(gradient)))
 
 
+def allowed_around(energy: Energy, spot: Spot) -> Proposal:
+    """The widest Student t around `spot` whose draws are often not ruled out."""
+    body, rng = spot.piece.body, np.random.default_rng(0)
+    for spread in np.geomspace(0.3, 1e-9, 30):
+        cloud = Cloud(body, spot.point, spread**2 * np.eye(body.intrinsic_dims))
+        points = cloud.draw(256, rng, True)[0]
+        points = points[spot.piece.contains(points)]
+        if np.sum(energy(points) < np.inf) >= 256 * _ALLOWED_SHARE:
+            break
+    return cloud
+
+
 def restart(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     """The Gaussian at the bottom of the well that the best node lies in."""
     return laplace(*(yield from settle(energy, basin.best)))
@@ -159,25 +180,67 @@ def separate(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     normals, low, high = frame.slabs
     if (np.count_nonzero(normals, axis=1) > 1).any() or len(normals) > n:
         return None
-    knots = here = frame.to_z(point)[:, None]
-    energies, shares = np.full((n, 1), value), np.linspace(0, 1, 16)
-    new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), 32).T
-    for power in (
-        0.05,
-        0.3,
-        None,
-    ):  # then more knots where a flattened density has mass
-        lines = point + (new - here)[:, :, None] * frame.basis[:, None]
+    here = frame.to_z(point)[:, None]
+
+    def along_axes(places: Array) -> Search[Array]:
+        lines = point + (places - here)[:, :, None] * frame.basis[:, None]
         lines = np.clip(lines.reshape(-1, len(point)), *piece.body.bounds)
         values, inside = np.full(len(lines), np.inf), piece.body._contains(lines)
         values[inside] = yield from values_in(piece, lines[inside])
-        knots = np.hstack([knots, new])
-        energies = np.hstack([energies, values.reshape(n, -1)])
-        order = np.argsort(knots, axis=1)
-        knots = np.take_along_axis(knots, order, 1)
-        energies = np.take_along_axis(energies, order, 1)
-        profiles = [Profile(k, (power or 1) * e) for k, e in zip(knots, energies)]
+        return values.reshape(n, -1)
+
+    knots, energies = here, np.full((n, 1), value)
+    new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), 32).T
+    for power in _FLATTENINGS:  # more knots where a flattened density has mass
+        knots, energies = _merged(knots, energies, new, (yield from along_axes(new)))
+        shares = np.linspace(0.002, 0.998, 16)
         new = np.array(
-            [profile.quantile(0.002 + 0.996 * shares) for profile in profiles]
+            [Profile(k, power * e).quantile(shares) for k, e in zip(knots, energies)]
         )
-    return Axes(piece.body, profiles)
+    tested = frame.to_z(basin.points[:_N_TESTED]).T
+    values = yield from along_axes(np.hstack([tested, new]))
+    knots, energies = _merged(knots, energies, new, values[:, tested.shape[1] :])
+
+    # Unless the density is a product, an edge moves with the other coordinates. A
+    # sharp copy of it would cut off mass, and the nodes would not show that.
+    sums = value + (values[:, : tested.shape[1]] - value).sum(axis=0)
+    coupling = np.abs(sums - basin.energies[:_N_TESTED]).max()
+    is_box = piece.body._is_polyhedron and not piece.masked
+    is_product, may_jump = is_box and coupling < _MOST_COUPLING, not energy.analytic
+    for _ in range(_MOST_BISECTIONS if is_product and may_jump else 0):
+        errors = _interpolation_errors(knots, energies)
+        if errors.sum() < _PROFILE_ERROR:
+            break
+        worst = np.argsort(-errors, axis=1)[:, :_N_BISECTED]
+        new = np.take_along_axis((knots[:, 1:] + knots[:, :-1]) / 2, worst, axis=1)
+        knots, energies = _merged(knots, energies, new, (yield from along_axes(new)))
+    return Axes(piece.body, [Profile(k, e) for k, e in zip(knots, energies)])
+
+
+def _merged(
+    knots: Array, energies: Array, new: Array, new_energies: Array
+) -> tuple[Array, Array]:
+    """The old and the new knots of each axis in order, and their energies."""
+    knots, energies = np.hstack([knots, new]), np.hstack([energies, new_energies])
+    order = np.argsort(knots, axis=1)
+    return np.take_along_axis(knots, order, 1), np.take_along_axis(energies, order, 1)
+
+
+def _interpolation_errors(knots: Array, energies: Array) -> Array:
+    """For each interval, about the share of its axis' mass that `Profile` misplaces.
+
+    The energy within it may follow the line through the two knots on either side,
+    as it does up to a jump. So a peak shows even if it lies between the knots.
+    """
+    energies = np.minimum(energies - energies.min(axis=1, keepdims=True), 1e3)
+    widths, left, right = np.diff(knots), energies[:, :-1], energies[:, 1:]
+    slopes = (right - left) / np.maximum(widths, 1e-300)
+    slopes = np.pad(slopes, ((0, 0), (1, 1)), mode="edge")
+    middle = (left + right) / 2
+    guesses = left + slopes[:, :-2] * widths / 2, right - slopes[:, 2:] * widths / 2
+    # A line through a jump is steep, and must not pass for a peak above all others.
+    lowest = np.maximum(np.minimum(*guesses), np.minimum(left, right) - _HIDDEN_DEPTH)
+    heights = np.exp(
+        -np.array([middle, lowest, np.maximum(np.maximum(*guesses), lowest)])
+    )
+    return widths * np.ptp(heights, axis=0) / np.vecdot(widths, heights[0])[:, None]

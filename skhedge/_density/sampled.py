@@ -10,7 +10,7 @@ from skhedge._density.mixture import Mixture
 from skhedge._density.nodes import Nodes
 from skhedge._density.sweep import FRESH, SHAKEN, sweep
 from skhedge._density.walkers import Walkers
-from skhedge._hindsight import minimize
+from skhedge._hindsight import RULED_OUT, allowed_points, minimize
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.pace import GAP, rate, rescale
 from skhedge._saving import Record, WorkingState
@@ -78,6 +78,13 @@ class NodeDensity(Density):
         if wanted.log_masses:
             record[3, 0] = nodes.weighed(self.eta)[1]
         nodes = nodes._with(totals=nodes.totals.copy())
+        if values[:, nodes.totals.argmin()].max() == np.inf:
+            allowed = np.logical_and.accumulate(values < np.inf) & (
+                nodes.totals < np.inf
+            )
+            if not (n := int(allowed.any(axis=1).sum())):
+                return self._advance_on_allowed_nodes(loss._take(slice(1)), wanted)
+            values = values[:n]
         n, state, scale = self._sweep(nodes, values, weights, numerators, record)
         means = weights[: n * wanted.means] @ points
         if wanted.actions:
@@ -96,6 +103,28 @@ class NodeDensity(Density):
         if state != FRESH or total.n_rounds == nodes.due:
             density = density._renewed(_finite(rate(numerators[n], scale)))
         return density, trace
+
+    def _advance_on_allowed_nodes(
+        self, loss: Loss, wanted: Wanted
+    ) -> tuple[Self, Trace]:
+        """Learn from one round that rules out every node, if it allows any point."""
+        after, domain = self.total.unfaded().add(loss, np.zeros(1)), self.space._domain
+        rng = np.random.default_rng([self.setting.seed, self.total.n_rounds, 5])
+        if domain._supports:  # walkers cannot start from given points
+            raise ValueError(RULED_OUT)
+        found = allowed_points(domain, after, rng)
+        nodes = self._with(total=after)._placed(_finite(self.eta), found)
+        totals = np.where(nodes.totals < np.inf, self.total(nodes.points), np.inf)
+        nodes = nodes._with(totals=totals, born=self.total.n_rounds)
+        density, trace = self._on(nodes).advance(loss, wanted)
+        if wanted.actions:  # a decision may not depend on the loss to come
+            trace.actions[0] = self.draw(1, 0)[1]
+        trace.means[:] = self.mean()
+        return density, trace
+
+    def _on(self, nodes: Nodes) -> Self:
+        """The same density on other nodes."""
+        return self._with(nodes=nodes)
 
     def _sweep(
         self,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skhedge._hindsight.formulas import exact_minima
+from skhedge._hindsight.lines import coordinate_descent
 from skhedge._hindsight.local import (
     Search,
     Spot,
@@ -25,8 +26,15 @@ from skhedge.spaces._pieces import Piece
 from skhedge.spaces._supports import Found, Supports
 
 RULED_OUT = (
-    "The losses rule out every action: their sum is +inf wherever it was evaluated."
+    "No allowed action was found: the sum of the losses is +inf at every point that "
+    "was tried. Either they rule out every action, or they allow too small a part of "
+    "the space to be found. Then make the space a closer fit to that part, or return "
+    "a finite penalty that grows with the distance from it."
 )
+_MOST_TRIALS = 2**18  # random points that are tried for one that is allowed
+_MOST_TRIAL_VALUES = 2**26  # fewer if many rounds must be evaluated on each
+_BLOCK = 2**12  # of those points at a time
+_N_ALLOWED = 8  # enough to start from
 
 
 class Optimum(NamedTuple):
@@ -57,23 +65,25 @@ def minimize(
         return Optimum(space._project(exact[0])[0], exact[1][0], 0.0)
     if total.closed_form:
         point = space._argmin_quadratic(total.origin, *total.expand(total.origin)[1:])
-        if point is not None:
+        if point is not None and (space._is_bounded or _is_stationary(total, point)):
             return Optimum(point, total(point[None])[0], 0.0)
     if not space._is_bounded:
         return _unbounded(total, hints)
     if supports := space._domain._supports:
         rng = np.random.default_rng(seed)
         nodes = space._domain._nodes(256 if surveyed else 2048, rng)
-        found = _sparse(supports, total, nodes, hints, 300 if prove else 30)
-        return found._replace(point=space._embed(found.point[None])[0])
+        point, value, gap = _sparse(supports, total, nodes, hints, 300 if prove else 30)
+        if gap < np.inf:
+            gap += total.concavity(space)
+        return Optimum(space._embed(point[None])[0], value, gap)
     pieces = space._domain._loose_pieces
     n_dims = space.intrinsic_dims
     convex = total.convex
     spots, floors = [], dict.fromkeys(pieces, -np.inf)
+    concavity = total.concavity(space) if convex else np.inf
     for piece in pieces if convex and total.analytic else ():
-        spot, floors[piece] = convex_minimum(
-            total, _inside(Piece(piece.body), total, hints)
-        )
+        spot, floor = convex_minimum(total, _inside(Piece(piece.body), total, hints))
+        floors[piece] = floor - concavity
         if spot.value < np.inf and piece.keeps(spot.point[None])[0]:
             spots.append(spot._replace(piece=piece))
     unsolved = [p for p in pieces if all(p is not spot.piece for spot in spots)]
@@ -85,19 +95,40 @@ def minimize(
         starts = survey(
             total, unsolved, 256 if surveyed else 2048, n_starts, rng, hints
         )
+        if not (starts or spots):
+            hints = allowed_points(space._domain, total, rng)
+            starts = survey(total, unsolved, 256, n_starts, rng, hints)
         spots += _search(space, total, starts, rng)
     if not spots:
         raise ValueError(RULED_OUT)
     best = ranked(spots)[0]
+    if prove and n_dims and not (convex or total.analytic):  # it may have jumps
+        [best] = together(total, [coordinate_descent(best, 1e-6 * abs(best.value))])
     for piece in unsolved if prove and n_dims else ():
         own = ranked(spot for spot in spots if spot.piece is piece)
         if convex and own and not total.analytic:
-            floors[piece] = secant_floor(total, own[0])
+            floors[piece] = secant_floor(total, own[0]) - concavity
         if n_dims <= 3 and (lipschitz := total.lipschitz(space)) < np.inf:
             best, floor = branch_and_bound(total, piece, lipschitz, best)
             floors[piece] = max(floor, floors[piece])
     gap = max(best.value - min(floors.values()), 0.0) if n_dims else 0.0
     return Optimum(space._embed(best.point[None])[0].copy(), best.value, gap)
+
+
+def allowed_points(
+    domain: ContinuumSpace, total: CumulativeLoss, rng: np.random.Generator
+) -> Array:
+    """A few random points at which `total` is finite; there must be one."""
+    n_trials = min(_MOST_TRIALS, _MOST_TRIAL_VALUES // max(total.n_stored, 1))
+    found = np.empty((0, domain.n_dims))
+    for _ in range(0, n_trials, _BLOCK):
+        points = domain._sample(_BLOCK, rng)
+        found = np.vstack([found, points[total(points) < np.inf]])
+        if len(found) >= _N_ALLOWED:
+            break
+    if not len(found):
+        raise ValueError(RULED_OUT)
+    return found[:_N_ALLOWED]
 
 
 def _sparse(
@@ -126,6 +157,17 @@ def _sparse(
     if not provable and (body := rules.face(point).body(rules, bool(len(rules.b)))):
         point, value, _ = minimize(body, total, point[None], surveyed=True, prove=False)
     return Optimum(point, value, max(value - floor, 0.0))
+
+
+def _is_stationary(total: CumulativeLoss, point: Array) -> bool:
+    """Whether a quadratic is convex and level at `point`, in each coordinate's unit."""
+    _, gradient, hessian = total.expand(total.origin)
+    step = point - total.origin
+    if not total.convex or gradient[hessian.diagonal() == 0].any():
+        return False
+    scales = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1))
+    residual = (gradient + hessian @ step) / scales
+    return bool(np.linalg.norm(residual) <= 1e-6 * np.linalg.norm(gradient / scales))
 
 
 def _unbounded(total: CumulativeLoss, hints: Array | None) -> Optimum:
@@ -181,12 +223,15 @@ def _search(
     return spots + starts
 
 
-def running_minima(space: ContinuumSpace, total: CumulativeLoss, rows: Array) -> Array:
-    """The minima of Taylor `rows`, each a later state of `total`."""
+def running_minima(
+    space: ContinuumSpace, total: CumulativeLoss, rows: Array
+) -> tuple[Array, Array]:
+    """The minima of Taylor `rows`, each a later state of `total`, and their gaps."""
+    minima, gaps, hint = np.empty(len(rows)), np.zeros(len(rows)), None
     if exact := exact_minima(space, total.origin, rows):
-        return exact[1]
-    minima, hint = np.empty(len(rows)), None
+        return exact[1], gaps
     for t, row in enumerate(rows):
-        point, minima[t], _ = minimize(space, total._with(row=row), hint, prove=False)
+        later = total._with(row=row)
+        point, minima[t], gaps[t] = minimize(space, later, hint, prove=False)
         hint = point[None]
-    return minima
+    return minima, gaps
