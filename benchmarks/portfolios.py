@@ -5,7 +5,12 @@ import pandas as pd
 from scipy.stats import qmc
 from timing import timed
 
-from skhedge import ContinuumHedge, FollowTheRegularizedLeader, OnlineNewtonStep
+from skhedge import (
+    ContinuumHedge,
+    FollowTheRegularizedLeader,
+    OnlineGradientDescent,
+    OnlineNewtonStep,
+)
 from skhedge.portfolio import UniversalPortfolio, backtest
 
 
@@ -127,3 +132,28 @@ def markets():
     hard[0] = sparse[0] = 1
     yield {"market": "hard"} | compare(hard, 142.104)
     yield {"market": "sparse"} | compare(sparse, 103.851)
+
+
+def default_rates():
+    """Final wealth over that of equal weights, on the peer's six markets."""
+    from universal.tools import dataset
+
+    names = ["djia", "msci", "nyse_n", "nyse_o", "sp500", "tse"]
+    markets = [dataset(name).pct_change().to_numpy()[1:] + 1 for name in names]
+    for kind in (
+        OnlineNewtonStep,
+        OnlineGradientDescent,
+        FollowTheRegularizedLeader,
+        ContinuumHedge,
+    ):
+        leads = [
+            -kind(loss="log_wealth", random_state=0).fit(X).cumulative_loss_
+            - np.log(X.mean(axis=1)).sum()
+            for X in markets
+        ]
+        ratios = dict(zip(names, np.exp(leads)))
+        yield {
+            "learner": kind.__name__,
+            **ratios,
+            "geometric mean": np.exp(np.mean(leads)),
+        }

@@ -27,6 +27,8 @@ BENCHMARKS = {
     "grid": any_loss.grid,
     "smc": any_loss.smc,
     "streams": any_loss.hard_streams,
+    "prices": any_loss.prices,
+    "default_rates": portfolios.default_rates,
     "growth": any_loss.growth,
     "gradients": lambda: portfolios.gradients(arguments.data / "nyse_o.csv"),
     "cover": learners.cover,

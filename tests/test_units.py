@@ -13,10 +13,10 @@ from sklearn.preprocessing import StandardScaler
 
 import skhedge as sk
 from skhedge.linear_model import OnlineClassifier, OnlineRegressor
-from skhedge.losses import LinearLoss, Pinball, QuadraticLoss
+from skhedge.losses import LinearLoss, Logistic, Pinball, QuadraticLoss
 from skhedge.metrics import regret_curve
 from skhedge.regularizers import Power
-from skhedge.spaces import Box, ImplicitSpace, Polytope
+from skhedge.spaces import Box, Euclidean, ImplicitSpace, Polytope
 
 UNITS, ORIGIN = np.array([1e-3, 1e4]), np.array([0.25, -3e4])
 GRADIENT = {
@@ -177,3 +177,21 @@ def test_the_classifier_needs_no_scaler_on_real_data(load):
     X, y = X[order], y[order] == 1
     batch = cross_val_score(make_pipeline(StandardScaler(), LogisticRegression()), X, y)
     assert cross_val_score(OnlineClassifier(), X, y).mean() > batch.mean() - 0.025
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute", Logistic()])
+def test_the_best_coefficients_on_all_of_space_are_found_in_any_units(loss):
+    X, y = Z[:200, :3], LABELS[:200] if loss == Logistic() else Y[:200]
+    plain, mixed = (
+        sk.OnlineGradientDescent(Euclidean(3), loss=loss, rate=1e-20).fit(X * units, y)
+        for units in ([1, 1, 1], [1e-4, 1e4, 1])
+    )
+    assert mixed.regret_ == pytest.approx(plain.regret_, rel=1e-4)
+
+
+def test_the_regularized_leader_of_whole_losses_ignores_units():
+    model, units = OnlineClassifier(GRADIENT["full"]), np.array([1e-4, 1e4])
+    plain = clone(model).fit(Z[:20, :2], LABELS[:20]).coef_
+    assert_allclose(
+        model.fit(Z[:20, :2] * units, LABELS[:20]).coef_ * units, plain, atol=1e-3
+    )

@@ -173,19 +173,30 @@ def _is_stationary(total: CumulativeLoss, point: Array) -> bool:
 def _unbounded(total: CumulativeLoss, hints: Array | None) -> Optimum:
     """Search ever larger boxes until that gains nothing. There is then no proof."""
     centre = total.origin if hints is None else hints[0]
-    best, reach = Optimum(centre, np.inf, np.inf), max(np.abs(centre).max(), 1)
+    units = _units_of_curvature(total, centre)
+    best, reach = Optimum(centre, np.inf, np.inf), max(np.abs(centre / units).max(), 1)
     for _ in range(14):
-        box = Box(centre - reach, centre + reach)
+        box = Box(centre - reach * units, centre + reach * units)
         found = minimize(box, total, best.point[None], prove=False)._replace(gap=np.inf)
         if found.value >= best.value - 1e-9 * abs(found.value):
             return best
-        if total.convex and np.abs(found.point - centre).max() < reach / 2:
+        if total.convex and np.abs((found.point - centre) / units).max() < reach / 2:
             return found
         best, reach = found, 10 * reach
     raise ValueError(
         "The losses have no minimum on an unbounded space. Compare with a point of "
         "your choice, as in regret_against(point), or use a bounded space."
     )
+
+
+def _units_of_curvature(total: CumulativeLoss, point: Array) -> Array:
+    """Steps along the axes that change `total` alike, the longest being 1."""
+    if total.analytic:  # kinks are smoothed so widely that every round has curvature
+        curvatures = np.abs(total.smoothed(1e30).expand(point).hessian.diagonal())
+        if (curved := curvatures > 0).any():
+            least = curvatures[curved].min()
+            return np.sqrt(least / np.where(curved, curvatures, least))
+    return np.ones(len(point))
 
 
 def _inside(piece: Piece, total: CumulativeLoss, hints: Array | None) -> Spot:

@@ -23,6 +23,7 @@ from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.rates import Auto, Schedule, _Rate
 from skhedge.spaces import ContinuumSpace
 from skhedge.spaces._cover import covering_radius, is_proven
+from skhedge.spaces._units import in_units, natural_units
 
 
 class CoverHedge(OnlineLearner):
@@ -118,9 +119,9 @@ class CoverHedge(OnlineLearner):
         if (radius := self._radius) is not None:
             return space.cover(radius=radius)
         if self.cover is None:
-            return space.cover(4096 if space.intrinsic_dims else 1)
+            return _even_cover(space, 4096 if space.intrinsic_dims else 1)
         if np.ndim(self.cover) == 0:
-            return space.cover(check_count(self.cover, "cover"))
+            return _even_cover(space, check_count(self.cover, "cover"))
         given = np.reshape(self.cover, (-1, 1)) if space.n_dims == 1 else self.cover
         points = check_points(given, space.n_dims)
         if not len(points):
@@ -152,3 +153,10 @@ class CoverHedge(OnlineLearner):
         if (gaps := run.gaps(math.log(max(K, 2)))) is not None:  # in place of η M² / 8
             return cover_bound(K, run.rates, loss_range=0, cell_range=missed + gaps)
         return cover_bound(K, run.rates, loss_range=M, cell_range=missed)
+
+
+def _even_cover(space: ContinuumSpace, n_points: int) -> Array:
+    """A cover that is as fine along each axis, whatever its unit."""
+    scaled = in_units(space, units := natural_units(space))
+    points = scaled.cover(n_points)
+    return points if scaled is space else space.project(points * units)

@@ -124,7 +124,7 @@ class OnlineGradientDescent(GradientLearner):
         scaled = run.last.scaled_space
         return bound_with_clipping(
             run,
-            scaled.diameter,
+            scaled._diameter_bound,
             lambda rates, norms: gradient_descent_bound(scaled, rates, lipschitz=norms),
         )
 

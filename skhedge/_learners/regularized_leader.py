@@ -144,6 +144,8 @@ class FollowTheRegularizedLeader(GradientLearner):
         if not (run.is_convex and (mirror.by_range or mirror.f == Power(2))):
             return None
         penalty, diameter = mirror.penalty, mirror.diameter
+        if run.space._is_bounded and not mirror.by_range:
+            diameter = mirror.space._diameter_bound
         if not run.space._is_bounded:
             if run.against is None:
                 return None
