@@ -2,14 +2,19 @@
 
 import threading
 from collections.abc import Callable
+from copy import copy
 from functools import wraps
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 from sklearn.base import BaseEstimator
 
+from skhedge._numerics.snapshot import CopiesItself
 from skhedge._saving import Saved
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# Seconds: far longer than any change in place, which is that of a single round.
+_SNAPSHOT_TIMEOUT = 0.2
 
 
 class _Lock(type(threading.RLock())):  # type: ignore[misc]
@@ -42,7 +47,7 @@ def locked(method: F) -> F:
     return cast(F, call)
 
 
-class Estimator(Saved, BaseEstimator):
+class Estimator(Saved, CopiesItself, BaseEstimator):
     """The base class of estimators. Whatever swaps in a new state holds `_lock`."""
 
     _lock = _OwnLock()
@@ -55,9 +60,31 @@ class Estimator(Saved, BaseEstimator):
 
     @locked
     def __copy__(self) -> Self:
+        return self._sharing_attributes()
+
+    def _sharing_attributes(self) -> Self:
         new = object.__new__(type(self))
         new.__dict__.update(vars(self))
         new._lock = _Lock()
+        return new
+
+    def _snapshot(self, take: Callable[[Any], Any]) -> Self:
+        """A copy for a function that refers to this estimator. It shares the state.
+
+        The thread that holds the lock may be waiting for one that ours holds. A call
+        that takes so long swaps in its state last, so the old one can be read meanwhile.
+        """
+        if self._lock.acquire(timeout=_SNAPSHOT_TIMEOUT):
+            try:
+                new = copy(self)
+            finally:
+                self._lock.release()
+        else:
+            new = self._sharing_attributes()
+        parameters = new.get_params(deep=False)  # the state knows these by identity
+        for name, value in new._attributes().items():
+            if name not in parameters:
+                vars(new)[name] = take(value)
         return new
 
     def __dir__(self) -> list[str]:

@@ -2,8 +2,9 @@
 
 A lambda in a loop reads its variables when it is called, not when it is made.
 The copy has its own closure cells, defaults and globals, so it goes on giving
-today's values. Modules, classes, spaces and losses are shared. An array or object
-that has not changed since an earlier snapshot is shared with that snapshot.
+today's values. Modules, classes, spaces and losses are shared, and so are resources:
+locks, files and whatever else cannot be pickled. An array or object that has not
+changed since an earlier snapshot is shared with that snapshot.
 """
 
 import io
@@ -16,7 +17,7 @@ from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NoReturn, Self
 from weakref import WeakValueDictionary
 
 import cloudpickle
@@ -32,6 +33,38 @@ _INSTALLED = (
     str(Path(__file__).parents[1]) + os.sep,  # this package, even if run from a clone
     "<frozen",
 )
+_CONTAINERS = (dict, list, tuple, set, frozenset)
+# What pickle, or an object's own __reduce__, raises to refuse.
+_REFUSALS = (pickle.PickleError, TypeError, AttributeError, RuntimeError, ValueError)
+# A copy of a queue or a pool would wait for workers that serve only the original.
+_CONCURRENCY = ("threading", "queue", "concurrent", "multiprocessing", "asyncio")
+
+
+class CopiesItself:
+    """An object that has a cheaper snapshot than a pickle of all that it holds."""
+
+    def _snapshot(self, take: Callable[[Any], Any]) -> Self:
+        """A copy that later changes do not reach; `take` makes one of any part."""
+        raise NotImplementedError
+
+
+class Resource:
+    """A part that cannot be pickled. Deep copies share it."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        kind = type(self.value)
+        raise pickle.PicklingError(
+            f"A function of yours refers to a {kind.__module__}.{kind.__qualname__}, "
+            "which cannot be saved. Give the function only the values that it needs, "
+            "as in lambda s, price=market.price: ..., or leave that part out in the "
+            "__getstate__ of the object that holds it."
+        )
 
 
 def is_plain_array(value: Any) -> bool:
@@ -56,7 +89,7 @@ def _is_set_aside(part: Any) -> bool:
     return (
         part.nbytes > 1024
         if is_plain_array(part)
-        else isinstance(part, (FunctionType, *_SHARED))
+        else isinstance(part, (FunctionType, CopiesItself, *_SHARED))
     )
 
 
@@ -75,11 +108,36 @@ class _Reader(pickle.Unpickler):
     parts: list[Any]
 
     def persistent_load(self, index: int) -> Any:
-        return self.parts[index]
+        part = self.parts[index]
+        return part.value if isinstance(part, Resource) else part
+
+
+def _is_resource(part: Any) -> bool:
+    """Whether `part` cannot be pickled, and cannot be copied piece by piece either."""
+    kind = type(part)
+    if kind in _CONTAINERS or isinstance(part, _ATOMS):
+        return False
+    # The finalizer of a copy would close what it shares with the original.
+    is_indivisible = hasattr(kind, "__del__") or (
+        str(kind.__module__).partition(".")[0] in _CONCURRENCY
+    )
+    try:
+        _dump(part, _is_set_aside if is_indivisible else lambda p: p is not part)
+    except _REFUSALS:
+        return True
+    return False
 
 
 def dump(value: Any, set_aside: Callable[[Any], bool]) -> tuple[bytes, list[Any]]:
-    """Pickle `value` without the parts that are `set_aside`, and list those."""
+    """Pickle `value` without resources and the parts `set_aside`, and list those."""
+    try:
+        return _dump(value, set_aside)
+    except _REFUSALS:  # only now, since the test for resources pickles each part again
+        code, parts = _dump(value, lambda part: set_aside(part) or _is_resource(part))
+        return code, [part if set_aside(part) else Resource(part) for part in parts]
+
+
+def _dump(value: Any, set_aside: Callable[[Any], bool]) -> tuple[bytes, list[Any]]:
     writer = _Writer(file := io.BytesIO(), protocol=4)
     writer.set_aside, writer.parts = set_aside, []
     writer.dump(value)
@@ -113,6 +171,8 @@ class Snapshots:
             int, tuple[Any, Any]
         ] = {}  # holds originals, so ids stay theirs
         self.copies: list[_Copy] = []  # keep these, and later snapshots can share them
+        # For each object that is being copied, how to point functions in it to the copy.
+        self._unfinished: dict[int, list[Callable[[], None]]] = {}
 
     def take(self, value: Any, n_arguments: int | None = None) -> Any:
         """A copy of `value`; `n_arguments` is what a function will be called with."""
@@ -128,8 +188,12 @@ class Snapshots:
                 copy = self._array(value)
             else:
                 self._seen[id(value)] = value, value  # in case it refers to itself
-                copy = self._object(value)
+                self._unfinished[id(value)] = []
+                is_own = isinstance(value, CopiesItself)
+                copy = value._snapshot(self.take) if is_own else self._object(value)
             self._seen[id(value)] = value, copy
+            for bind in self._unfinished.pop(id(value), ()):
+                bind()
         return self._seen[id(value)][1]
 
     def _keep(self, key: Hashable, copy: _Copy) -> Any:
@@ -196,15 +260,26 @@ class Snapshots:
         copy = FunctionType(code, scope, function.__name__, None, closure)
         if not n_arguments:
             self._seen[id(function)] = function, copy  # it may call itself
-        values = {k: rows.get(k) or self.take(v) for k, v in values.items()}
-        scope.update({k: values[k] for k in own})
-        for name, cell in zip(code.co_freevars, closure):
-            if name in cells:
-                cell.cell_contents = values[name]
-        copy.__defaults__ = tuple(values[k] for k in reversed(defaults)) or None
-        copy.__kwdefaults__ = {k: values[k] for k in keywords} or None
+        taken: dict[str, Any] = {}
+
+        def bind() -> None:
+            taken.update({k: rows.get(k) or self.take(v) for k, v in values.items()})
+            scope.update({k: taken[k] for k in own})
+            for name, cell in zip(code.co_freevars, closure):
+                if name in cells:
+                    cell.cell_contents = taken[name]
+            copy.__defaults__ = tuple(taken[k] for k in reversed(defaults)) or None
+            copy.__kwdefaults__ = {k: taken[k] for k in keywords} or None
+
+        bind()
         vars(copy).update({k: self.take(v) for k, v in vars(function).items()})
-        parts = [*values.values(), *vars(copy).values()]
+        if self._unfinished and (
+            owners := self._unfinished.keys() & map(id, values.values())
+        ):
+            for owner in owners:
+                self._unfinished[owner].append(bind)
+            return copy
+        parts = [*taken.values(), *vars(copy).values()]
         key = (
             code,
             *vars(copy),
@@ -216,10 +291,10 @@ class Snapshots:
         """Copy by pickling, with functions and arrays set aside for `take`."""
         try:
             code, parts = dump(value, _is_set_aside)
-            parts = [self.take(part) for part in parts]
+            parts = [p.value if type(p) is Resource else self.take(p) for p in parts]
             copy = self._unchanged(id(value), code, parts) or _Copy(
                 load(code, parts), code, parts
             )
-        except (pickle.PickleError, TypeError, AttributeError, RuntimeError):
-            return value  # a file or a lock stays shared
+        except _REFUSALS:
+            return value  # its class cannot rebuild it from a pickle
         return self._keep(id(value), copy)

@@ -1,8 +1,9 @@
 """Losses that are given as Python functions."""
 
-from collections.abc import Callable, Hashable, Iterable
+import operator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from inspect import Parameter, signature
-from itertools import groupby
+from itertools import groupby, islice, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.functions import UserFunction, VectorFunction
+from skhedge._numerics.late_binding import check_late_binding
+from skhedge._numerics.nesting import Evaluation, current_evaluation
 from skhedge._numerics.snapshot import Snapshots
 from skhedge._saving import Record
 from skhedge.losses._base import Loss
@@ -73,14 +76,20 @@ class _BlackBox(Loss):
             *record["table"],
         )
 
-    def _call(self, points: Array) -> Array:
+    def _call(self, points: Array, call: Callable[..., Array]) -> Array:
+        """The rounds' values, each from ``call(function, points, *table)``."""
         raise NotImplementedError
 
     def _values(self, points: Array) -> Array:
-        n = len(points)
-        if self._probes is not None:
-            points = np.concatenate([points, self._probes])
-        values = self._call(points)
+        n, probes = len(points), self._probes
+        if outer := current_evaluation():
+            # The outer loss has its own probes. More would make new points at each depth.
+            values, probes = self._call(points, outer.caller_at(points)), None
+        else:
+            if probes is not None:
+                points = np.concatenate([points, probes])
+            with Evaluation():
+                values = self._call(points, operator.call)
         if not values.min(initial=0) > -np.inf:
             t, i = np.argwhere(~(values > -np.inf))[0]
             what = "NaN" if np.isnan(values[t, i]) else "-inf"
@@ -88,7 +97,7 @@ class _BlackBox(Loss):
                 f"The loss function {self._rows[0][t]!r} returned {what} at "
                 f"{points[i]}. To rule a point out, return +inf."
             )
-        if self._probes is not None and not np.array_equal(
+        if probes is not None and not np.array_equal(
             values[:, n:], self._rows[2][:, 1:]
         ):
             self._compare(values[:, n:], self._rows[2][:, 1:], self._rows[2][:, 0])
@@ -149,6 +158,19 @@ def _from_runs(
     return np.array(functions, object).repeat([count for _, count in runs])
 
 
+def _frozen(
+    functions: Iterable[Any],
+    kind: type[UserFunction],
+    role: str,
+    snapshots: Snapshots | None,
+) -> Iterator[Any]:
+    """A snapshot of each function, taken before the next one is asked for."""
+    if isinstance(functions, Collection):
+        check_late_binding(functions, role)
+    for function in functions:
+        yield kind(function, role, snapshots=snapshots)
+
+
 class FunctionLoss(_BlackBox):
     """Any loss, as a Python function for each round.
 
@@ -158,10 +180,11 @@ class FunctionLoss(_BlackBox):
 
     Parameters
     ----------
-    function : callable or list of callables
+    function : callable or iterable of callables
         From points of shape (n_points, n_dims) to losses of shape (n_points,).
-        A loss of +inf rules a point out for good.
-    gradient : callable or list of callables, optional
+        A loss of +inf rules a point out for good. Those of a generator are
+        copied as they are yielded.
+    gradient : callable or iterable of callables, optional
         From the same points to shape (n_points, n_dims). Without it, learners
         that need gradients take finite differences within the space.
     lipschitz : float or array-like of shape (n_rounds,), optional
@@ -189,25 +212,35 @@ class FunctionLoss(_BlackBox):
         lipschitz: ArrayLike | None = None,
         convex: bool = False,
     ) -> None:
-        self._single, snapshots = callable(function), Snapshots()
+        self._single = callable(function)
         functions = [function] if callable(function) else function
-        copies = [UserFunction(f, "loss", snapshots=snapshots) for f in functions]
-        if gradient is not None:
-            given = [gradient] * len(copies) if callable(gradient) else gradient
-            gradient = [
-                VectorFunction(g, "gradient", snapshots=snapshots) for g in given
-            ]
-            if len(gradient) != len(copies):
-                raise ValueError(
-                    f"There are {len(copies)} functions, but {len(gradient)} gradients."
-                )
-        self._set_functions(copies, gradient, lipschitz, convex)
+        # A generator changes variables between its items, so each is a new instant.
+        shared = Snapshots() if isinstance(functions, Collection) else None
+        losses = _frozen(functions, UserFunction, "loss", shared)
+        if gradient is None:
+            self._set_functions(list(losses), None, lipschitz, convex)
+            return
+        given = repeat(gradient) if callable(gradient) else gradient
+        if not (callable(gradient) or isinstance(gradient, Collection)):
+            shared = None
+        gradients = _frozen(given, VectorFunction, "gradient", shared)
+        copies, slopes = [], []
+        for loss in losses:  # in step, so that each gradient sees its own round
+            copies.append(loss)
+            slopes.extend(islice(gradients, 1))
+        if not callable(gradient):
+            slopes.extend(gradients)
+        if len(slopes) != len(copies):
+            raise ValueError(
+                f"There are {len(copies)} functions, but {len(slopes)} gradients."
+            )
+        self._set_functions(copies, slopes, lipschitz, convex)
 
-    def _call(self, points: Array) -> Array:
+    def _call(self, points: Array, call: Callable[..., Array]) -> Array:
         values = np.empty((self.n_rounds, len(points)))
         points = np.asfortranarray(points)
         for t, function in enumerate(self._rows[0]):
-            values[t] = function(points)
+            values[t] = call(function, points)
         return values
 
 
@@ -264,11 +297,13 @@ class TableLoss(_BlackBox):
             ]
         self._set_functions(n * [copy], gradient, lipschitz, convex, *table)
 
-    def _call(self, points: Array) -> Array:
+    def _call(self, points: Array, call: Callable[..., Array]) -> Array:
         values, start = np.empty((self.n_rounds, len(points))), 0
         for function, run in groupby(self._rows[0]):
             rounds = slice(start, start := start + len(list(run)))
-            values[rounds] = function(points, *(row[rounds] for row in self._rows[4:]))
+            values[rounds] = call(
+                function, points, *(row[rounds] for row in self._rows[4:])
+            )
         return values
 
 
