@@ -72,7 +72,7 @@ class Estimator(Saved, CopiesItself, BaseEstimator):
         """A copy for a function that refers to this estimator. It shares the state.
 
         The thread that holds the lock may be waiting for one that ours holds. A call
-        that takes so long swaps in its state last, so the old one can be read meanwhile.
+        that takes so long swaps in its state last, so the old one is safe to read.
         """
         if self._lock.acquire(timeout=_SNAPSHOT_TIMEOUT):
             try:

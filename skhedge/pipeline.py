@@ -1,25 +1,34 @@
 """Transformers in front of a learner, with no look-ahead."""
 
+from collections.abc import Callable
 from copy import copy, deepcopy
 from typing import Any, Self
 
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from scipy.sparse import issparse
+from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.utils import Bunch, get_tags
+from sklearn.utils import Bunch, Tags, get_tags
+from sklearn.utils.metaestimators import available_if
 
 from skhedge._estimator import Estimator, locked
 from skhedge._learners.base import OnlineLearner
 from skhedge._numerics.arrays import Array, check_count
+from skhedge._numerics.limits import check_size
 from skhedge._saving import Record
-from skhedge._tables import Labels, read_table, read_target
+from skhedge._tables import Labels, Table, check_aligned, read_table, read_target
 
 __all__ = ["OnlinePipeline", "make_online_pipeline"]
 
 Steps = list[tuple[str, Any]]
+
+
+def _last_step_has(name: str) -> Callable[["OnlinePipeline"], bool]:
+    return lambda pipeline: hasattr(pipeline._last_step, name)
 
 
 class OnlinePipeline(Estimator):
@@ -29,12 +38,15 @@ class OnlinePipeline(Estimator):
     row with ``partial_fit`` and transforms it. scikit-learn's ``Pipeline`` fits on all
     rows first, so that a scaler lets later rounds into earlier decisions.
 
+    The pipeline has those of ``play``, ``sample``, ``predict``, ``predict_proba`` and
+    ``decision_function`` that its last step has. Sparse output is made dense.
+
     Parameters
     ----------
     steps : list of (str, estimator)
-        Transformers, and last a learner. They are cloned. A transformer without
-        ``partial_fit`` must learn nothing from the data, or be frozen with
-        ``sklearn.frozen.FrozenEstimator``, or have a `warm_up`.
+        Transformers, and last a learner, a linear model or an aggregator. They are
+        cloned. A transformer without ``partial_fit`` must learn nothing from the data,
+        or be frozen with ``sklearn.frozen.FrozenEstimator``, or have a `warm_up`.
     warm_up : int, default=0
         The transformers are fitted on so many rows at the start of the first call.
         Those rows are not played.
@@ -90,26 +102,59 @@ class OnlinePipeline(Estimator):
         return self
 
     @locked
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Go on learning from one row or many."""
-        self._call("partial_fit", self._now, X, y)
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: ArrayLike | None = None
+    ) -> Self:
+        """Go on learning from one row or many. `classes` is for a classifier."""
+        options = {} if classes is None else {"classes": classes}
+        self._call("partial_fit", self._now, X, y, **options)
         return self
 
+    @available_if(_last_step_has("play"))
     @locked
     def play(self, X: Any, y: Any = None) -> Array | pd.DataFrame:
         """Go on learning, and return the action taken before each round."""
         return self._call("play", self._now, X, y)
 
+    @available_if(_last_step_has("sample"))
     @locked
     def sample(self, n_samples: int = 1) -> Array:
         """The learner's actions for the coming round, of shape (n_samples, n_dims)."""
         self._now = self._now or (clone(Pipeline(self.steps)).steps, None)
         return self._now[0][-1][1].sample(n_samples)
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """The learner's ``score`` of a copy that goes on through `X`."""
+    @available_if(_last_step_has("predict"))
+    def predict(self, X: Any) -> Array:
+        """The last step's predictions, of shape (n_samples,). Nothing is learnt."""
+        model, X = self._model_and_features(X)
+        return model.predict(X)
+
+    @available_if(_last_step_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Array:
+        """The last step's chance of each class, of shape (n_samples, n_classes)."""
+        model, X = self._model_and_features(X)
+        return model.predict_proba(X)
+
+    @available_if(_last_step_has("decision_function"))
+    def decision_function(self, X: Any) -> Array:
+        """The last step's ``decision_function``."""
+        model, X = self._model_and_features(X)
+        return model.decision_function(X)
+
+    def score(
+        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The last step's ``score``.
+
+        For a step that predicts, that is of its predictions, under `sample_weight`.
+        For a learner, it is of a copy that goes on through `X`.
+        """
+        options = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if hasattr(self._last_step, "predict"):
+            model, X = self._model_and_features(X)
+            return model.score(X, y, **options)
         (steps, _), X, y = self._transformed(self._now, X, y, "score")
-        return steps[-1][1].score(X, y)
+        return steps[-1][1].score(X, y, **options)
 
     def _record(self) -> Record:
         if self._now is None:
@@ -122,9 +167,9 @@ class OnlinePipeline(Estimator):
             labels = record["labels"] and Labels.restored(record["labels"])
             self._now = record["steps"], labels
 
-    def _call(self, method: str, now: Any, X: Any, y: Any) -> Any:
+    def _call(self, method: str, now: Any, X: Any, y: Any, **options: Any) -> Any:
         now, X, y = self._transformed(now, X, y, method)
-        result = getattr(now[0][-1][1], method)(X, y)
+        result = getattr(now[0][-1][1], method)(X, y, **options)
         self._now = now
         return result
 
@@ -135,20 +180,18 @@ class OnlinePipeline(Estimator):
         steps, seen = now or (clone(Pipeline(self.steps)).steps, None)
         if not (steps and hasattr(steps[-1][1], "partial_fit")):
             raise TypeError("The last step of an OnlinePipeline must be a learner.")
-        steps = [*deepcopy(steps[:-1]), (steps[-1][0], copy(steps[-1][1]))]
-        table = read_table(
+        name, last = steps[-1]
+        # Our estimators swap in a new state; others change theirs in place.
+        last = copy(last) if isinstance(last, Estimator) else deepcopy(last)
+        steps = [*deepcopy(steps[:-1]), (name, last)]
+        table = _read(
             X,
-            method in ("partial_fit", "play"),
-            numeric=False,
-            ordered=method != "score",
+            steps,
+            one_row=method in ("partial_fit", "play"),
+            ordered=method != "score" and not _takes_any_order(last),
         )
         labels = table.labels.after(seen, type(self).__name__)
-        X, y = table.values, read_target(y, table)
-        if (
-            not any(_takes_nan(step) for _, step in steps)
-            and np.asarray(X).dtype.kind == "f"
-        ):
-            table._replace(values=np.array(X, float, order="C")).finite()
+        X, y = table.values, _target(y, table, last)
         skipped = 0 if seen else check_count(self.warm_up, "warm_up", least=0)
         if skipped >= len(X):
             raise ValueError(f"The first call needs more than warm_up={skipped} rows.")
@@ -157,9 +200,25 @@ class OnlinePipeline(Estimator):
         for name, step in steps[:-1]:
             if step not in (None, "passthrough"):
                 X = _through(name, step, X, y, skipped, is_new=not seen)
-        if table.index is not None and not hasattr(X, "iloc"):
-            X = pd.DataFrame(X, table.index, _names(steps[:-1], labels))
+        X = _labelled(X, table.index, steps, labels)
         return (steps, labels), X[skipped:], None if y is None else y[skipped:]
+
+    def _model_and_features(self, X: Any) -> tuple[Any, Any]:
+        """The last step, and X as the transformers give it now."""
+        steps, seen = self._now or (self.steps, None)
+        if seen is None:
+            raise NotFittedError("This OnlinePipeline has seen no round yet.")
+        model = steps[-1][1]
+        table = _read(X, steps, one_row=not _takes_any_order(model), ordered=False)
+        X, labels = table.values, table.labels.after(seen, type(self).__name__)
+        for name, step in steps[:-1]:
+            if step not in (None, "passthrough"):
+                X = _dense(name, step.transform(X))
+        return model, _labelled(X, table.index, steps, labels)
+
+    @property
+    def _last_step(self) -> Any:
+        return self.steps[-1][1]
 
     @property
     def named_steps(self) -> Bunch:
@@ -186,13 +245,28 @@ class OnlinePipeline(Estimator):
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self._now and self._now[1])
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if hasattr(self, "predict"):
+            last = get_tags(self._last_step)
+            tags.estimator_type = last.estimator_type
+            tags.target_tags = last.target_tags
+            tags.classifier_tags = last.classifier_tags
+            tags.regressor_tags = last.regressor_tags
+            tags.input_tags.allow_nan = all(
+                get_tags(step).input_tags.allow_nan
+                for _, step in self.steps
+                if step not in (None, "passthrough")
+            )
+        return tags
+
 
 def make_online_pipeline(*steps: Any, warm_up: int = 0) -> OnlinePipeline:
     """Make an `OnlinePipeline` whose steps are named after their classes.
 
     Parameters
     ----------
-    *steps : transformers, and last a learner
+    *steps : transformers, and last a learner, a linear model or an aggregator
     warm_up : int, default=0
 
     Returns
@@ -210,6 +284,44 @@ def make_online_pipeline(*steps: Any, warm_up: int = 0) -> OnlinePipeline:
     return OnlinePipeline(make_pipeline(*steps).steps, warm_up=warm_up)
 
 
+def _takes_any_order(last: Any) -> bool:
+    """Whether the last step's rows are samples, as in scikit-learn, and not rounds."""
+    return hasattr(last, "predict") and not hasattr(last, "play")
+
+
+def _read(X: Any, steps: Steps, *, one_row: bool, ordered: bool) -> Table:
+    table = read_table(X, one_row, numeric=False, ordered=ordered)
+    takes_nan = any(_takes_nan(step) for _, step in steps)
+    if not takes_nan and np.asarray(table.values).dtype.kind == "f":
+        table._replace(values=np.array(table.values, float, order="C")).finite()
+    return table
+
+
+def _target(y: Any, table: Table, last: Any) -> Any:
+    """`y` as an array with a value for each row. Labels stay what they are."""
+    if y is None or not is_classifier(last):
+        return read_target(y, table, missing=_takes_nan(last))
+    check_aligned(table, y)
+    y = np.atleast_1d(np.asarray(y))
+    if len(y) != len(table.values):
+        raise ValueError(f"X has {len(table.values)} rows, but y has {len(y)}.")
+    return y
+
+
+def _labelled(X: Any, index: Any, steps: Steps, labels: Labels) -> Any:
+    """The transformed rows, as a frame if they came as one."""
+    if index is None or hasattr(X, "iloc"):
+        return X
+    return pd.DataFrame(X, index, _names(steps[:-1], labels))
+
+
+def _dense(name: str, X: Any) -> Any:
+    if not issparse(X):
+        return X
+    check_size(*X.shape, f"As a dense table, the sparse output of step {name!r}")
+    return X.toarray()
+
+
 def _through(name: str, step: Any, X: Any, y: Any, warm_up: int, is_new: bool) -> Any:
     """Transform X, each row with what the step knows once it has seen that row."""
 
@@ -223,10 +335,11 @@ def _through(name: str, step: Any, X: Any, y: Any, warm_up: int, is_new: bool) -
             _check_learns_nothing(name, step, *rows(0, 1))
         step.fit(*rows(0, warm_up or 1))
     if not hasattr(step, "partial_fit"):
-        return step.transform(X)
+        return _dense(name, step.transform(X))
     parts = [step.transform(X[:warm_up])] if warm_up else []
     for t in range(warm_up, len(X)):
         parts.append(step.partial_fit(*rows(t, t + 1)).transform(X[t : t + 1]))
+    parts = [_dense(name, part) for part in parts]
     return pd.concat(parts) if hasattr(parts[0], "iloc") else np.vstack(parts)
 
 

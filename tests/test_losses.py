@@ -198,3 +198,25 @@ def test_a_function_may_write_into_its_arguments():
         SQUARE, loss=lambda s, X: 2 * X @ (s - 1).T, random_state=0
     ).play(X[:, :2])
     assert_array_equal(found, clean)
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        np.asfortranarray,
+        lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
+        lambda a: np.broadcast_to(a, a.shape),  # read-only
+        lambda a: a.astype(int),
+        lambda a: a.astype(np.float32),
+        np.ndarray.tolist,
+    ],
+)
+def test_log_wealth_takes_any_array(arrange):
+    rng, link = np.random.default_rng(0), LogWealth()
+    X, points = rng.integers(1, 9, (3, 4)) * 1.0, rng.integers(1, 9, (40, 4)) * 1.0
+    link.check(arrange(X), np.zeros(3))
+    assert_allclose(link.value(arrange(X), 0), -np.log(X))
+    assert_allclose(link.derivatives(arrange(X), 0), [-1 / X, 1 / X**2], rtol=1e-6)
+    for weights in np.array([[2.0, 2, 2], [1, 3, 1]]):
+        total = link.total(*map(arrange, (X, np.zeros(3), points, weights)))
+        assert_allclose(total, -weights @ np.log(X @ points.T))

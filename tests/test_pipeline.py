@@ -4,8 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
+from sklearn.base import is_classifier, is_regressor
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.decomposition import PCA
+from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge, SGDClassifier, SGDRegressor
@@ -13,11 +16,13 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
+    OneHotEncoder,
     PolynomialFeatures,
     StandardScaler,
 )
 
 from skhedge import ContinuumHedge, OnlineGradientDescent
+from skhedge.forecasting import ExpertAggregator
 from skhedge.linear_model import OnlineClassifier, OnlineRegressor
 from skhedge.pipeline import make_online_pipeline
 from skhedge.spaces import Ball, Box
@@ -75,6 +80,87 @@ def test_other_transformers_need_a_warm_up(step):
     played = make_online_pipeline(step, LEARNER, warm_up=10).play(X, Y)
     rows = step.fit(X[:10]).transform(X[10:])
     assert_allclose(played, OnlineGradientDescent(loss="squared").play(rows, Y[10:]))
+
+
+@pytest.mark.parametrize(
+    ("last", "methods"),
+    [
+        (LEARNER, {"play", "sample"}),
+        (ExpertAggregator(), {"play", "predict"}),
+        (OnlineRegressor(), {"predict"}),
+        (OnlineClassifier(), {"predict", "predict_proba", "decision_function"}),
+    ],
+)
+def test_a_pipeline_is_of_the_kind_of_its_last_step(last, methods):
+    pipeline = make_online_pipeline(StandardScaler(), last)
+    names = {"play", "sample", "predict", "predict_proba", "decision_function"}
+    assert {name for name in names if hasattr(pipeline, name)} == methods
+    assert is_classifier(pipeline) == is_classifier(last)
+    assert is_regressor(pipeline) == is_regressor(last)
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "methods"),
+    [
+        (OnlineRegressor, Y, ["predict"]),
+        (ExpertAggregator, Y, ["predict"]),
+        (
+            OnlineClassifier,
+            np.where(Y > 1, "high", "low"),
+            ["predict", "predict_proba", "decision_function"],
+        ),
+    ],
+)
+def test_predictions_use_the_latest_scale_and_learn_nothing(kind, y, methods):
+    seen = [(X[t] - X[: t + 1].mean(0)) / X[: t + 1].std(0) for t in range(2, 20)]
+    model = kind().fit(np.array(seen), y[2:20])
+    later = (X[20:] - X[:20].mean(0)) / X[:20].std(0)
+    frame = pd.DataFrame(X, pd.date_range("2020", periods=30), list("abc"))
+    pipeline = make_online_pipeline(StandardScaler(), kind(), warm_up=2)
+    with pytest.raises(NotFittedError):
+        pipeline.predict(frame)
+    pipeline.fit(frame[:20], pd.Series(y[:20], frame.index[:20]))
+    assert pipeline.score(frame[20:], y[20:]) == pytest.approx(
+        model.score(later, y[20:])
+    )
+    for method in methods:
+        ours, theirs = getattr(pipeline, method), getattr(model, method)
+        assert ours(frame[20:]) == pytest.approx(theirs(later))
+    with pytest.raises(ValueError, match="feature names"):
+        pipeline.predict(frame[list("cba")])
+
+
+def test_a_classifier_takes_its_labels_row_by_row_and_in_shuffled_folds():
+    y = np.where(X[:, 1] > 0, "up", "down")
+    pipeline = make_online_pipeline(StandardScaler(), OnlineClassifier())
+    for row, label in zip(X, y):
+        pipeline.partial_fit(row, label, classes=["up", "down"])
+    assert pipeline.classes_.tolist() == ["down", "up"]
+    frame = pd.DataFrame(X, pd.date_range("2020", periods=30)[::-1])
+    assert cross_val_score(pipeline, frame, y, cv=2, scoring="roc_auc").min() > 0.8
+
+
+def test_an_aggregator_still_takes_targets_that_never_came():
+    y = np.where(np.arange(30) == 7, np.nan, Y)
+    pipeline = make_online_pipeline("passthrough", ExpertAggregator())
+    assert_array_equal(pipeline.play(X, y), ExpertAggregator().play(X, y))
+
+
+@pytest.mark.parametrize("last", [LEARNER, OnlineRegressor()])
+@pytest.mark.parametrize("wrap", [np.array, pd.DataFrame])
+def test_sparse_output_is_as_good_as_dense(last, wrap):
+    kinds, scores = wrap(np.arange(30)[:, None] % 3), []
+    for is_sparse in (True, False):
+        steps = OneHotEncoder(sparse_output=is_sparse), StandardScaler(), last
+        pipeline = make_online_pipeline(*steps, warm_up=3).fit(kinds, Y)
+        scores.append(pipeline.score(kinds, Y))
+    assert scores[0] == pytest.approx(scores[1])
+
+
+def test_sparse_output_that_is_too_wide_names_its_step():
+    wide = FunctionTransformer(lambda X: csr_array((len(X), 10**8)))
+    with pytest.raises(ValueError, match="sparse output of step 'functiontransformer'"):
+        make_online_pipeline(wide, LEARNER).fit(X, Y)
 
 
 @pytest.mark.parametrize(

@@ -326,9 +326,12 @@ def test_work_that_multiplies_each_round_is_refused(monkeypatch):
     def loss(s):
         return s[:, 0] + learner.log_density(s / 2) - learner.log_density(1 - s / 3)
 
-    with pytest.raises(RuntimeError, match="multiplies with every round"):
+    def play():
         for _ in range(10):
             learner.partial_fit(loss)
+
+    with pytest.raises(RuntimeError, match="multiplies with every round"):
+        play()
 
 
 def test_two_threads_that_read_each_others_learner():

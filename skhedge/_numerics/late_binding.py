@@ -93,7 +93,7 @@ def _globals_of(function: FunctionType) -> dict[str, Any]:
 
 
 def _finished(loops: list[_Loop], code: CodeType) -> list[_Loop]:
-    """The loops that the present call is not in. Any other makes a new list each time."""
+    """The loops that this call is not in. Any other makes a new list each time."""
     if not loops:
         return []
     lines = [
@@ -109,7 +109,7 @@ def _finished(loops: list[_Loop], code: CodeType) -> list[_Loop]:
 
 
 def _source_loops(code: CodeType) -> tuple[list[_Loop], list[_Loop]] | None:
-    """The loops around `code`, outermost first, and all in its file; None if unknown."""
+    """The loops around `code`, outermost first, and all in its file, if known."""
     loops = _loops_in("".join(linecache.getlines(code.co_filename)))
     places = [
         (line, column)

@@ -171,7 +171,7 @@ class Snapshots:
             int, tuple[Any, Any]
         ] = {}  # holds originals, so ids stay theirs
         self.copies: list[_Copy] = []  # keep these, and later snapshots can share them
-        # For each object that is being copied, how to point functions in it to the copy.
+        # For each object being copied, how to point functions in it to the copy.
         self._unfinished: dict[int, list[Callable[[], None]]] = {}
 
     def take(self, value: Any, n_arguments: int | None = None) -> Any:

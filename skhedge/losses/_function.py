@@ -83,7 +83,7 @@ class _BlackBox(Loss):
     def _values(self, points: Array) -> Array:
         n, probes = len(points), self._probes
         if outer := current_evaluation():
-            # The outer loss has its own probes. More would make new points at each depth.
+            # The outer loss has probes. More would make new points at each depth.
             values, probes = self._call(points, outer.caller_at(points)), None
         else:
             if probes is not None:

@@ -44,6 +44,7 @@ class LogWealth(Link):
 
     def value(self, z: Array, y: Array) -> Array:
         """The loss at portfolio relatives `z`."""
+        z = np.require(z, np.float64, ["C", "W", "E"])  # so that reshape gives a view
         _minus_log(z.reshape(-1))
         return z
 
@@ -54,12 +55,20 @@ class LogWealth(Link):
 
     def total(self, X: Array, y: Array, points: Array, weights: Array) -> Array:
         """The weighted sum over the rows of `X` of the loss at each point."""
-        if weights[0] != weights[-1] or X.shape[1] > 64 or len(points) < 32:
+        X, y, points, weights = map(np.asarray, (X, y, points, weights))
+        if (
+            not len(X)
+            or (weights != weights[0]).any()
+            or X.shape[1] > 64
+            or len(points) < 32
+        ):
             return super().total(X, y, points, weights)
-        return -weights[0] * _log_wealth(X.copy(), points.copy())
+        X, points = X.astype(np.float64, "C"), points.astype(np.float64, "C")
+        return -weights[0] * _log_wealth(X, points)
 
     def check(self, X: Array, y: Array) -> None:
         """Refuse negative relatives, and rounds in which every asset is lost."""
+        X = np.asarray(X)
         if (X < 0).any():
             first = int((X < 0).argmax())
             raise ValueError(

@@ -1,13 +1,12 @@
 """Sets given by linear inequalities."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import null_space
-from scipy.optimize import linprog
-from scipy.spatial import HalfspaceIntersection
+from scipy.spatial import HalfspaceIntersection, QhullError
 from scipy.spatial.distance import pdist
 from scipy.special import logsumexp, softmax
 
@@ -18,27 +17,22 @@ from skhedge._numerics.sobol import sobol
 from skhedge._numerics.truncated import TruncatedGaussian
 from skhedge._saving import Record
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame, hull_charts, triangulate
+from skhedge.spaces._inequalities import TOO_THIN, lowest, shape_of, with_unit_normals
 
 _MOST_EXACT = 5  # dimensions in which the vertices are listed
 
 
-def _lowest(direction: Array, A: Array, b: Array) -> Array:
-    """The point with A s <= b that minimises direction · s."""
-    direction = direction / (np.abs(direction).max() or 1)
-    result = linprog(direction, A, b, bounds=(None, None))
-    if result.status == 0:
-        return result.x
-    if linprog(0 * direction, A, b, bounds=(None, None)).status == 2:
-        raise ValueError("The polytope is empty: no point satisfies A s <= b.")
-    raise ValueError("The polytope is unbounded: A s <= b must limit every direction.")
-
-
-def _with_unit_normals(A: Array, b: Array) -> tuple[Array, Array]:
-    """The same inequalities, without those that always hold for lack of a normal."""
-    lengths = np.linalg.norm(A, axis=1)
-    rows = (lengths > 0) | (b < 0)
-    lengths[lengths == 0] = 1
-    return (A / lengths[:, None])[rows], (b / lengths)[rows]
+def _intersections(normals: Array) -> Array:
+    """The vertices of ``normals @ z <= 1``, some of them more than once."""
+    faces = np.column_stack([normals, -np.ones(len(normals))])
+    inside = np.zeros(normals.shape[1])
+    with suppress(QhullError):
+        return HalfspaceIntersection(faces, inside).intersections
+    try:  # joggling parts faces that nearly coincide, at the cost of some digits
+        z = HalfspaceIntersection(faces, inside, qhull_options="QJ").intersections
+    except QhullError as error:
+        raise ValueError(TOO_THIN) from error
+    return z / np.max(z @ normals.T, axis=1, initial=1)[:, None]
 
 
 class Polytope(ConvexSpace):
@@ -72,29 +66,8 @@ class Polytope(ConvexSpace):
                 f"got {A.shape} and {b.shape}."
             )
         within_limit(A.shape[1], "coordinates")
-        self._A, self._b = A, b = _with_unit_normals(A, b)
-
-        # The solver's tolerances are absolute, so solve at the origin and at scale 1.
-        n, shift = A.shape[1], np.linalg.lstsq(A, b)[0]
-        room = np.abs(b - A @ shift)
-        scale = np.median(room[room > 0]) if room.any() else 1.0
-        directions = np.vstack([np.eye(n), -np.eye(n), A])
-        tips = shift + scale * np.array(
-            [_lowest(d, A, (b - A @ shift) / scale) for d in directions]
-        )
-        self._bounds = np.array([tips.min(axis=0), tips.max(axis=0)])
-        self._slack = (
-            1e-10 * np.ptp(self._bounds, axis=0).max() + 1e-15 * n * np.abs(tips).max()
-        )
-        low = np.vecdot(A, tips[2 * n :])
-        flat = b - low <= self._slack
-        axes = null_space(A[flat]).T if flat.any() else np.eye(n)
-        slabs = Slabs(A[~flat], low[~flat], b[~flat])
-        bears = np.linalg.norm(slabs.normals @ axes.T, axis=1) > 1e-10
-        slabs = Slabs(*(part[bears] for part in slabs))
-        self._own_frame = Frame.build(
-            tips.mean(axis=0), axes, np.ptp(tips @ axes.T, axis=0), slabs
-        )
+        self._A, self._b = with_unit_normals(A, b)
+        self._bounds, self._slack, self._own_frame = shape_of(self._A, self._b)
 
     @property
     def bounds(self) -> Array:
@@ -117,9 +90,7 @@ class Polytope(ConvexSpace):
                 if self.intrinsic_dims
                 else self._frame.origin[None]
             )
-        z = HalfspaceIntersection(
-            np.column_stack([normals, -high]), np.zeros(self.intrinsic_dims)
-        ).intersections
+        z = _intersections(normals / high[:, None])
         return self._frame.to_points(
             z[np.unique(z.round(10), axis=0, return_index=True)[1]]
         )
@@ -203,7 +174,7 @@ class Polytope(ConvexSpace):
         A = frame.slabs.normals / frame.slabs.high[:, None]
         b = np.ones(len(frame.slabs.high))
         return frame.to_points(
-            np.array([_lowest(frame.basis @ g, A, b) for g in gradients])
+            np.array([lowest(frame.basis @ g, A, b) for g in gradients])
         )
 
     def _lattice(self, radius: float) -> Array:
@@ -234,7 +205,7 @@ class Polytope(ConvexSpace):
 
     def _restore(self, record: Record) -> None:
         self._given = record["A"], record["b"]
-        self._A, self._b = _with_unit_normals(*self._given)
+        self._A, self._b = with_unit_normals(*self._given)
         self._bounds, self._slack = record["bounds"], record["tolerance"]
         axes = record["basis"], record["inverse"], record["log_jacobian"]
         self._own_frame = Frame(record["origin"], *axes, Slabs(*record["slabs"]))
