@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 
 from sklearn.base import BaseEstimator
 
-from skhedge._numerics.snapshot import CopiesItself
+from skhedge._numerics.snapshot import CopiesItself, Snapshots, holds_resource
 from skhedge._saving import Saved
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -62,6 +62,19 @@ class Estimator(Saved, CopiesItself, BaseEstimator):
     def __copy__(self) -> Self:
         return self._sharing_attributes()
 
+    def __sklearn_clone__(self) -> Self:
+        """As usual, but a function that holds a lock or a file is copied around it."""
+        functions = {
+            name: Snapshots().take(value)
+            for name, value in self.get_params(deep=False).items()
+            if callable(value) and holds_resource(value)
+        }
+        rest = self._sharing_attributes()
+        rest.__dict__.update(dict.fromkeys(functions))
+        new = super(Estimator, rest).__sklearn_clone__()
+        new.__dict__.update(functions)
+        return new
+
     def _sharing_attributes(self) -> Self:
         new = object.__new__(type(self))
         new.__dict__.update(vars(self))
@@ -84,7 +97,7 @@ class Estimator(Saved, CopiesItself, BaseEstimator):
         parameters = new.get_params(deep=False)  # the state knows these by identity
         for name, value in new._attributes().items():
             if name not in parameters:
-                vars(new)[name] = take(value)
+                new.__dict__[name] = take(value)
         return new
 
     def __dir__(self) -> list[str]:

@@ -318,7 +318,10 @@ def _labelled(X: Any, index: Any, steps: Steps, labels: Labels) -> Any:
 def _dense(name: str, X: Any) -> Any:
     if not issparse(X):
         return X
-    check_size(*X.shape, f"As a dense table, the sparse output of step {name!r}")
+    n_rows, n_columns = X.shape
+    check_size(
+        n_rows, n_columns, f"As a dense table, the sparse output of step {name!r}"
+    )
     return X.toarray()
 
 

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 import skhedge
 from skhedge.losses import FunctionLoss
@@ -178,6 +179,14 @@ def test_every_kind_of_function_is_copied_around_a_lock():
     assert_allclose(descent.mean_, 0.5)
 
 
+def test_a_parameter_that_holds_a_lock_is_cloned():
+    market = Market(threading.Lock())
+    market.move(0.5)
+    learner = clone(skhedge.ContinuumHedge(Box(0, 1), rate=market.rate))
+    market.move(0.9)
+    assert learner.learning_rate_ == 0.5
+
+
 def test_a_copy_does_not_close_the_users_file():
     class Log(Market):
         def __del__(self):
@@ -264,6 +273,22 @@ def test_honest_lists_of_functions_pass():
             ([lambda s: s[:, 0] - c for _ in range(2)], [c, c]),
         ]:
             assert_allclose(-FunctionLoss(functions)([[0.0]]).ravel(), shifts)
+
+
+def off_aim(s):
+    return s[:, 0] - AIM
+
+
+def test_names_of_other_scopes_and_paused_loops_are_no_reason_to_refuse():
+    namesakes = [lambda s, u=AIM: off_aim(s) + u for AIM in (1, 2)]
+    assert_allclose(FunctionLoss(namesakes)([[AIM]]).ravel(), [1, 2])
+
+    def batches():
+        for c in (1, 2):
+            yield [lambda s: s[:, 0] + c for _ in range(2)]
+
+    values = [FunctionLoss(batch)([[0.0]]).ravel() for batch in batches()]
+    assert_allclose(values, [[1, 1], [2, 2]])
 
 
 def test_a_generator_is_copied_as_it_yields():

@@ -28,17 +28,20 @@ class _Loop(NamedTuple):
     end: tuple[int, int]
     targets: set[str]  # the variables after `for`
     changed: set[str]  # those, and any that it assigns, assigns into or calls to update
+    is_global: bool  # whether the variables that it assigns are the module's
+    hands_over: bool  # whether it yields or returns, and so may not have gone on
 
 
 def check_late_binding(functions: Iterable[Any], role: str) -> None:
     """Raise ValueError if two functions share a variable that their loop changed."""
-    by_code: dict[CodeType, tuple[FunctionType, FunctionType]] = {}
+    first_two: dict[CodeType, list[FunctionType]] = {}
     for function in functions:
         if isinstance(function, FunctionType):
-            first, last = by_code.get(function.__code__, (function, function))
-            by_code[function.__code__] = first, last if function is first else function
-    for first, last in by_code.values():
-        if first is not last and (names := _late_bound(first, last)):
+            pair = first_two.setdefault(function.__code__, [])
+            if len(pair) < 2 and function not in pair:
+                pair.append(function)
+    for pair in first_two.values():
+        if len(pair) == 2 and (names := _late_bound(*pair)):
             name = min(names)
             raise ValueError(
                 f"These {role} functions were made in a loop, and all see only the "
@@ -48,31 +51,39 @@ def check_late_binding(functions: Iterable[Any], role: str) -> None:
             )
 
 
-def _late_bound(first: FunctionType, last: FunctionType) -> set[str]:
+def _late_bound(first: FunctionType, second: FunctionType) -> set[str]:
     """The variables of two functions of one code that were meant to differ."""
-    if first.__globals__ is not last.__globals__:
+    if first.__globals__ is not second.__globals__:
         return set()
     code = first.__code__
-    cells = zip(code.co_freevars, first.__closure__ or (), last.__closure__ or ())
-    shared_cells = {name: cell for name, cell, other in cells if cell is other}
-    shared = _globals_of(first)
-    for name, cell in shared_cells.items():
+    pairs = zip(code.co_freevars, first.__closure__ or (), second.__closure__ or ())
+    cells = {name: cell for name, cell, other in pairs if cell is other}
+    values = _globals_of(first)
+    for name, cell in cells.items():
         with suppress(ValueError):  # not yet assigned
-            shared[name] = cell.cell_contents
-    names = {k for k, value in shared.items() if not isinstance(value, ModuleType)}
-    if not names:
-        return names
-    are_same = len(shared_cells) == len(code.co_freevars) and (
-        _default_ids(first) == _default_ids(last)
+            values[name] = cell.cell_contents
+    shared = {k for k, value in values.items() if not isinstance(value, ModuleType)}
+    if not shared:
+        return shared
+    are_same = len(cells) == len(code.co_freevars) and (
+        _default_ids(first) == _default_ids(second)
     )
     if (source := _source_loops(code)) is None:  # then any data may have changed
-        return {k for k in names if are_same and not callable(shared[k])}
-    around, others = source
-    if are_same:  # with no loop around them, they are from a factory that a loop calls
-        loops = around[-1:] + _finished(around[:-1] if around else others, code)
-        return {name for loop in loops for name in names & loop.changed}
-    loops = around[-1:] + _finished(around[:-1], code)
-    return {name for loop in loops for name in names & loop.targets}
+        return {k for k in shared if are_same and not callable(values[k])}
+
+    around, everywhere = source
+    if around:
+        loops = [around[-1], *_finished(around[:-1], code)]
+        visible = cells.keys() | usage_of(code).global_names
+    else:  # they are from a factory, which any loop may have called
+        loops = _finished(everywhere, code) if are_same else []
+        visible = set(cells)
+    names = set[str]()
+    for loop in loops:
+        # Functions that differ may well share a table that the loop fills.
+        suspects = shared & (loop.changed if are_same else loop.targets)
+        names |= suspects if loop.is_global else suspects & visible
+    return names
 
 
 def _default_ids(function: FunctionType) -> list[int]:
@@ -93,7 +104,7 @@ def _globals_of(function: FunctionType) -> dict[str, Any]:
 
 
 def _finished(loops: list[_Loop], code: CodeType) -> list[_Loop]:
-    """The loops that this call is not in. Any other makes a new list each time."""
+    """The loops that ran to their end. Any other makes a new list each time."""
     if not loops:
         return []
     lines = [
@@ -104,7 +115,8 @@ def _finished(loops: list[_Loop], code: CodeType) -> list[_Loop]:
     return [
         loop
         for loop in loops
-        if not any(loop.start[0] <= line <= loop.end[0] for line in lines)
+        if not loop.hands_over
+        and not any(loop.start[0] <= line <= loop.end[0] for line in lines)
     ]
 
 
@@ -130,10 +142,12 @@ def _loops_in(source: str) -> list[_Loop] | None:
         tree = ast.parse(source)
     except SyntaxError:  # the file was edited since
         return None
-    return [_loop(node) for node in ast.walk(tree) if isinstance(node, _LOOPS)]
+    top_level = set(_statements(tree))
+    loops = [node for node in ast.walk(tree) if isinstance(node, _LOOPS)]
+    return [_loop(node, node in top_level) for node in loops]
 
 
-def _loop(loop: Any) -> _Loop:
+def _loop(loop: Any, is_top_level: bool) -> _Loop:
     headers = loop.generators if isinstance(loop, _COMPREHENSIONS) else [loop]
     targets = {
         node.id
@@ -144,7 +158,11 @@ def _loop(loop: Any) -> _Loop:
     }
     changed = {name for node in _statements(loop) if (name := _changed_by(node))}
     start, end = (loop.lineno, loop.col_offset), (loop.end_lineno, loop.end_col_offset)
-    return _Loop(start, end, targets, targets | changed)
+    is_global = is_top_level and not isinstance(loop, _COMPREHENSIONS)
+    hands_over = isinstance(loop, ast.GeneratorExp) or any(
+        isinstance(node, ast.Yield | ast.Return) for node in _statements(loop)
+    )
+    return _Loop(start, end, targets, targets | changed, is_global, hands_over)
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:

@@ -137,6 +137,11 @@ def dump(value: Any, set_aside: Callable[[Any], bool]) -> tuple[bytes, list[Any]
         return code, [part if set_aside(part) else Resource(part) for part in parts]
 
 
+def holds_resource(value: Any) -> bool:
+    """Whether `value` has a part that cannot be pickled, other than in a function."""
+    return any(type(part) is Resource for part in dump(value, _is_set_aside)[1])
+
+
 def _dump(value: Any, set_aside: Callable[[Any], bool]) -> tuple[bytes, list[Any]]:
     writer = _Writer(file := io.BytesIO(), protocol=4)
     writer.set_aside, writer.parts = set_aside, []

@@ -84,7 +84,9 @@ class _BlackBox(Loss):
         n, probes = len(points), self._probes
         if outer := current_evaluation():
             # The outer loss has probes. More would make new points at each depth.
-            values, probes = self._call(points, outer.caller_at(points)), None
+            is_stored = probes is not None  # only a learner's rounds can recur
+            call = outer.caller_at(points) if is_stored else operator.call
+            values, probes = self._call(points, call), None
         else:
             if probes is not None:
                 points = np.concatenate([points, probes])
@@ -224,7 +226,8 @@ class FunctionLoss(_BlackBox):
         if not (callable(gradient) or isinstance(gradient, Collection)):
             shared = None
         gradients = _frozen(given, VectorFunction, "gradient", shared)
-        copies, slopes = [], []
+        copies: list[UserFunction] = []
+        slopes: list[VectorFunction] = []
         for loss in losses:  # in step, so that each gradient sees its own round
             copies.append(loss)
             slopes.extend(islice(gradients, 1))

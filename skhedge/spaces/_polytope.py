@@ -127,7 +127,7 @@ class Polytope(ConvexSpace):
         )
 
     def _contains(self, points: Array) -> Array:
-        return (points @ self._A.T <= self._b + self._slack).all(axis=1)
+        return np.all(points @ self._A.T <= self._b + self._slack, axis=1)
 
     def _project(self, points: Array) -> Array:
         frame, nearest = self._frame, points.copy()
