@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import Bunch, Tags, get_tags
@@ -299,7 +299,7 @@ def _read(X: Any, steps: Steps, *, one_row: bool, ordered: bool) -> Table:
 
 def _target(y: Any, table: Table, last: Any) -> Any:
     """`y` as an array with a value for each row. Labels stay what they are."""
-    if y is None or not is_classifier(last):
+    if y is None or not _takes_any_order(last):
         return read_target(y, table, missing=_takes_nan(last))
     check_aligned(table, y)
     y = np.atleast_1d(np.asarray(y))
