@@ -166,9 +166,8 @@ def _refined(A: Array, b: Array, origin: Array, units: Array) -> Shape:
 
     sizes = np.abs(A) @ (extents + np.abs(origin))
     if (A @ origin - b > _SOLVER_ERROR * sizes + _ROUNDING * n * extents.max()).any():
-        raise ValueError(
-            _EMPTY
-        )  # in units so large that the solver took it for a point
+        # The units were so large that the solver took the gap for an equality.
+        raise ValueError(_EMPTY)
     is_round = thinness.max(initial=0) < _ASPECT
     if is_round and not flat.any():
         axes, scales = np.eye(n), extents
