@@ -20,7 +20,15 @@ from skhedge._learners.base import OnlineLearner
 from skhedge._numerics.arrays import Array, check_count
 from skhedge._numerics.limits import check_size
 from skhedge._saving import Record
-from skhedge._tables import Labels, Table, check_aligned, read_table, read_target
+from skhedge._tables import (
+    Labels,
+    Table,
+    as_batch,
+    check_aligned,
+    is_empty,
+    read_table,
+    read_target,
+)
 
 __all__ = ["OnlinePipeline", "make_online_pipeline"]
 
@@ -168,6 +176,11 @@ class OnlinePipeline(Estimator):
             self._now = record["steps"], labels
 
     def _call(self, method: str, now: Any, X: Any, y: Any, **options: Any) -> Any:
+        if is_empty(X := as_batch(X, now and now[1]), y):
+            if method == "fit":
+                raise ValueError("X holds no round, but fit needs at least one.")
+            last = now[0][-1][1] if now else clone(self.steps[-1][1])
+            return getattr(last, method)(X, y, **options)
         now, X, y = self._transformed(now, X, y, method)
         result = getattr(now[0][-1][1], method)(X, y, **options)
         self._now = now

@@ -11,7 +11,7 @@ from skhedge.model_selection import RegretSearchCV
 from skhedge.spaces import Box
 
 PREDICTORS = "regressor", "classifier"
-NAMES = sorted(ESTIMATORS.keys() - {*PREDICTORS, "pipeline"})
+NAMES = sorted(ESTIMATORS.keys() - {*PREDICTORS})
 UNDATED = FRAME.reset_index(drop=True)
 
 

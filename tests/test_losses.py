@@ -220,3 +220,14 @@ def test_log_wealth_takes_any_array(arrange):
     for weights in np.array([[2.0, 2, 2], [1, 3, 1]]):
         total = link.total(*map(arrange, (X, np.zeros(3), points, weights)))
         assert_allclose(total, -weights @ np.log(X @ points.T))
+
+
+@pytest.mark.parametrize(
+    "link", [Squared(), Absolute(), Pinball(0.3), Huber(), Logistic()]
+)
+def test_a_link_takes_any_array(link):
+    z, y = np.array([[1.0, 2], [3, -4]]), [1, 0]
+    values, slopes = link.value(z.copy(), np.array(y)), link.derivatives(z, np.array(y))
+    for given in (z.tolist(), z.astype(int), z.copy("F"), np.broadcast_to(z, z.shape)):
+        assert_allclose(link.derivatives(given, y), slopes)
+        assert_allclose(link.value(given, y), values)

@@ -378,3 +378,11 @@ def test_two_threads_that_read_each_others_learner():
         thread.join(60)
     assert not any(thread.is_alive() for thread in threads)
     assert [learner.n_rounds_ for learner in learners] == [2, 2]
+
+
+def test_late_binding_is_noticed_among_other_losses():
+    losses = []
+    for aim in (0.1, 0.9):
+        losses += [lambda s: (s[:, 0] - aim) ** 2, skhedge.losses.LinearLoss([1.0])]
+    with pytest.raises(ValueError, match="last value of 'aim'"):
+        skhedge.ContinuumHedge(skhedge.spaces.Box(0, 1)).fit(losses)

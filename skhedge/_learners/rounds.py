@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from skhedge._numerics.late_binding import check_late_binding
 from skhedge._tables import (
     Labels,
     Table,
@@ -135,6 +136,7 @@ def _runs(items: Any) -> list[Loss]:
             raise TypeError(
                 f"X[{i}] is a {type(item).__name__}, but others are losses."
             )
+    check_late_binding(items, "loss")
     runs = []
     for kind, group in groupby(
         items, lambda item: isinstance(item, Loss) and item._kind

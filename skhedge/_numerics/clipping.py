@@ -2,7 +2,7 @@
 
 A round that is far larger than all before it counts only as much as the largest of
 those (Cutkosky, 2019). Its true size is remembered, so the next such round counts in
-full. What is cut off adds up to less than 1.2 times the largest size, and so costs
+full. What is cut off adds up to at most 1.5 times the largest size, and so costs
 regret only an additive term. The first round has none before it: the second judges it.
 """
 
@@ -11,9 +11,10 @@ import numpy as np
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline, kernel
 
-# Noise seldom grows tenfold at once, so ordinary streams are left as they are. The
-# excess keeps rounding from deciding a ratio of exactly 10.
-_OUTLIER = 10.0 + 1e-6
+# How many times the largest earlier size makes an outlier: noise seldom sets such a
+# record, so ordinary streams are left as they are. In the first rounds records are set
+# by wider margins. The excess keeps rounding from deciding a ratio of whole numbers.
+_OUTLIER, _EARLY_OUTLIER, _N_EARLY = 3 + 1e-6, 10 + 1e-6, 100
 
 LARGEST, COUNT = range(2)  # a history: the largest size so far, and how many were not 0
 
@@ -28,9 +29,10 @@ def admit(history: Array, size: float) -> tuple[float, float]:
     """Note a round; give the share of it that counts, and that of all before it."""
     largest, share, past_share = history[LARGEST], 1.0, 1.0
     if size > 0:
-        if history[COUNT] >= 1 and size > _OUTLIER * largest:
+        factor = _EARLY_OUTLIER if history[COUNT] < _N_EARLY else _OUTLIER
+        if history[COUNT] >= 1 and size > factor * largest:
             share = largest / size
-        if history[COUNT] == 1 and largest > _OUTLIER * size:
+        if history[COUNT] == 1 and largest > factor * size:
             past_share = size / largest
         history[LARGEST] = max(largest, size)
         history[COUNT] += 1

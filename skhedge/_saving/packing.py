@@ -47,6 +47,8 @@ def is_code(value: Any) -> bool:
     """Whether `value` is or holds a function that cannot be saved by name."""
     if isinstance(value, _PLAIN) or _is_left_to_pickle(value):
         return False
+    if callable(value) and snapshot.holds_resource(value):
+        return True
 
     def is_set_aside(part: Any) -> bool:
         is_class = isinstance(part, type) and part is not CodeType  # saved by name

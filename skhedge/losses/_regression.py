@@ -41,6 +41,11 @@ def _logistic_gradient(point: Any, n: int, row: Any, size: int) -> None:
     assign(s, _logistic_slope(dot(s, x), x[n]), x)
 
 
+def _writable(z: Array) -> Array:
+    """`z` itself if it can be overwritten with floats, and else a copy."""
+    return np.require(z, np.float64, ["W", "E"])
+
+
 class _Envelope(Link):
     """The maximum of u r - width u²/2 over low <= u <= high, where r = z - y."""
 
@@ -54,7 +59,8 @@ class _Envelope(Link):
 
     def value(self, z: Array, y: Array) -> Array:
         """The loss at predictions `z`."""
-        (low, high, width), r = self._shape, np.subtract(z, y, out=z)
+        (low, high, width), r = self._shape, _writable(z)
+        r -= y
         if not width:
             return np.maximum(low * r, high * r, out=r)
         u = _envelope_slope(r, low, high, width)
@@ -63,7 +69,7 @@ class _Envelope(Link):
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         """The first and second derivative in `z`."""
         low, high, width = self._shape
-        u = _envelope_slope(z - y, low, high, width)
+        u = _envelope_slope(np.subtract(z, y), low, high, width)
         return u, ((low < u) & (u < high)) / (width or np.inf)
 
     def smoothed(self, width: float) -> Link:
@@ -186,11 +192,13 @@ class Logistic(Link):
 
     def value(self, z: Array, y: Array) -> Array:
         """The loss at scores `z`."""
-        z *= np.where(y > 0, -1.0, 1.0)
+        z = _writable(z)
+        z *= np.where(np.greater(y, 0), -1.0, 1.0)
         return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         """The first and second derivative in `z`."""
+        z, y = np.asarray(z), np.asarray(y)
         slope = _logistic_slope(z, y)
         return slope, slope * _logistic_slope(-z, y)
 

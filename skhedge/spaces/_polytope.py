@@ -19,6 +19,7 @@ from skhedge._saving import Record
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame, hull_charts, triangulate
 from skhedge.spaces._inequalities import TOO_THIN, lowest, shape_of, with_unit_normals
 
+_MOST_NEWTON_STEPS = 100  # towards the centre; a few dozen are the most that it takes
 _MOST_EXACT = 5  # dimensions in which the vertices are listed
 
 
@@ -33,6 +34,19 @@ def _intersections(normals: Array) -> Array:
     except QhullError as error:
         raise ValueError(TOO_THIN) from error
     return z / np.max(z @ normals.T, axis=1, initial=1)[:, None]
+
+
+def _analytic_centre(frame: Frame) -> Array:
+    """The point with the largest product of slacks, which is the same in any units."""
+    (normals, _, high), z = frame.slabs, np.zeros(len(frame.basis))
+    for _ in range(_MOST_NEWTON_STEPS if len(z) else 0):
+        rows = normals / (high - normals @ z)[:, None]
+        step = np.linalg.lstsq(rows, -np.ones(len(rows)))[0]
+        decrement = np.linalg.norm(rows @ step)
+        z += step / (1 + decrement)  # so damped, it stays inside
+        if decrement < 1e-7:
+            break
+    return frame.to_points(z)
 
 
 class Polytope(ConvexSpace):
@@ -67,7 +81,8 @@ class Polytope(ConvexSpace):
             )
         within_limit(A.shape[1], "coordinates")
         self._A, self._b = with_unit_normals(A, b)
-        self._bounds, self._slack, self._own_frame = shape_of(self._A, self._b)
+        self._bounds, self._slack, frame = shape_of(self._A, self._b)
+        self._own_frame = frame.moved_to(_analytic_centre(frame))
 
     @property
     def bounds(self) -> Array:
