@@ -5,11 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from skhedge._hindsight import minimize
 from skhedge._numerics.arrays import Array, Value
+from skhedge._regret import minimize
 from skhedge._saving import Record
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss
-from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace
 
 

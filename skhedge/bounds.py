@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._hindsight import exact_ranges
 from skhedge._numerics.arrays import Array, check_count, check_positive
+from skhedge._regret import exact_ranges
 from skhedge.losses import Loss
-from skhedge.regularizers import Regularizer, _read_regularizer
+from skhedge.regularizers import Regularizer, read_regularizer
 from skhedge.spaces import ContinuumSpace
 
 __all__ = [
@@ -60,18 +60,18 @@ def loss_constants(losses: Loss, space: ContinuumSpace) -> LossConstants:
     >>> loss_constants(LinearLoss([3, 4]), Box([0, 0], [1, 1]))
     LossConstants(loss_range=array([7.]), lipschitz=array([5.]))
     """
-    if space._domain is not space or not space._is_bounded:
+    if space.parameter_space is not space or not space.is_bounded:
         return LossConstants(*np.full((2, losses.n_rounds), np.inf))
-    ranges, L = exact_ranges(space, losses), losses._lipschitz(space)
+    ranges, L = exact_ranges(space, losses), losses.lipschitz_on(space)
     if ranges is None:
-        ranges = losses._ranges(space)
-        if 0 < space.diameter < (D := space._diameter_bound):
+        ranges = losses.ranges_on(space)
+        if 0 < space.diameter < (D := space.diameter_bound):
             # A range of L times the diameter must not rest on an estimate.
             ranges = np.where(ranges >= L * space.diameter, L * D, ranges)
     return LossConstants(ranges, L)
 
 
-def _complexity(space: ContinuumSpace, t: ArrayLike) -> Array:
+def log_covering_number(space: ContinuumSpace, t: ArrayLike) -> Array:
     """The term n log t + log(1/v)."""
     return space.intrinsic_dims * np.log(t) - math.log(_fatness(space))
 
@@ -82,14 +82,14 @@ def _fatness(space: ContinuumSpace) -> float:
     return space.fatness
 
 
-def _never_rise(rates: Array) -> bool:
+def never_rise(rates: Array) -> bool:
     return bool((rates > 0).all() and (rates[1:] <= rates[:-1] * (1 + 1e-14)).all())
 
 
 def _read(rates: ArrayLike, **constants: ArrayLike) -> list[Array]:
     """The rates, the rounds 1, 2, …, and each constant for each round."""
     rates = np.asarray(rates, float)
-    if rates.ndim != 1 or not _never_rise(rates):
+    if rates.ndim != 1 or not never_rise(rates):
         raise ValueError(
             "The bound needs a sequence of positive rates that never rise."
         )
@@ -168,8 +168,8 @@ def adaptive_hedge_bound(
     array([1.5])
     """
     rates, t, gaps, L = _read(rates, gaps=gaps, lipschitz=lipschitz)
-    near = np.cumsum(L) / t * space._diameter_bound
-    return np.cumsum(gaps) + near + _complexity(space, t) / rates
+    near = np.cumsum(L) / t * space.diameter_bound
+    return np.cumsum(gaps) + near + log_covering_number(space, t) / rates
 
 
 def horizon_bound(
@@ -201,7 +201,9 @@ def horizon_bound(
         check_positive(loss_range, "loss_range"),
         check_positive(lipschitz, "lipschitz"),
     )
-    return L * space._diameter_bound + M * math.sqrt(T * _complexity(space, T) / 2)
+    return L * space.diameter_bound + M * math.sqrt(
+        T * log_covering_number(space, T) / 2
+    )
 
 
 def exp_concave_bound(
@@ -267,7 +269,7 @@ def dual_averaging_bound(
     >>> dual_averaging_bound(Box(0, 1), [2.0], "l2", loss_range=1, lipschitz=1)
     array([1.])
     """
-    f = _read_regularizer(regularizer)
+    f = read_regularizer(regularizer)
     sigma = check_positive(f.strong_convexity, "The regularizer's strong_convexity")
     rates, _, M, L = _read(rates, loss_range=loss_range, lipschitz=lipschitz)
     d = 0.5 ** (np.arange(120) / 4)
@@ -275,7 +277,7 @@ def dual_averaging_bound(
     d, shares = d[shares > 1e-100], shares[shares > 1e-100]
     nothing, uniform = f.value(np.array([0.0, 1.0]))
     penalties = shares * f.value(1 / shares) + (1 - shares) * nothing - uniform
-    reach, best = np.cumsum(L) * space._diameter_bound, np.full(len(rates), np.inf)
+    reach, best = np.cumsum(L) * space.diameter_bound, np.full(len(rates), np.inf)
     for size, penalty in zip(d, penalties):
         np.minimum(best, reach * size + penalty / rates, out=best)
     return _steps(rates / sigma, M / 2, 2) + best
@@ -345,7 +347,7 @@ def gradient_descent_bound(
     """
     _check_convex(space)
     return regularized_leader_bound(
-        rates, penalty=space._diameter_bound**2 / 2, lipschitz=lipschitz
+        rates, penalty=space.diameter_bound**2 / 2, lipschitz=lipschitz
     )
 
 
@@ -413,4 +415,9 @@ def stability_bound(losses: Loss, actions: ArrayLike, *, penalty: float = 0.0) -
             f"actions must have shape ({losses.n_rounds + 1}, n_dims), one more row "
             f"than there are rounds, got {actions.shape}."
         )
-    return np.cumsum(losses._at(actions[:-1]) - losses._at(actions[1:])) + penalty
+    return (
+        np.cumsum(
+            losses.values_played(actions[:-1]) - losses.values_played(actions[1:])
+        )
+        + penalty
+    )

@@ -70,7 +70,11 @@ def make_quadratic_losses(
         raise ValueError("loss_range and lipschitz must be above 0.")
     rng, n = np.random.default_rng(random_state), space.n_dims
     centers = space.sample(check_count(n_rounds, "n_rounds"), rng)
-    boxes = np.array([space.bounds]) if space._boxes is None else space._boxes
+    boxes = (
+        np.array([space.bounds])
+        if space.disjoint_boxes is None
+        else space.disjoint_boxes
+    )
     corners = np.abs(centers[:, None, None] - boxes).max(axis=2)
     reach = np.linalg.norm(corners, axis=2).max(axis=1, keepdims=True)
     steepest = np.minimum(lipschitz / reach, 2 * loss_range / reach**2)

@@ -9,12 +9,13 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, column_or_1d
 
+from skhedge._driver.parameters import ChangedParametersError
 from skhedge._estimator import Estimator, locked
-from skhedge._hindsight import minimize
 from skhedge._learners.experts import N_LEARNERS, Bank, aggregate
-from skhedge._learners.parameters import ChangedParametersError
 from skhedge._numerics.arrays import Array, check_count
+from skhedge._regret import minimize
 from skhedge._saving import Record
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge._tables import (
     Labels,
     Table,
@@ -24,9 +25,7 @@ from skhedge._tables import (
     read_target,
     required_target,
 )
-from skhedge.losses import Absolute, Pinball, Squared
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.losses._regression import _Envelope
+from skhedge.losses import Absolute, Envelope, Pinball, Squared
 from skhedge.spaces import Simplex
 
 __all__ = ["ExpertAggregator"]
@@ -250,13 +249,13 @@ class ExpertAggregator(RegressorMixin, Estimator):
                 tuple(map(_Block.restored, record["history"])),
             )
 
-    def _link(self) -> _Envelope:
+    def _link(self) -> Envelope:
         if self.loss == "pinball":
             return Pinball(self.quantile)
         if self.quantile != 0.5:
             raise ValueError('quantile needs loss="pinball".')
         link = _NAMED.get(self.loss) if isinstance(self.loss, str) else self.loss
-        if not isinstance(link, _Envelope):
+        if not isinstance(link, Envelope):
             raise ValueError(
                 f"loss must be one of {[*_NAMED, 'pinball']}, Pinball(quantile) or "
                 f"Huber(delta), got {self.loss!r}."
@@ -433,7 +432,10 @@ def _run(progress: _Progress, X: Array, y: Any, due: Array) -> tuple[Bank, _Bloc
     notes[:, 0], rounds = y, _Block(X, notes, np.zeros(X.shape), None)
     if progress.waiting:
         rounds = progress.waiting.followed_by(rounds)
-    (low, high, width), weights = map(float, link._shape), rounds.weights[-len(X) :]
+    (low, high, width), weights = (
+        map(float, link.kernel_parameters),
+        rounds.weights[-len(X) :],
+    )
     aggregate(bank, *rounds[:2], due, (low, high, width, relative, offset), weights)
     return bank, rounds
 

@@ -12,8 +12,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from skhedge._driver.learner import OnlineLearner
 from skhedge._estimator import Estimator, locked
-from skhedge._learners.base import OnlineLearner
 from skhedge._learners.moments import Means, Moments
 from skhedge._learners.newton_step import OnlineNewtonStep
 from skhedge._learners.point import GradientLearner
@@ -141,7 +141,9 @@ class _LinearModel(Estimator):
             if is_new:
                 state = learner._now()
                 scaling = self._scaling(moments, n_dims)
-                learner._state = state._with(strategy=state.strategy.rescaled(scaling))
+                learner._state = state.replace(
+                    strategy=state.strategy.rescaled(scaling)
+                )
             labels, start = y[start : start + len(rows)], start + len(rows)
             targets = rows[:, -1] if self._scales_target else labels
             learner.partial_fit(_with_ones(rows[:, :-1], n_dims), targets)

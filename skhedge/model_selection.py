@@ -12,12 +12,12 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
+from skhedge._driver.learner import OnlineLearner
+from skhedge._driver.rounds import as_stream
 from skhedge._estimator import Estimator, locked
-from skhedge._learners.base import OnlineLearner
-from skhedge._learners.rounds import as_stream
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._tables import as_batch, is_empty
-from skhedge.pipeline import OnlinePipeline, _learner_and_rows, _online
+from skhedge.pipeline import OnlinePipeline, as_online, learner_and_rows
 
 __all__ = ["RegretSearchCV"]
 
@@ -110,7 +110,7 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
         self
         """
         X, y = as_stream(X), as_batch(y)  # every candidate reads them
-        base, rng = _online(self.estimator), np.random.default_rng(self.random_state)
+        base, rng = as_online(self.estimator), np.random.default_rng(self.random_state)
         prefix = f"{base.steps[-1][0]}__" if isinstance(base, OnlinePipeline) else ""
         if not isinstance(_learner(base), OnlineLearner):
             raise TypeError(f"estimator must be or end in a learner, got {base!r}.")
@@ -154,7 +154,7 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
         self, base: Any, prefix: str, X: Any, y: Any, seed: int
     ) -> list[dict[str, Any]]:
         if (grid := self.param_grid) is None:
-            learner, X, y = _learner_and_rows(base, X, y)
+            learner, X, y = learner_and_rows(base, X, y)
             own = learner._grid(learner._read(X, y))
             grid = [{prefix + k: values for k, values in part.items()} for part in own]
         parts = [grid] if isinstance(grid, Mapping) else grid

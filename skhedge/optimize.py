@@ -75,16 +75,19 @@ def minimize_convex(
     if loss.n_rounds != 1 or not space.is_convex:
         raise ValueError("minimize_convex takes one function and a convex space.")
     T, L = check_count(n_steps, "n_steps"), check_positive(lipschitz, "lipschitz")
-    if radius is None and space._is_bounded:
-        corner = np.abs(space.bounds - space._middle).max(axis=0)
-        radius = min(float(np.linalg.norm(corner)), space._diameter_bound) or 1e-300
+    if radius is None and space.is_bounded:
+        corner = np.abs(space.bounds - space.middle_point).max(axis=0)
+        radius = min(float(np.linalg.norm(corner)), space.diameter_bound) or 1e-300
     B = check_positive(radius, "radius")
     learner = FollowTheRegularizedLeader(
-        space, regularizer="l2", rate=B / (L * math.sqrt(2 * T)), start=space._middle
+        space,
+        regularizer="l2",
+        rate=B / (L * math.sqrt(2 * T)),
+        start=space.middle_point,
     )
     bound = B * L * math.sqrt(2 / T)
     if not isinstance(loss, FunctionLoss | TableLoss) or loss._rows[3][0] is not None:
-        x = space.project(learner.fit(loss._take(np.zeros(T, int))).average_action_)
+        x = space.project(learner.fit(loss.take(np.zeros(T, int))).average_action_)
         return Minimum(x[0], float(loss(x).item()), bound)
 
     # The mean of planes under the function is under it too, and so is its least value.
@@ -94,9 +97,13 @@ def minimize_convex(
         learner.partial_fit(plane.gradient)
         level, slope = level + plane.level / T, slope + plane.gradient / T
     fall = B * np.linalg.norm(slope)
-    if space._is_bounded:
-        fall = min(fall, slope @ space._middle - space._extent(slope[None])[0, 0])
+    if space.is_bounded:
+        fall = min(
+            fall, slope @ space.middle_point - space.linear_extent(slope[None])[0, 0]
+        )
     x = space.project(learner.average_action_)
     value = float(loss(x).item())
-    error = min(value - (level - fall), L * (B + np.linalg.norm(x - space._middle)))
+    error = min(
+        value - (level - fall), L * (B + np.linalg.norm(x - space.middle_point))
+    )
     return Minimum(x[0], value, max(bound, float(error)))

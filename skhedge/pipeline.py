@@ -15,8 +15,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import Bunch, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
+from skhedge._driver.learner import OnlineLearner
 from skhedge._estimator import Estimator, locked
-from skhedge._learners.base import OnlineLearner
 from skhedge._numerics.arrays import Array, check_count
 from skhedge._numerics.limits import check_size
 from skhedge._saving import Record
@@ -395,7 +395,7 @@ def _names(transformers: Steps, labels: Labels) -> Any:
     return names
 
 
-def _online(estimator: Any) -> Any:
+def as_online(estimator: Any) -> Any:
     """An unfitted learner or OnlinePipeline that stands for `estimator`."""
     return clone(
         OnlinePipeline(estimator.steps)
@@ -404,18 +404,18 @@ def _online(estimator: Any) -> Any:
     )
 
 
-def _learner_and_rows(estimator: Any, X: Any, y: Any) -> tuple[OnlineLearner, Any, Any]:
+def learner_and_rows(estimator: Any, X: Any, y: Any) -> tuple[OnlineLearner, Any, Any]:
     """The learner at the end of an estimator, and the rounds that it would be given."""
     if isinstance(estimator, OnlineLearner):
         return estimator, X, y
     if isinstance(estimator, Pipeline):
         rows = estimator[:-1].transform(X) if len(estimator) > 1 else X
-        return _learner_and_rows(estimator[-1], rows, y)
+        return learner_and_rows(estimator[-1], rows, y)
     if isinstance(estimator, OnlinePipeline):
         (steps, _), X, y = estimator._transformed(estimator._now, X, y, "score")
-        return _learner_and_rows(steps[-1][1], X, y)
+        return learner_and_rows(steps[-1][1], X, y)
     if hasattr(estimator, "best_estimator_"):
-        return _learner_and_rows(estimator.best_estimator_, X, y)
+        return learner_and_rows(estimator.best_estimator_, X, y)
     raise TypeError(
         f"Regret needs a learner, or a pipeline that ends in one: {estimator!r}."
     )

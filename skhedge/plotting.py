@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skhedge._numerics.arrays import Array, check_count
 from skhedge.metrics import regret_curve
-from skhedge.pipeline import _online
+from skhedge.pipeline import as_online
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -139,14 +139,16 @@ class DensityDisplay(_Display):
             raise TypeError(f"{type(learner).__name__} has no continuous density.")
         space, n = learner._now().space, check_count(resolution, "resolution", 2)
         dims, corners = space.intrinsic_dims, np.eye(space.n_dims)
-        weights = dims == space.n_dims - 1 and np.allclose(space._probes.sum(axis=1), 1)
+        weights = dims == space.n_dims - 1 and np.allclose(
+            space.probe_points.sum(axis=1), 1
+        )
         if dims not in (1, 2) or not (weights or dims == space.n_dims):
             raise ValueError(
                 "A density can be drawn on a set in 1 or 2 coordinates, or on weights "
                 f"of 2 or 3 assets, but not on {space!r}."
             )
         view = corners if not weights else _TRIANGLE if dims == 2 else corners[:, :1]
-        ends = np.sort(space._extent(view.T), axis=0) if weights else space.bounds
+        ends = np.sort(space.linear_extent(view.T), axis=0) if weights else space.bounds
         steps = (np.arange(n)[:, None] + 0.5) / n * (ends[1] - ends[0]) + ends[0]
         grid = np.stack(np.meshgrid(*steps.T), axis=-1)
         points = grid.reshape(-1, dims)
@@ -216,7 +218,7 @@ class WeightsDisplay(_Display):
         cls, estimator: Any, X: Any, y: Any = None, *, ax: Axes | None = None
     ) -> Self:
         """Let a clone of a learner or an aggregator play a stream."""
-        played = (model := _online(estimator)).play(X, y)
+        played = (model := as_online(estimator)).play(X, y)
         return cls(getattr(model, "weights_history_", played)).plot(ax)
 
     def plot(self, ax: Axes | None = None, *, most: int = 9) -> Self:

@@ -15,7 +15,7 @@ from scipy.special import xlogy
 
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import exp, larger, log
-from skhedge._numerics.routines import Routine, routine
+from skhedge._numerics.pointers import FunctionPointer, function_pointer
 
 __all__ = ["Entropy", "Power", "Regularizer"]
 
@@ -64,7 +64,7 @@ class Regularizer(ABC):
     def inverse(self, u: Array) -> Array:
         """φ(u), the x with f'(x) = u. Zero or less where there is no such x > 0."""
 
-    def _profile(self) -> Routine:
+    def profile_pointer(self) -> FunctionPointer:
         """The routine from drops d to max(0, φ(f'(peak) - d)); data[0] is the peak."""
 
         def profile(drops: Array, data: Array) -> None:
@@ -157,11 +157,12 @@ class Power(Regularizer):
         with np.errstate(divide="ignore", over="ignore"):
             return np.maximum(q * u, 0.0) ** (1 / q)
 
-    def _profile(self) -> Routine:
+    def profile_pointer(self) -> FunctionPointer:
+        """The same, compiled."""
         return _power_profile(np.array([0.0, self.p - 1]))
 
 
-@routine
+@function_pointer
 def _power_profile(x: Any, n: int, data: Any, m: int) -> None:
     drops, peak, q = carray(x, n), data[0], data[1]
     slope, power = q * peak**-q, 1 / q
@@ -175,7 +176,7 @@ def _power_profile(x: Any, n: int, data: Any, m: int) -> None:
             drops[i] = peak * share if base < np.inf else 0.0
 
 
-def _read_regularizer(regularizer: Any) -> Regularizer:
+def read_regularizer(regularizer: Any) -> Regularizer:
     named = {"entropy": Entropy(), "l2": Power(2)}
     if isinstance(regularizer, Regularizer):
         return regularizer

@@ -15,7 +15,7 @@ from skhedge import (
     OnlineGradientDescent,
     OnlineNewtonStep,
 )
-from skhedge._learners.state import State
+from skhedge._driver.state import State
 from skhedge.datasets import make_quadratic_losses, make_s_shape
 from skhedge.losses import LinearLoss, Logistic, Pinball
 from skhedge.spaces import Ball, Euclidean, Simplex

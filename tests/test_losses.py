@@ -66,22 +66,24 @@ def test_values_sums_and_indexing(name):
         assert_allclose(loss[key](POINTS), values[key], rtol=1e-12, atol=1e-15)
     assert [part.shape for part in train_test_split(loss, test_size=3)] == [(6,), (3,)]
     for weights in (y, np.ones(9)):
-        assert_allclose(loss._sum(POINTS, weights, -loss._offsets), weights @ values)
+        assert_allclose(
+            loss.weighted_sum(POINTS, weights, -loss.offsets), weights @ values
+        )
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in FAMILIES if FAMILIES[name][0]._analytic]
+    "name", [name for name in FAMILIES if FAMILIES[name][0].is_analytic]
 )
 def test_derivatives_match_differences(name):
     loss, steps = FAMILIES[name][0], 1e-6 * np.eye(3)
     rows = np.array(
         [
-            [loss._taylor_sum(POINTS[0] + sign * step, y) for step in steps]
+            [loss.taylor_sum(POINTS[0] + sign * step, y) for step in steps]
             for sign in (1, -1)
         ]
     )
-    slopes, row = (rows[0] - rows[1]) / 2e-6, loss._taylor_sum(POINTS[0], y)
-    assert row[0] == pytest.approx(y @ (loss(POINTS[0])[:, 0] - loss._offsets))
+    slopes, row = (rows[0] - rows[1]) / 2e-6, loss.taylor_sum(POINTS[0], y)
+    assert row[0] == pytest.approx(y @ (loss(POINTS[0])[:, 0] - loss.offsets))
     assert_allclose(row[1:4], slopes[:, 0], atol=1e-7)
     assert_allclose(row[4:] if len(row) > 4 else 0, slopes[:, 1:4].ravel(), atol=1e-6)
 

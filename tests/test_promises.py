@@ -20,8 +20,8 @@ from skhedge import (
     OnlineGradientDescent,
     OnlineNewtonStep,
 )
-from skhedge._density.sampled import NodeDensity
-from skhedge._learners.base import OnlineLearner
+from skhedge._driver.learner import OnlineLearner
+from skhedge._integrators.sampled import NodeDensity
 from skhedge.datasets import make_s_shape
 from skhedge.losses import (
     Absolute,

@@ -80,12 +80,14 @@ def test_brute_force_refutes_no_gap_and_no_bound(set_kind, loss_kind):
 
 def test_a_thin_piece_is_searched_and_projected_onto():
     space = (cube(5) | cube(5, 4, 6)) - Ball([5] * 5, 2.2)
-    assert len(space._pieces) == 1
+    assert len(space.disjoint_pieces) == 1
     learner = OnlineGradientDescent(space).fit(-np.ones((3, 5)))
     assert_allclose(learner.best_action_, 6)
     assert learner.optimality_gap_ < 1e-9
     assert_allclose(space.project([[7] * 5, [2] * 4 + [0]]), [[6] * 5, [1] * 4 + [0]])
-    assert not (cube(5, 4, 6) - space)._pieces[0].contains(np.full((1, 5), 6.0))[0]
+    assert (
+        not (cube(5, 4, 6) - space).disjoint_pieces[0].contains(np.full((1, 5), 6.0))[0]
+    )
 
 
 def test_a_piece_that_is_cut_away_widens_no_gap():

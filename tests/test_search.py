@@ -18,7 +18,7 @@ from skhedge import (
     OnlineGradientDescent,
     OnlineNewtonStep,
 )
-from skhedge._learners import state
+from skhedge._driver import state
 from skhedge.datasets import make_quadratic_losses, make_s_shape
 from skhedge.losses import LinearLoss, QuadraticLoss
 from skhedge.metrics import make_regret_scorer, regret_curve

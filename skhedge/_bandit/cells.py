@@ -8,11 +8,11 @@ with its discount.
 
 import numpy as np
 
-from skhedge._bandit.atlas import place
-from skhedge._numerics import pace
+from skhedge._bandit.coordinates import place
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline, kernel, stream, uniform, vector_kernel
 from skhedge._numerics.vectors import first_reaching
+from skhedge._rates import kernels
 
 VOLUME = 0  # the cell's share of the set
 HULL = 1  # the volume of its whole box, in the same unit
@@ -185,13 +185,15 @@ def estimates(cells: Array, clock: float, numerator: float, rule: int) -> Array:
     for c in range(n_cells):
         spread += cells[VOLUME, c] * (means[c] - level) ** 2
     spread += noise
-    scale = 4 * (1.0 if rule == pace.FIXED else spread) / numerator**2
+    scale = 4 * (1.0 if rule == kernels.FIXED else spread) / numerator**2
     for c in range(n_cells):
         weight, volume = cells[WEIGHT, c], cells[VOLUME, c]
         own = clock * (_OWN * _variance(cells, c, noise) + _SHARED * spread * volume)
         # A sliver of the set counts only once it has been played.
         awake = (volume > cells[HULL, c] / 4096) | (cells[COUNT, c] > 0)
-        u[c] = (own if rule == pace.NORM else scale * volume) * (awake & (volume > 0))
+        u[c] = (own if rule == kernels.NORM else scale * volume) * (
+            awake & (volume > 0)
+        )
         rest = max(clock - weight, 0.0) * means[c]
         means[c] = rest + cells[WEIGHTED, c] * min(clock / max(weight, 1e-300), 1.0)
     return out

@@ -6,17 +6,17 @@ from typing import Self
 import numpy as np
 
 from skhedge._bandit import cells as table
-from skhedge._bandit.atlas import Atlas
 from skhedge._bandit.cells import DUE, HALVES, HULL, MEAN, PRIOR, VOLUME
-from skhedge._bandit.ledger import Journal, Ledger
-from skhedge._numerics import pace
+from skhedge._bandit.coordinates import Coordinates
+from skhedge._bandit.pending import Journal, PendingFeedback
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
 from skhedge._numerics.sobol import sobol
+from skhedge._rates import kernels
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss
-from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.spaces import ContinuumSpace
 
 _MOST_CELLS = 8192
@@ -37,9 +37,18 @@ class Bandit(Strategy):
     _clock = 0.0
 
     def __init__(
-        self, space: ContinuumSpace, total: CumulativeLoss, rate: pace.Rate, seed: int
+        self,
+        space: ContinuumSpace,
+        total: CumulativeLoss,
+        rate: kernels.Rate,
+        seed: int,
     ) -> None:
-        self.space, self.atlas, self._rate, self._seed = space, Atlas(space), rate, seed
+        self.space, self.atlas, self._rate, self._seed = (
+            space,
+            Coordinates(space),
+            rate,
+            seed,
+        )
         self._discount, self._total = total.discount, total.undiscounted()
         horizon = 1 / (1 - total.discount) if total.discount < 1 else math.inf
         self._memory = int(min(12 * horizon + 1, _MOST_KEPT))
@@ -49,7 +58,7 @@ class Bandit(Strategy):
         self._log = Journal(np.empty((0, table.PLACE + self.atlas.n_axes)), 0)
         self._first = np.empty((0, 2 + self.atlas.n_axes))
         self._levels = np.zeros(3)  # the centre of the losses, the least and the most
-        self.ledger = Ledger(self.atlas.n_axes, np.ptp(space.bounds, axis=0))
+        self.ledger = PendingFeedback(self.atlas.n_axes, np.ptp(space.bounds, axis=0))
 
     @property
     def total(self) -> CumulativeLoss:  # type: ignore[override]
@@ -82,7 +91,7 @@ class Bandit(Strategy):
 
     def restored(self, record: Record) -> Self:
         """The bandit in `record`."""
-        return self._with(
+        return self.replace(
             _total=self._total.restored(record["losses"]),
             n_rounds=record["n_rounds"],
             _clock=record["clock"],
@@ -102,7 +111,7 @@ class Bandit(Strategy):
         return cells
 
     def _pace(self) -> tuple[float, float, int]:
-        if (rule := self._rate.rule) == pace.NORM:
+        if (rule := self._rate.rule) == kernels.NORM:
             return self._clock, 1.0, rule
         numerator = self._rate.numerators(self.n_rounds, 1)[0]
         return self._clock, min(max(numerator, 1e-100), 1e100), rule
@@ -126,9 +135,9 @@ class Bandit(Strategy):
             raise ValueError(_TOO_LARGE)
         first = np.vstack([self._first, np.column_stack([losses, draws])])
         if len(first) < _N_FIRST:
-            return self._with(_first=first, n_rounds=len(first))
+            return self.replace(_first=first, n_rounds=len(first))
         levels = np.sort(first[:_N_FIRST, 0])[[_N_FIRST // 2, 1, -2]]
-        start = self._with(_first=first[:0].copy(), _levels=levels, n_rounds=0)
+        start = self.replace(_first=first[:0].copy(), _levels=levels, n_rounds=0)
         return start._observed(first[:, 0].copy(), first[:, 1:].copy())
 
     def _observed(self, losses: Array, draws: Array) -> Self:
@@ -149,7 +158,7 @@ class Bandit(Strategy):
                     if regrows
                     else self._split(cells, c, axis, past)
                 )
-        new = self._with(
+        new = self.replace(
             n_rounds=n,
             _cells=cells,
             _log=log,
@@ -202,15 +211,15 @@ class Bandit(Strategy):
                 parts.append(rows[atlas.holds(rows[:, 2], rows[:, 2 + n :])][:missing])
                 missing -= len(parts[-1])
             rows = np.concatenate(parts)
-        if self.space._domain is self.space:
+        if self.space.parameter_space is self.space:
             return rows
-        return np.hstack([rows[:, : 2 + n], self.space._embed(rows[:, 2 + n :])])
+        return np.hstack([rows[:, : 2 + n], self.space.to_actions(rows[:, 2 + n :])])
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """Draws, which the strategy that comes back remembers."""
         rows = self._drawn(n_draws, call)
         actions = rows[:, 2 + self.atlas.n_axes :].copy()
-        return self._with(ledger=self.ledger.noting(rows)), actions
+        return self.replace(ledger=self.ledger.noting(rows)), actions
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Play a block of rounds, and learn only the loss of each action played."""
@@ -219,14 +228,14 @@ class Bandit(Strategy):
                 "n_runs draws many runs from one density, but each run of BanditHedge "
                 "has its own. Repeat the call with other values of random_state."
             )
-        loss, new, n = loss._take(slice(1024)), self, 2 + self.atlas.n_axes
+        loss, new, n = loss.take(slice(1024)), self, 2 + self.atlas.n_axes
         actions = np.empty((loss.n_rounds, self.space.n_dims))
         (losses, rates), means = np.empty((2, loss.n_rounds)), []
-        for t, offset in enumerate(loss._offsets):
+        for t, offset in enumerate(loss.offsets):
             rates[t], rows = new.eta, new._drawn(1, 0)
             means += [new.mean()] if wanted.means else []
             actions[t] = rows[0, n:]
-            value = loss._take(slice(t, t + 1))._values(actions[t : t + 1])[0]
+            value = loss.take(slice(t, t + 1)).values_at(actions[t : t + 1])[0]
             new, losses[t] = new.observed(value + offset, rows[:, 1:n].copy()), value[0]
         new._total = self._total.add(loss, losses)
         runs = np.empty((len(losses), 0))
@@ -245,13 +254,13 @@ class Bandit(Strategy):
 
     @property
     def _is_curved(self) -> bool:
-        return not self.atlas.is_solid or self.space._domain is not self.space
+        return not self.atlas.is_solid or self.space.parameter_space is not self.space
 
     def mean(self) -> Array:
         """The mean action."""
         points, cells = self._spread(np.arange(len(self._heights)))
         weights = (self._heights * self._cells[HULL])[cells]
-        return weights @ self.space._embed(points) / weights.sum()
+        return weights @ self.space.to_actions(points) / weights.sum()
 
     def mode(self) -> Array:
         """The middle of the cell with the least estimated loss."""
@@ -259,7 +268,9 @@ class Bandit(Strategy):
         if not len(points):
             return self._drawn(1, 0)[0, 2 + self.atlas.n_axes :]
         middle = points.mean(axis=0, keepdims=True)
-        return self.space._embed(self.space._domain._project(middle))[0]
+        return self.space.to_actions(
+            self.space.parameter_space.project_unchecked(middle)
+        )[0]
 
     def log_density(self, points: Array) -> Array:
         """The log density at points of the space."""

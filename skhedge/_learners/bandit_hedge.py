@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skhedge._bandit.ledger import MOST_OPEN
+from skhedge._bandit.pending import MOST_OPEN
 from skhedge._bandit.strategy import Bandit
+from skhedge._driver.rounds import Rounds, as_stream, is_losses
+from skhedge._driver.state import State
 from skhedge._estimator import locked
 from skhedge._learners.density import DensityLearner
-from skhedge._learners.rounds import Rounds, as_stream, is_losses
-from skhedge._learners.state import State
 from skhedge._numerics.arrays import Array, Seed, summed
-from skhedge._numerics.pace import NORM
+from skhedge._rates.kernels import NORM
+from skhedge._rates.schedule import Auto, RateLaw, RateSchedule
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge._tables import Table, is_empty, read_table, read_target, required_target
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.rates import Auto, _Law, _Rate
 from skhedge.spaces import ContinuumSpace
 
 _NONE = np.empty(0)
@@ -101,7 +101,7 @@ class BanditHedge(DensityLearner):
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Bandit:
-        return Bandit(space, total, _Rate(self, _Law(NORM, 1.0), 0.3), seed)
+        return Bandit(space, total, RateSchedule(self, RateLaw(NORM, 1.0), 0.3), seed)
 
     @locked
     def sample(self, n_samples: int = 1, *, return_density: bool = False) -> Any:
@@ -212,7 +212,7 @@ class BanditHedge(DensityLearner):
         bandit = bandit.observed(losses, draws)
         bandit.ledger = ledger
         loss = state.loss + summed(losses)
-        return state._with(strategy=bandit, loss=loss, n_calls=0, optimum=None)
+        return state.replace(strategy=bandit, loss=loss, n_calls=0, optimum=None)
 
 
 def _column(X: Any) -> Any:

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from skhedge._density import Density, Setting, gibbs_density
-from skhedge._learners.decisions import Decision
+from skhedge._driver.decisions import Decision
+from skhedge._driver.lane import QuadraticLane
+from skhedge._driver.state import Run
+from skhedge._integrators import Density, Setting, gibbs_density
 from skhedge._learners.density import DensityLearner
-from skhedge._learners.lane import QuadraticLane
-from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.functions import UserFunction
+from skhedge._rates.schedule import Auto, RateSchedule, Schedule
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.bounds import adaptive_hedge_bound, exp_concave_bound, hedge_bound
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.rates import Auto, Schedule, _Rate
 from skhedge.spaces import ContinuumSpace
 
 
@@ -123,7 +123,7 @@ class ContinuumHedge(DensityLearner):
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Density:
-        rate = _Rate.for_hedge(self, complexity(space))
+        rate = RateSchedule.for_hedge(self, complexity(space))
         prior = None if self.prior is None else UserFunction(self.prior, "prior")
         return gibbs_density(Setting(space, rate, seed, prior, self._accuracy), total)
 

@@ -6,11 +6,11 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._density import Setting
-from skhedge._density.finite import FiniteDensity
-from skhedge._learners.base import OnlineLearner
-from skhedge._learners.decisions import Decision
-from skhedge._learners.state import Run
+from skhedge._driver.decisions import Decision
+from skhedge._driver.learner import OnlineLearner
+from skhedge._driver.state import Run
+from skhedge._integrators import Setting
+from skhedge._integrators.finite import FiniteDensity
 from skhedge._numerics.arrays import (
     Array,
     Seed,
@@ -18,12 +18,16 @@ from skhedge._numerics.arrays import (
     check_points,
     check_positive,
 )
+from skhedge._rates.schedule import Auto, RateSchedule, Schedule
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.bounds import cover_bound
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.rates import Auto, Schedule, _Rate
-from skhedge.spaces import ContinuumSpace
-from skhedge.spaces._cover import covering_radius, is_proven
-from skhedge.spaces._units import in_units, natural_units
+from skhedge.spaces import (
+    ContinuumSpace,
+    covering_radius,
+    in_units,
+    is_proven,
+    natural_units,
+)
 
 
 class CoverHedge(OnlineLearner):
@@ -102,7 +106,7 @@ class CoverHedge(OnlineLearner):
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> FiniteDensity:
         points = self._points(space)
-        rate = _Rate.for_hedge(self, math.log(max(len(points), 2)))
+        rate = RateSchedule.for_hedge(self, math.log(max(len(points), 2)))
         return FiniteDensity(Setting(space, rate, seed), total, points)
 
     @property

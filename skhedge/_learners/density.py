@@ -6,9 +6,9 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._density import Density
-from skhedge._learners.base import OnlineLearner
-from skhedge._learners.state import State
+from skhedge._driver.learner import OnlineLearner
+from skhedge._driver.state import State
+from skhedge._integrators import Density
 from skhedge._numerics.arrays import Array, check_points
 from skhedge._numerics.limits import within_limit
 from skhedge.spaces import ContinuumSpace

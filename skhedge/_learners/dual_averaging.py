@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from skhedge._density import Density, Setting, gibbs_density
-from skhedge._density.dual import DualDensity
+from skhedge._driver.decisions import Decision
+from skhedge._driver.state import Run
+from skhedge._integrators import Density, Setting, gibbs_density
+from skhedge._integrators.dual import DualDensity
 from skhedge._learners.continuum_hedge import complexity, gibbs_bound
-from skhedge._learners.decisions import Decision
 from skhedge._learners.density import DensityLearner
-from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
-from skhedge._numerics.pace import RANGE
+from skhedge._rates.kernels import RANGE
+from skhedge._rates.schedule import Auto, RateLaw, RateSchedule, Schedule
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.bounds import dual_averaging_bound
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.rates import Auto, Schedule, _Law, _Rate
-from skhedge.regularizers import Entropy, Regularizer, _read_regularizer
+from skhedge.regularizers import Entropy, Regularizer, read_regularizer
 from skhedge.spaces import ContinuumSpace
 
 
@@ -88,8 +88,10 @@ class DualAveraging(DensityLearner):
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Density:
-        f, c = _read_regularizer(self.regularizer), complexity(space)
-        setting = Setting(space, _Rate.for_hedge(self, c), seed, None, self._accuracy)
+        f, c = read_regularizer(self.regularizer), complexity(space)
+        setting = Setting(
+            space, RateSchedule.for_hedge(self, c), seed, None, self._accuracy
+        )
         if f == Entropy():
             return gibbs_density(setting, total)
         growth = space.intrinsic_dims * (_power(f) - 1)
@@ -100,12 +102,12 @@ class DualAveraging(DensityLearner):
                 f"Power({1 - 1 / space.intrinsic_dims:.3g})."
             )
         unit = math.sqrt(8 * c)
-        rate = _Rate(self, _Law(RANGE, unit, 1 / (2 + max(growth, 0))), unit)
+        rate = RateSchedule(self, RateLaw(RANGE, unit, 1 / (2 + max(growth, 0))), unit)
         finer = setting.accuracy * (2 if space.intrinsic_dims <= 2 else 1)  # for kinks
         return DualDensity(setting._replace(rate=rate, accuracy=finer), total, f)
 
     def _bound(self, run: Run) -> Array | None:
-        f = _read_regularizer(self.regularizer)
+        f = read_regularizer(self.regularizer)
         if f == Entropy():
             return gibbs_bound(run)
         if not (f.strong_convexity and run.space.fatness):

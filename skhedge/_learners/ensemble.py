@@ -8,20 +8,20 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from skhedge._density import Setting
-from skhedge._density.finite import FiniteDensity
-from skhedge._learners.base import OnlineLearner
+from skhedge._driver.decisions import Decision
+from skhedge._driver.learner import OnlineLearner
+from skhedge._driver.rounds import Rounds
+from skhedge._driver.state import State
+from skhedge._integrators import Setting
+from skhedge._integrators.finite import FiniteDensity
 from skhedge._learners.continuum_hedge import ContinuumHedge
-from skhedge._learners.decisions import Decision
-from skhedge._learners.rounds import Rounds
-from skhedge._learners.state import State
 from skhedge._numerics.arrays import Array, Seed
+from skhedge._rates.schedule import Auto, RateSchedule, Schedule
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge._tables import Labels
 from skhedge.losses import LogWealth, Loss, NetWealth
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.rates import Auto, Schedule, _Rate
 from skhedge.spaces import ContinuumSpace, Simplex
 
 _GRID = [{"discount": [1.0, 0.999, 0.99, 0.9]}, {"alpha": [0.0, 0.5]}]
@@ -168,7 +168,7 @@ class LearnerEnsemble(OnlineLearner):
         state = self._start(Simplex(spaces[0].n_dims, lower.min(0), upper.max(0)))
         mixture = cast(_Mixture, state.strategy)
         states = [one._start(space) for one, space in zip(mixture.learners, spaces)]
-        return state._with(strategy=mixture._with(states=states))
+        return state.replace(strategy=mixture.replace(states=states))
 
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
@@ -178,7 +178,9 @@ class LearnerEnsemble(OnlineLearner):
             if learner.random_state is None:
                 learner.random_state = seed + k
         K, simplex = len(learners), Simplex(len(learners))
-        setting = Setting(simplex, _Rate.for_hedge(self, math.log(max(K, 2))), seed)
+        setting = Setting(
+            simplex, RateSchedule.for_hedge(self, math.log(max(K, 2))), seed
+        )
         hedge = FiniteDensity(
             setting, CumulativeLoss.on(simplex, total.discount), np.eye(K)
         )
@@ -191,7 +193,7 @@ class LearnerEnsemble(OnlineLearner):
         mixture, copies = cast(_Mixture, state.strategy), []
         for learner, own in zip(mixture.learners, mixture.states):
             copies.append(copy := clone(learner))
-            copy._state = own._with(fitted=state.fitted, labels=state.labels)
+            copy._state = own.replace(fitted=state.fitted, labels=state.labels)
         return copies
 
     @property
@@ -210,15 +212,15 @@ def _agreed(name: str, values: list[Any], default: Any) -> Any:
 class _Standings(Loss):
     """The loss of each learner, which may be infinite, as a loss on the vertices."""
 
-    _closed_form = True
+    is_quadratic = True
 
     def __init__(self, losses: Array) -> None:
-        self._rows, self._single = (losses,), False
+        self._rows, self.is_one_round = (losses,), False
 
-    def _values(self, points: Array) -> Array:
+    def values_at(self, points: Array) -> Array:
         return self._rows[0][:, points.argmax(axis=1)]
 
-    def _taylor(self, point: Array) -> Array:
+    def taylor_rows(self, point: Array) -> Array:
         return np.zeros((self.n_rounds, 1 + len(point)))  # regret is never asked for
 
 
@@ -257,7 +259,7 @@ class _Mixture(Strategy):
 
     def restored(self, record: Record) -> Self:
         """The ensemble in `record`."""
-        return self._with(
+        return self.replace(
             total=self.total.restored(record["losses"]),
             hedge=self.hedge.restored(record["weights"]),
             learners=[member["learner"] for member in record["members"]],
@@ -273,7 +275,7 @@ class _Mixture(Strategy):
         return self._advance(loss, wanted, FiniteDensity.advance_held)
 
     def _advance(self, loss: Loss, wanted: Wanted, weigh: Any) -> tuple[Self, Trace]:
-        loss = loss._take(slice(1 + 2**16 // (16 + self.space.n_dims + wanted.n_runs)))
+        loss = loss.take(slice(1 + 2**16 // (16 + self.space.n_dims + wanted.n_runs)))
         states, traces = zip(*(state.played([loss], wanted) for state in self.states))
         rest, hedge, blocks = (
             _Standings(np.transpose([t.losses for t in traces])),
@@ -285,7 +287,7 @@ class _Mixture(Strategy):
                 hedge, rest, Wanted(means=True, actions=wanted.actions)
             )
             blocks.append(block)
-            rest = rest._take(slice(len(block.losses), None))
+            rest = rest.take(slice(len(block.losses), None))
         own = Trace.joined(blocks)
         means = actions = runs = np.empty((loss.n_rounds, 0))
         if wanted.means:
@@ -299,7 +301,7 @@ class _Mixture(Strategy):
                 np.array([t.runs for t in traces]), picks[None], 0
             )[0]
         total = self.total.add(loss, own.losses)
-        new = self._with(total=total, states=list(states), hedge=hedge)
+        new = self.replace(total=total, states=list(states), hedge=hedge)
         return new, Trace(own.losses, own.rates, means, actions, runs)
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
@@ -318,7 +320,7 @@ class _Mixture(Strategy):
             states[k], actions[chosen == k] = states[k].decide(
                 int(np.sum(chosen == k)), call
             )
-        return self._with(states=states), actions
+        return self.replace(states=states), actions
 
     def mean(self) -> Array:
         """The mean action."""

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.clipping import COUNT, admit
 from skhedge._numerics.jit import inline, kernel, larger, vector_inline
 from skhedge._numerics.vectors import add, dot, half_range
-from skhedge.losses._regression import _envelope_slope
+from skhedge._rates.clipping import COUNT, admit
+from skhedge.losses import envelope_slope
 
 PACES = np.array([[1, 1], [1, 4], [0.98, 2], [0.9, 2], [1, 2]], float)  # discount, θ
 N_LEARNERS = len(PACES) - 1
@@ -110,7 +110,7 @@ def _learn_round(
     for m in range(M + 1):
         error = said[m] - (row[0] - level)
         errors[m] = error if abs(error) > 1e-13 * abs(row[0]) else 0.0  # rounding
-        slopes[m] = size * _envelope_slope(errors[m], low, high, width)
+        slopes[m] = size * envelope_slope(errors[m], low, high, width)
         largest_regret = max(largest_regret, abs(slopes[m]) * spread)
         largest_error = max(largest_error, abs(errors[m]))
 
@@ -128,7 +128,7 @@ def _learn_round(
         if past_error_share < 1:
             bank.scalars[m, 2:] = 0.0
         error = error_share * errors[m]
-        slope = size * _envelope_slope(error, low, high, width)
+        slope = size * envelope_slope(error, low, high, width)
         _shift(bank.scalars[m], m, error, slope, is_judged)
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skhedge._driver.state import Run
 from skhedge._learners.point import (
     GradientLearner,
     Point,
@@ -16,18 +17,16 @@ from skhedge._learners.point import (
     reach,
 )
 from skhedge._learners.scaling import Geometry, observe, scale_point, to_action
-from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
-from skhedge._numerics.clipping import admit
 from skhedge._numerics.jit import kernel
-from skhedge._numerics.pace import NORM, rate, rescale
-from skhedge._numerics.routines import Code, Routine, call, loop
+from skhedge._numerics.pointers import Code, FunctionPointer, call, loop
 from skhedge._numerics.vectors import add, assign, is_moderate
+from skhedge._rates.clipping import admit
+from skhedge._rates.kernels import NORM, rate, rescale
+from skhedge._rates.schedule import Auto, RateLaw, RateSchedule, Schedule, is_unit_free
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.bounds import gradient_descent_bound
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.rates import Auto, Schedule, _is_unit_free, _Law, _Rate
-from skhedge.spaces import ContinuumSpace
-from skhedge.spaces._units import in_units
+from skhedge.spaces import ContinuumSpace, in_units
 
 
 class OnlineGradientDescent(GradientLearner):
@@ -98,14 +97,14 @@ class OnlineGradientDescent(GradientLearner):
 
     @property
     def _is_unit_free(self) -> bool:
-        return _is_unit_free(self)
+        return is_unit_free(self)
 
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Point:
         scaled = in_units(space, units := self._units_of(space))
         if self.start is None:
-            start = space.project(units * scaled._middle)[0]
+            start = space.project(units * scaled.middle_point)[0]
         elif isinstance(self.start, str) and self.start == "random":
             start = space.sample(1, seed)[0]
         else:
@@ -114,17 +113,17 @@ class OnlineGradientDescent(GradientLearner):
             units, scaled, self._is_unit_free
         )
         D = reach(scaled)
-        descent.rate = _Rate(self, _Law(NORM, D / math.sqrt(2)), D)
+        descent.rate = RateSchedule(self, RateLaw(NORM, D / math.sqrt(2)), D)
         descent.scale = descent.rate.first_scale
         return descent
 
     def _bound(self, run: Run) -> Array | None:
-        if not (run.is_convex and run.space._is_bounded):
+        if not (run.is_convex and run.space.is_bounded):
             return None
         scaled = run.last.scaled_space
         return bound_with_clipping(
             run,
-            scaled._diameter_bound,
+            scaled.diameter_bound,
             lambda rates, norms: gradient_descent_bound(scaled, rates, lipschitz=norms),
         )
 
@@ -135,9 +134,9 @@ class _Descent(Stepper):
         return limited(reach(self.scaled_space) ** 2 / 2, self.least_penalty)
 
     def bind(
-        self, gradients: Routine, actions: Array, record: Array
+        self, gradients: FunctionPointer, actions: Array, record: Array
     ) -> tuple[Any, tuple[Any, ...]]:
-        projector, geometry = self.scaled_space._projector, self.geometry
+        projector, geometry = self.scaled_space.projection_pointer, self.geometry
         numerators = self.rate.numerators(self.n_rounds, len(actions))
         self.history = self.history.copy()
         return loop(_descend, gradients[0], projector[0], geometry.project[0]), (

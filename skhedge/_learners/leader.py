@@ -4,14 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from skhedge._hindsight import exact_minima, minimize
 from skhedge._learners.point import Point, PointLearner, reach
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.vectors import running_sums
+from skhedge._regret import exact_minima, minimize
 from skhedge._saving import Record
 from skhedge._strategy import Trace, Wanted
+from skhedge._summaries.cumulative import CumulativeLoss, padded
 from skhedge.losses import LinearLoss, Loss
-from skhedge.losses._cumulative import CumulativeLoss, padded
 from skhedge.spaces import ContinuumSpace
 
 
@@ -67,7 +67,7 @@ class FollowTheLeader(PointLearner):
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Point:
-        return Leader(space, total, space._middle, seed, bool(self.linearize))
+        return Leader(space, total, space.middle_point, seed, bool(self.linearize))
 
 
 class Leader(Point):
@@ -83,7 +83,7 @@ class Leader(Point):
     ) -> None:
         super().__init__(space, total, point)
         self.led, self._seed, self._linearize = (
-            total._with(_plain=None),
+            total.replace(_plain=None),
             seed,
             linearize,
         )
@@ -100,28 +100,28 @@ class Leader(Point):
     def restored(self, record: Record) -> Self:
         """The leader in `record`."""
         return (
-            super().restored(record)._with(led=self.led.restored(record["objective"]))
+            super().restored(record).replace(led=self.led.restored(record["objective"]))
         )
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Learn from a block of rounds, of which the sums must fit in memory."""
         return super().advance(
-            loss._take(slice(1 + 2**16 // len(self.point) ** 2)), wanted
+            loss.take(slice(1 + 2**16 // len(self.point) ** 2)), wanted
         )
 
     def _move(self, loss: Loss, actions: Array, record: Array) -> None:
         record[0], record[1] = np.inf, np.nan
-        if loss._closed_form and self.led.closed_form and not self._linearize:
+        if loss.is_quadratic and self.led.closed_form and not self._linearize:
             return self._move_by_formula(loss, actions)
         for t in range(len(actions)):
-            actions[t], one = self.point, loss._take(slice(t, t + 1))
+            actions[t], one = self.point, loss.take(slice(t, t + 1))
             if self._linearize:
-                one = LinearLoss(one._gradient(self.point, self.space)[None])
+                one = LinearLoss(one.gradient_at(self.point, self.space)[None])
             self._add(one)
             self.point = self._minimum(self.led)
 
     def _add(self, one: Loss) -> None:
-        played = np.nan_to_num(one._at(self.point[None]), posinf=0)
+        played = np.nan_to_num(one.values_played(self.point[None]), posinf=0)
         self.led = self.led.add(one, played)
 
     def _move_by_formula(
@@ -132,18 +132,18 @@ class Leader(Point):
         `penalties` are Taylor rows to add to each round's sum.
         """
         led, space = self.led, self.space
-        rows = padded(loss._taylor(led.origin), len(led.row))
+        rows = padded(loss.taylor_rows(led.origin), len(led.row))
         rows = np.vstack([padded(led.row, rows.shape[1]), rows])
         rows[:, 0] = 0
         rows = running_sums(rows, self.discount)[1:]
-        self.led = led._with(row=rows[-1].copy(), n_rounds=led.n_rounds + len(rows))
+        self.led = led.replace(row=rows[-1].copy(), n_rounds=led.n_rounds + len(rows))
         if penalties is not None:
             rows = padded(rows, penalties.shape[1]) + penalties
         if exact := exact_minima(space, led.origin, rows):
-            points = np.vstack([self.point, space._project(exact[0])])
+            points = np.vstack([self.point, space.project_unchecked(exact[0])])
             n = space.n_dims
             slopes, curvatures = rows[:, 1 : 1 + n], rows[:, 1 + n :]
-            tilts = space._lengths(slopes) > 1e-12 * np.abs(slopes).max(axis=1)
+            tilts = space.lengths_along(slopes) > 1e-12 * np.abs(slopes).max(axis=1)
             curved = curvatures.any(axis=1)
             moves = np.append(True, tilts | curved)  # where all tie, stay
             points = points[np.maximum.accumulate(moves * np.arange(len(points)))]
@@ -153,11 +153,11 @@ class Leader(Point):
                     curved & (abs(a * c - b * b) <= 1e-12 * a * c)
                 ).tolist():
                     self.point = points[t]
-                    points[t + 1] = self._minimum(led._with(row=rows[t]))
+                    points[t + 1] = self._minimum(led.replace(row=rows[t]))
             actions[:], self.point = points[:-1], points[-1].copy()
             return
         for t, row in enumerate(rows):
-            actions[t], self.point = self.point, self._minimum(led._with(row=row))
+            actions[t], self.point = self.point, self._minimum(led.replace(row=row))
 
     def _minimum(self, objective: CumulativeLoss) -> Array:
         if objective.closed_form and not objective.row[1:].any():
@@ -169,10 +169,10 @@ class Leader(Point):
             for ridge in (0, 1e-6 * size):
                 tied = H + ridge * np.eye(len(g))
                 if (
-                    best := self.space._argmin_quadratic(self.point, g, tied)
+                    best := self.space.argmin_quadratic(self.point, g, tied)
                 ) is not None:
                     return best
-        hints = self.space._unembed(self.point[None])
+        hints = self.space.to_parameters(self.point[None])
         seed = self._seed + objective.n_rounds
         return minimize(
             self.space, objective, hints, surveyed=True, prove=False, seed=seed

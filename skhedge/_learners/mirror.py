@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from skhedge._hindsight import minimize
 from skhedge._learners.point import reach
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.routines import Routine, call, interpreted
+from skhedge._numerics.pointers import FunctionPointer, call, interpreted
+from skhedge._regret import minimize
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss, QuadraticLoss
-from skhedge.losses._cumulative import CumulativeLoss
 from skhedge.regularizers import Entropy, Power, Regularizer
 from skhedge.spaces import ContinuumSpace
 
@@ -33,7 +33,7 @@ class Mirror:
             self.anchor = f.derivative(
                 centre if f.signed else np.maximum(centre, 1e-300)
             )
-        self.by_range = f == Entropy() and space._softmax is not None
+        self.by_range = f == Entropy() and space.softmax_pointer is not None
         self.first, (code, data) = self.anchor.copy(), self.routine
         call(code, self.first, data)
         if self.by_range:
@@ -42,7 +42,7 @@ class Mirror:
             return
         self.diameter = D = reach(space)
         ends = space.bounds
-        if not space._is_bounded:
+        if not space.is_bounded:
             ends = self.first[None] + D / math.sqrt(space.n_dims)
         steps = ends - self.first
         if f == Power(2):  # without the cancellation of the general formula
@@ -54,20 +54,22 @@ class Mirror:
         self.unit = math.sqrt(2) * self.penalty / far * min(D / far, 1) if far else 1.0
 
     @property
-    def routine(self) -> Routine:
+    def routine(self) -> FunctionPointer:
         """From x to the point of the set that minimises Σ f(s_i) - x·s."""
         if self.f == Power(2):
-            return self.space._projector
-        return (self.by_range and self.space._softmax) or interpreted(self._solve)
+            return self.space.projection_pointer
+        return (self.by_range and self.space.softmax_pointer) or interpreted(
+            self._solve
+        )
 
     def _solve(self, x: Array) -> Array:
         def best(level: float) -> Array:
             with np.errstate(all="ignore"):
                 return self.f.inverse(x + level)
 
-        if not self.space._is_bounded:
+        if not self.space.is_bounded:
             return best(0.0)
-        if (point := self.space._argmin_separable(best)) is not None:
+        if (point := self.space.argmin_separable(best)) is not None:
             return point
         total = CumulativeLoss.on(self.space).plus(
             _Penalty(self.f, x, 1.0, np.eye(len(x)))
@@ -85,23 +87,27 @@ class Mirror:
 class _Penalty(Loss):
     """weight (Σ f(u_i) - anchor·u), where u is `inverse` @ s."""
 
-    _convex = True
+    is_convex = True
 
     def __init__(
         self, f: Regularizer, anchor: Array, weight: float, inverse: Array
     ) -> None:
-        self._f, self._rows, self._single = f, (anchor[None], np.array([weight])), True
+        self._f, self._rows, self.is_one_round = (
+            f,
+            (anchor[None], np.array([weight])),
+            True,
+        )
         self._inverse = inverse
 
     def _inside(self, points: Array) -> Array:
         return points if self._f.signed else np.maximum(points, 1e-30)
 
-    def _values(self, points: Array) -> Array:
+    def values_at(self, points: Array) -> Array:
         (anchors, weights), points = self._rows, points @ self._inverse.T
         sums = self._f.value(self._inside(points)).sum(axis=1)
         return weights[:, None] * (sums - anchors @ points.T)
 
-    def _taylor(self, point: Array) -> Array:
+    def taylor_rows(self, point: Array) -> Array:
         (anchors, weights), f = self._rows, self._f
         inverse = self._inverse
         u = inverse @ point
@@ -110,4 +116,4 @@ class _Penalty(Loss):
         curvatures = (f.derivative(u + step) - f.derivative(u - step)) / (2 * step)
         gradient = (f.derivative(u) - anchors[0]) @ inverse
         row = np.append(gradient, (inverse.T * curvatures) @ inverse)
-        return np.append(self._values(point[None]), weights[0] * row)[None]
+        return np.append(self.values_at(point[None]), weights[0] * row)[None]

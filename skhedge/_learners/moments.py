@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.clipping import admit
 from skhedge._numerics.jit import kernel
+from skhedge._rates.clipping import admit
 
 # Features are standardised anew once the stream has grown by an eighth, or at the
 # latest after so many rows. Each time costs the Newton step a factorisation.
@@ -41,7 +41,7 @@ class Moments(NamedTuple):
     """Welford's sums for each column, and the standardisation that is in use.
 
     Unless they are `centred`, columns keep the mean 0, and a spread is a root mean
-    square. A lone huge value is clipped, as `skhedge._numerics.clipping` says.
+    square. A lone huge value is clipped, as `skhedge._rates.clipping` says.
     """
 
     n_rows: int

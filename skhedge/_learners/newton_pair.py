@@ -13,11 +13,11 @@ import numpy as np
 from skhedge._learners.point import Stepper
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import entry_point, kernel
-from skhedge._numerics.routines import Code, Routine, call, loop
+from skhedge._numerics.pointers import Code, FunctionPointer, call, loop
 from skhedge._numerics.vectors import add, assign, dot
 from skhedge._saving import Record
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss
-from skhedge.losses._cumulative import CumulativeLoss
 
 _LEAST_GROWTH = (
     1e-100  # of a share in one round, so that a ruined one cannot go below 0
@@ -30,7 +30,7 @@ class NewtonPair(Stepper):
     def __init__(self, safe: Stepper, published: Stepper) -> None:
         super().__init__(safe.space, safe.total, safe.point)
         # The first action was fixed before the kind of loss was known.
-        self.members = [safe, published._with(point=safe.point)]
+        self.members = [safe, published.replace(point=safe.point)]
         self.shares, self.scaling = np.full(2, 0.5), safe.scaling
 
     @property
@@ -47,21 +47,23 @@ class NewtonPair(Stepper):
         empty = CumulativeLoss.on(
             self.space
         )  # the rounds are saved once, as the pair's
-        members = [member._with(total=empty).record() for member in self.members]
+        members = [member.replace(total=empty).record() for member in self.members]
         return super().record() | {"members": members, "shares": self.shares}
 
     def restored(self, record: Record) -> Self:
         """The pair in `record`."""
         members = [m.restored(own) for m, own in zip(self.members, record["members"])]
-        return super().restored(record)._with(members=members, shares=record["shares"])
+        return (
+            super().restored(record).replace(members=members, shares=record["shares"])
+        )
 
     def bind(
-        self, gradients: Routine, actions: Array, record: Array
+        self, gradients: FunctionPointer, actions: Array, record: Array
     ) -> tuple[Any, tuple[Any, ...]]:
         """Each member's kernel, and then the one that mixes them."""
         points = np.array([member.point for member in self.members])
         self.members = members = [
-            m._with(point=s, total=self.total) for m, s in zip(self.members, points)
+            m.replace(point=s, total=self.total) for m, s in zip(self.members, points)
         ]
         self.shares, played = self.shares.copy(), np.empty((2, *actions.shape))
         steps = []

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from skhedge._hindsight import minimize
+from skhedge._driver.rounds import Rounds
 from skhedge._learners.newton_pair import NewtonPair
 from skhedge._learners.point import (
     GradientLearner,
@@ -13,7 +13,6 @@ from skhedge._learners.point import (
     logarithmic_regret,
     reach,
 )
-from skhedge._learners.rounds import Rounds
 from skhedge._learners.scaling import (
     Geometry,
     Scaling,
@@ -23,19 +22,19 @@ from skhedge._learners.scaling import (
 )
 from skhedge._numerics.active_set import ActiveSet, descend, refactor, update
 from skhedge._numerics.arrays import Array, Seed
-from skhedge._numerics.clipping import admit, new_history
 from skhedge._numerics.jit import kernel, vector_kernel
 from skhedge._numerics.limits import within_limit
+from skhedge._numerics.pointers import Code, FunctionPointer, call, interpreted, loop
 from skhedge._numerics.polyhedra import Slabs
-from skhedge._numerics.routines import Code, Routine, call, interpreted, loop
 from skhedge._numerics.vectors import add, along, assign, dot, is_moderate
+from skhedge._rates.clipping import admit, new_history
+from skhedge._rates.schedule import Auto, read_number
+from skhedge._regret import minimize
 from skhedge._saving import Record, WorkingState
 from skhedge._strategy import Strategy
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss, QuadraticLoss
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.rates import Auto, _number
-from skhedge.spaces import ContinuumSpace
-from skhedge.spaces._units import in_units
+from skhedge.spaces import ContinuumSpace, in_units
 
 _REFACTOR = (
     256  # rounds between fresh starts from A and b, so that rounding stays small
@@ -121,12 +120,12 @@ class OnlineNewtonStep(GradientLearner):
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Point:
         within_limit(space.intrinsic_dims, "dimensions for this learner")
-        beta = _number(self.beta, "beta", zero_allowed=False) or 0.0
-        epsilon = _number(self.epsilon, "epsilon", zero_allowed=False) or 0.0
-        delta = _number(self.delta, "delta", zero_allowed=False)
+        beta = read_number(self.beta, "beta", zero_allowed=False) or 0.0
+        epsilon = read_number(self.epsilon, "epsilon", zero_allowed=False) or 0.0
+        delta = read_number(self.delta, "delta", zero_allowed=False)
         constants = _Constants(beta, epsilon, delta or 1.0)
         newton = _Newton(space, total, constants, self._units_of(space), seed)
-        return newton._with(may_pair=not (beta or epsilon or delta))
+        return newton.replace(may_pair=not (beta or epsilon or delta))
 
     def _grid(self, rounds: Rounds) -> list[dict[str, list[Any]]]:
         betas = 4.0 ** np.arange(-3, 4) / self._unit(rounds, beta="auto")
@@ -164,13 +163,15 @@ class _Newton(Stepper):
         seed: int,
     ) -> None:
         scaled, n = in_units(space, units), space.n_dims
-        first = np.zeros(n) if constants.epsilon else units * scaled._middle
+        first = np.zeros(n) if constants.epsilon else units * scaled.middle_point
         super().__init__(space, total, space.project(first)[0])
         self.scaled_space, self.scaling = scaled, Scaling.of_units(units)
         self.history = new_history(clips=not (constants.beta and constants.epsilon))
         self._constants, self._seed = constants._replace(diameter=reach(scaled)), seed
-        normals = scaled._normals
-        self._faces = scaled._faces or Slabs(normals, *np.zeros((2, len(normals))))
+        normals = scaled.flat_directions
+        self._faces = scaled.polyhedral_faces or Slabs(
+            normals, *np.zeros((2, len(normals)))
+        )
         self._active = ActiveSet.inside(self._faces)
         self._sums = np.zeros((n + 2, n))  # of g gᵀ, g gᵀ (δ s - middle), and g
 
@@ -181,20 +182,20 @@ class _Newton(Stepper):
 
     def suited_to(self, loss: Loss) -> Strategy:
         """On a mixable loss, β and ε are such that noise is not chased."""
-        if self._constants.beta or not (loss._mixability and self.space._is_bounded):
+        if self._constants.beta or not (loss.mixability and self.space.is_bounded):
             return self
         constants = self._constants._replace(
-            mixability=loss._mixability,
+            mixability=loss.mixability,
             least_penalty=logarithmic_regret(self.space, loss),
         )
-        safe = self._with(_constants=constants)
+        safe = self.replace(_constants=constants)
         return safe._paired() if self.may_pair and self.space.is_convex else safe
 
     def _paired(self) -> NewtonPair:
         ones = np.ones(len(self.point))
         published = _Newton(self.space, self.total, _PUBLISHED, ones, self._seed)
         return NewtonPair(
-            self._with(may_pair=False), published._with(discount=self.discount)
+            self.replace(may_pair=False), published.replace(discount=self.discount)
         )
 
     def record(self) -> Record:
@@ -211,7 +212,7 @@ class _Newton(Stepper):
         new = (
             super()
             .restored(record)
-            ._with(_sums=record["sums"], _active=record["active_set"])
+            .replace(_sums=record["sums"], _active=record["active_set"])
         )
         new._constants = self._constants._replace(
             mixability=record["mixability"], least_penalty=record["least_penalty"]
@@ -221,37 +222,39 @@ class _Newton(Stepper):
     def _with_gradients_times(self, change: Array) -> Self:
         sums = self._sums @ change
         sums[:-2] = change.T @ sums[:-2]
-        return self._with(_sums=sums)._solved()
+        return self.replace(_sums=sums)._solved()
 
     def _solved(self) -> Self:
         """With the active set worked out from the sums alone."""
         active, sums = ActiveSet.inside(self._faces), self._sums
         if (epsilon := _tuned(self._constants, self.scale)[1]) >= _FLAT:
-            middle = self.scaled_space._middle
+            middle = self.scaled_space.middle_point
             _solve_afresh(
                 active, self._faces, sums, self._constants, self.scale, middle
             )
             descend(active, self._faces, sums, epsilon)
-        return self._with(_active=active)
+        return self.replace(_active=active)
 
     def bind(
-        self, gradients: Routine, actions: Array, record: Array
+        self, gradients: FunctionPointer, actions: Array, record: Array
     ) -> tuple[Any, tuple[Any, ...]]:
         space, geometry = self.scaled_space, self.geometry
         self._sums, self.history = self._sums.copy(), self.history.copy()
         self._active = ActiveSet(*map(np.ndarray.copy, self._active))
         used = np.zeros(1)
         # On a polyhedron, the plain projection only undoes rounding.
-        finish = len(self._faces.low) > len(space._normals) or not space._is_bounded
+        finish = (
+            len(self._faces.low) > len(space.flat_directions) or not space.is_bounded
+        )
         project, limits = (
-            space._projector
+            space.projection_pointer
             if finish
             else interpreted(lambda s: self._nearest(s, used[0]))
         )
         return loop(_step, gradients[0], project, geometry.project[0]), (
             gradients,
             geometry,
-            (project, limits, space._middle, self._faces),
+            (project, limits, space.middle_point, self._faces),
             (self._constants, self.discount, self.n_rounds),
             (self._sums, self._active, used, self.history),
             self.point,

@@ -8,22 +8,21 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._learners.base import OnlineLearner
-from skhedge._learners.lane import RowLane
+from skhedge._driver.lane import RowLane
+from skhedge._driver.learner import OnlineLearner
+from skhedge._driver.state import Run, State
 from skhedge._learners.scaling import Geometry, Scaling
-from skhedge._learners.state import Run, State
-from skhedge._numerics import pace
 from skhedge._numerics.arrays import Array, check_action
-from skhedge._numerics.clipping import LARGEST, counted_sizes, new_history
-from skhedge._numerics.routines import Routine
+from skhedge._numerics.pointers import FunctionPointer
 from skhedge._numerics.vectors import is_moderate
+from skhedge._rates import kernels
+from skhedge._rates.clipping import LARGEST, counted_sizes, new_history
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
-from skhedge.bounds import _never_rise
+from skhedge._summaries.cumulative import CumulativeLoss
+from skhedge.bounds import never_rise
 from skhedge.losses import Loss
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.spaces import ContinuumSpace
-from skhedge.spaces._units import natural_units
+from skhedge.spaces import ContinuumSpace, natural_units
 
 # On mixable losses, regret of n log t is to be had in n dimensions. A default rate is
 # no larger than one whose penalty costs as much, with log t for a dozen years of days.
@@ -64,7 +63,7 @@ class GradientLearner(PointLearner):
     def _resumed(self, record: Record) -> State:
         saved, space, units = copy(self), record["space"], record["rule"]["units"]
         saved._units = (
-            units if len(units) and space._is_bounded else np.ones(space.n_dims)
+            units if len(units) and space.is_bounded else np.ones(space.n_dims)
         )
         return OnlineLearner._resumed(saved, record)
 
@@ -79,7 +78,7 @@ def bound_with_clipping(
     counted, start = counted_sizes(run.norms) if run.last.clips else (run.norms, 0)
     in_full = np.arange(len(counted)) < start
     cut_off = diameter * np.cumsum(np.where(in_full, run.norms, run.norms - counted))
-    if not _never_rise(run.rates[start:]):
+    if not never_rise(run.rates[start:]):
         return None
     if 0 < start < len(counted):  # what is remembered of those rounds is charged too
         counted[start] = np.hypot(counted[start], 2 * counted[start - 1])
@@ -104,7 +103,7 @@ def reach(space: ContinuumSpace) -> float:
 class Point(Strategy):
     """One action. A subclass says how it moves, in `_move`."""
 
-    rate: pace.Rate
+    rate: kernels.Rate
     scale = 0.0
 
     def __init__(
@@ -116,7 +115,7 @@ class Point(Strategy):
     @property
     def eta(self) -> float:
         """The learning rate, as far as it is known before the round's gradient."""
-        return pace.rate(self.rate.numerators(self.n_rounds, 1)[0], self.scale)
+        return kernels.rate(self.rate.numerators(self.n_rounds, 1)[0], self.scale)
 
     @abstractmethod
     def _move(self, loss: Loss, actions: Array, record: Array) -> None:
@@ -126,18 +125,18 @@ class Point(Strategy):
         """Learn from a block of rounds."""
         n_dims = len(self.point)
         if loss.n_rounds > (size := 1 + 2**17 // (n_dims + wanted.n_runs)):
-            loss = loss._take(slice(size))
+            loss = loss.take(slice(size))
         actions, record = (
             np.empty((loss.n_rounds, n_dims)),
             np.empty((2, loss.n_rounds)),
         )
-        new = self._with(point=self.point.copy())
+        new = self.replace(point=self.point.copy())
         new._move(loss, actions, record)
         if not is_moderate(new.point):
             raise ValueError(
                 "The action has overflowed: the rate is too large for these losses."
             )
-        losses = loss._at(actions)
+        losses = loss.values_played(actions)
         new._sum = self._sum + np.ones(len(actions)) @ actions
         new.total = self.total.add(loss, np.where(losses < np.inf, losses, 0))
         runs = losses[:, None].repeat(wanted.n_runs, axis=1)
@@ -155,7 +154,7 @@ class Point(Strategy):
 
     def restored(self, record: Record) -> Self:
         """The point in `record`."""
-        return self._with(
+        return self.replace(
             total=self.total.restored(record["losses"]),
             scale=record["scale"],
             point=record["action"],
@@ -179,7 +178,7 @@ class Point(Strategy):
     def hints(self) -> Array | None:
         """The point, and the mean of those played."""
         points = np.array([self.point, self.average()])
-        return points if self.space._domain is self.space else None
+        return points if self.space.parameter_space is self.space else None
 
 
 class ScaledPoint(Point):
@@ -197,7 +196,7 @@ class ScaledPoint(Point):
 
     def in_units(self, units: Array, scaled_space: ContinuumSpace, clips: bool) -> Self:
         """The same first point, which will move in these units."""
-        return self._with(
+        return self.replace(
             scaling=Scaling.of_units(units),
             scaled_space=scaled_space,
             history=new_history(clips),
@@ -221,14 +220,18 @@ class ScaledPoint(Point):
     @property
     def geometry(self) -> Geometry:
         """What a compiled loop needs of the set."""
-        return Geometry(self.scaling, self.scaled_space._normals, self.space._projector)
+        return Geometry(
+            self.scaling,
+            self.scaled_space.flat_directions,
+            self.space.projection_pointer,
+        )
 
     def rescaled(self, scaling: Scaling) -> Self:
         """The same action and memory in other coordinates, on an unbounded space."""
         n_dims = len(self.point)
         change = np.linalg.solve(self.scaling.matrix(n_dims), scaling.matrix(n_dims))
         history = self.history if self.n_rounds else new_history()
-        return self._with(scaling=scaling, history=history)._with_gradients_times(
+        return self.replace(scaling=scaling, history=history)._with_gradients_times(
             change
         )
 
@@ -238,9 +241,9 @@ class ScaledPoint(Point):
 
     def suited_to(self, loss: Loss) -> Strategy:
         """On a mixable loss, a default rate is held down, or it would chase noise."""
-        if not (loss._mixability and self.rate.is_default and self.space._is_bounded):
+        if not (loss.mixability and self.rate.is_default and self.space.is_bounded):
             return self
-        return self._with(least_penalty=logarithmic_regret(self.space, loss))
+        return self.replace(least_penalty=logarithmic_regret(self.space, loss))
 
     def record(self) -> Record:
         """What is saved."""
@@ -252,7 +255,7 @@ class ScaledPoint(Point):
         return (
             super()
             .restored(record)
-            ._with(
+            .replace(
                 scaling=Scaling(record["units"], record["means"]),
                 history=record["clipping"],
                 least_penalty=record["least_penalty"],
@@ -262,7 +265,7 @@ class ScaledPoint(Point):
 
 def logarithmic_regret(space: ContinuumSpace, loss: Loss) -> float:
     """About the regret of Hedge on a mixable loss, at the rate that is safe there."""
-    return _LOG_HORIZON * space.intrinsic_dims / loss._mixability
+    return _LOG_HORIZON * space.intrinsic_dims / loss.mixability
 
 
 def limited(penalty: float, least_penalty: float) -> float:
@@ -280,7 +283,7 @@ class Stepper(ScaledPoint):
 
     @abstractmethod
     def bind(
-        self, gradients: Routine, actions: Array, record: Array
+        self, gradients: FunctionPointer, actions: Array, record: Array
     ) -> tuple[Any, tuple[Any, ...]]:
         """The kernel that learns in place, and its arguments after the first three.
 
@@ -289,5 +292,5 @@ class Stepper(ScaledPoint):
         """
 
     def _move(self, loss: Loss, actions: Array, record: Array) -> None:
-        step, bound = self.bind(loss._gradients(self.space), actions, record)
+        step, bound = self.bind(loss.gradient_pointer(self.space), actions, record)
         self.scale = step(self.scale, 0, len(actions), *bound)

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skhedge._driver.state import Run
 from skhedge._learners.leader import Leader
 from skhedge._learners.mirror import Mirror
 from skhedge._learners.point import (
@@ -17,21 +18,19 @@ from skhedge._learners.point import (
     limited,
 )
 from skhedge._learners.scaling import Geometry, observe, to_action
-from skhedge._learners.state import Run
 from skhedge._numerics.arrays import Array, Seed
-from skhedge._numerics.clipping import admit
 from skhedge._numerics.jit import kernel
-from skhedge._numerics.pace import FIXED, NORM, rate, rescale
-from skhedge._numerics.routines import Code, Routine, call, loop
+from skhedge._numerics.pointers import Code, FunctionPointer, call, loop
 from skhedge._numerics.vectors import add, assign, half_range, is_moderate
+from skhedge._rates.clipping import admit
+from skhedge._rates.kernels import FIXED, NORM, rate, rescale
+from skhedge._rates.schedule import Auto, RateLaw, RateSchedule, Schedule, is_unit_free
 from skhedge._saving import Record
-from skhedge.bounds import _never_rise, regularized_leader_bound
+from skhedge._summaries.cumulative import CumulativeLoss
+from skhedge.bounds import never_rise, regularized_leader_bound
 from skhedge.losses import Loss
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.rates import Auto, Schedule, _is_unit_free, _Law, _Rate
-from skhedge.regularizers import Power, Regularizer, _read_regularizer
-from skhedge.spaces import ContinuumSpace
-from skhedge.spaces._units import in_units
+from skhedge.regularizers import Power, Regularizer, read_regularizer
+from skhedge.spaces import ContinuumSpace, in_units
 
 
 class FollowTheRegularizedLeader(GradientLearner):
@@ -109,19 +108,19 @@ class FollowTheRegularizedLeader(GradientLearner):
 
     @property
     def _is_unit_free(self) -> bool:
-        return _is_unit_free(self)
+        return is_unit_free(self)
 
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Point:
         regularizer = self.regularizer
         if isinstance(regularizer, str) and regularizer == "auto":
-            regularizer = "entropy" if space._softmax else "l2"
+            regularizer = "entropy" if space.softmax_pointer else "l2"
         scaled = in_units(space, units := self._units_of(space))
-        centre = scaled._middle if self._is_unit_free else None
+        centre = scaled.middle_point if self._is_unit_free else None
         if self.start is not None:
             centre = given_start(space, self.start) / units
-        mirror = Mirror(_read_regularizer(regularizer), scaled, centre)
+        mirror = Mirror(read_regularizer(regularizer), scaled, centre)
         first = (
             mirror.first if scaled is space else space.project(mirror.first * units)[0]
         )
@@ -134,7 +133,7 @@ class FollowTheRegularizedLeader(GradientLearner):
         point = point.in_units(units, scaled, self._is_unit_free)
         point.mirror, point.rate = (
             mirror,
-            _Rate(self, _Law(NORM, mirror.unit), mirror.unit),
+            RateSchedule(self, RateLaw(NORM, mirror.unit), mirror.unit),
         )
         point.scale = point.rate.first_scale
         return point
@@ -144,9 +143,9 @@ class FollowTheRegularizedLeader(GradientLearner):
         if not (run.is_convex and (mirror.by_range or mirror.f == Power(2))):
             return None
         penalty, diameter = mirror.penalty, mirror.diameter
-        if run.space._is_bounded and not mirror.by_range:
-            diameter = mirror.space._diameter_bound
-        if not run.space._is_bounded:
+        if run.space.is_bounded and not mirror.by_range:
+            diameter = mirror.space.diameter_bound
+        if not run.space.is_bounded:
             if run.against is None:
                 return None
             penalty = np.sum((run.against - mirror.anchor) ** 2) / 2
@@ -162,7 +161,7 @@ class FollowTheRegularizedLeader(GradientLearner):
         if (
             not self.linearize
         ):  # the losses count in full, whatever the rate made of them
-            return bound(run.rates, run.norms) if _never_rise(run.rates) else None
+            return bound(run.rates, run.norms) if never_rise(run.rates) else None
         return bound_with_clipping(run, diameter, bound)
 
 
@@ -181,13 +180,13 @@ class _Lazy(_Regularized, Stepper):
         return super().record() | {"sum_of_gradients": self.gradients}
 
     def restored(self, record: Record) -> Self:
-        return super().restored(record)._with(gradients=record["sum_of_gradients"])
+        return super().restored(record).replace(gradients=record["sum_of_gradients"])
 
     def _with_gradients_times(self, change: Array) -> Self:
-        return self._with(gradients=self.gradients @ change)
+        return self.replace(gradients=self.gradients @ change)
 
     def bind(
-        self, gradients: Routine, actions: Array, record: Array
+        self, gradients: FunctionPointer, actions: Array, record: Array
     ) -> tuple[Any, tuple[Any, ...]]:
         mirror, geometry = self.mirror, self.geometry
         self.gradients, self.history = self.gradients.copy(), self.history.copy()
@@ -245,15 +244,18 @@ class _Full(Leader, _Regularized):
         numerators = self.rate.numerators(self.n_rounds, len(actions) + 1)
         inverse = np.linalg.inv(self.scaling.matrix(len(self.point)))
         term, self.history = self.mirror.term(1.0, inverse), self.history.copy()
-        sums = loss._closed_form and self.led.closed_form and term._closed_form
+        sums = loss.is_quadratic and self.led.closed_form and term.is_quadratic
         if sums and self.rate.rule == FIXED:
             record[0], record[1] = numerators[:-1], np.nan
-            penalties = term._taylor(self.led.origin) / numerators[1:, None]
+            penalties = term.taylor_rows(self.led.origin) / numerators[1:, None]
             return self._move_by_formula(loss, actions, penalties)
         for t in range(len(actions)):
-            actions[t], one, norm = self.point, loss._take(slice(t, t + 1)), np.nan
+            actions[t], one, norm = self.point, loss.take(slice(t, t + 1)), np.nan
             if self.rate.rule != FIXED:
-                (code, rows), g = one._gradients(self.space), np.empty(len(self.point))
+                (code, rows), g = (
+                    one.gradient_pointer(self.space),
+                    np.empty(len(self.point)),
+                )
                 norm = observe(code, rows[0], self.geometry, self.point, g)
                 norm = half_range(g) if self.mirror.by_range else norm
             record[:, t] = min(rate(numerators[t], self.scale), self.most_rate), norm

@@ -12,7 +12,7 @@ import numpy as np
 
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline
-from skhedge._numerics.routines import Code, Routine, call, subloop
+from skhedge._numerics.pointers import Code, FunctionPointer, call, subloop
 from skhedge._numerics.vectors import along, assign, dot
 
 
@@ -41,7 +41,7 @@ class Geometry(NamedTuple):
 
     scaling: Scaling
     normals: Array  # of the scaled set: the directions in which it has no extent
-    project: Routine  # onto the set itself, which here only undoes rounding
+    project: FunctionPointer  # onto the set itself, which here only undoes rounding
 
 
 @inline

@@ -99,7 +99,7 @@ def read_only(array: Array) -> Array:
 class Value:
     """An object that is never changed once built, so that it can be shared."""
 
-    def _with(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """A copy with some attributes replaced."""
         new = object.__new__(type(self))
         new.__dict__ = self.__dict__ | changes

@@ -1,8 +1,9 @@
 """Base classes that save an object as its public class, attributes and record."""
 
 import pickle
+from functools import cached_property
 from itertools import takewhile
-from typing import Any, SupportsIndex
+from typing import Any, ClassVar, SupportsIndex
 
 from skhedge._numerics.arrays import Value
 from skhedge._saving import format_1
@@ -28,6 +29,14 @@ def _our_private_names(cls: type) -> frozenset[str]:
     """The private names that the bases of `cls` in this package declare."""
     bases = filter(_is_ours, cls.__mro__)
     return frozenset(name for base in bases for name in vars(base) if name[0] == "_")
+
+
+def _our_cached_names(cls: type) -> set[str]:
+    """The names under which the bases of `cls` in this package keep results."""
+    members = (
+        item for base in filter(_is_ours, cls.__mro__) for item in vars(base).items()
+    )
+    return {name for name, member in members if isinstance(member, cached_property)}
 
 
 class PubliclyNamed:
@@ -78,16 +87,16 @@ class Saved(PubliclyNamed, SavesItself):
 class SavedValue(Saved, Value):
     """An immutable object, whose record gives all that this package keeps in it."""
 
+    _overridable: ClassVar[frozenset[str]] = frozenset()  # which a subclass may set
+
     def _attributes(self) -> dict[str, Any]:
         """Those that a user's subclass adds."""
         if _is_ours(type(self)):
             return {}
         bare = blank(type(self))
         bare._restore(self._record())
-        attributes = super()._attributes()
-        return {
-            k: v for k, v in attributes.items() if k not in vars(bare) or k[0] != "_"
-        }
+        ours = {*vars(bare), *_our_cached_names(type(self))} - self._overridable
+        return {k: v for k, v in super()._attributes().items() if k not in ours}
 
 
 def describe(value: Saved) -> Record:

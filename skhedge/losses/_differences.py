@@ -35,13 +35,13 @@ def _differences(
     space: ContinuumSpace, function: Callable[[Array], Array], point: Array, step: float
 ) -> tuple[Array, Array]:
     """The gradient at this step, and the values that it is from."""
-    domain, [u] = space._domain, space._unembed(point[None])
-    if not space._is_bounded:
+    domain, [u] = space.parameter_space, space.to_parameters(point[None])
+    if not space.is_bounded:
         steps = np.diag(step * np.maximum(np.abs(u), 1))
         rises, values = _central(function, u, steps)
         return rises / steps.diagonal(), values
-    piece = domain._piece_at(u)
-    frame, n = piece.body._frame, piece.body.intrinsic_dims
+    piece = domain.piece_at(u)
+    frame, n = piece.body.local_frame, piece.body.intrinsic_dims
     steps = step * frame.basis
     if not n:
         return 0 * point, np.zeros(1)
@@ -51,12 +51,12 @@ def _differences(
 
     # Near the edge, look one way only: along the axes, and in a cone that points in.
     ways = np.vstack([np.eye(n), -np.eye(n)])
-    cone = piece.body._inner_radius * ways / 2 - frame.to_z(u)
+    cone = piece.body.inner_radius * ways / 2 - frame.to_z(u)
     fan = np.random.default_rng(0).standard_normal((8 * n * piece.masked, n))
     ways = step * np.vstack([ways, cone, fan])
     ends = u + np.array([ways, 2 * ways]) @ frame.basis
     kept = piece.contains(ends[0]) & piece.contains(ends[1])
-    points = space._embed(np.vstack([u, *ends[:, kept]]))
+    points = space.to_actions(np.vstack([u, *ends[:, kept]]))
     values = function(points)
     rises = np.column_stack([_rises(values), points[1:] - points[0]])
     near, far = np.split(rises, 2)

@@ -152,15 +152,15 @@ class NetWealthLoss(Loss):
     """
 
     _row_names = ("X",)
-    _mixability = 1.0  # but for the fee, which is near enough for setting a rate
+    mixability = 1.0  # but for the fee, which is near enough for setting a rate
 
     def __init__(self, gross: Loss, fee: Fee) -> None:
-        self._rows, self._single = gross._rows[:1], gross._single
+        self._rows, self.is_one_round = gross._rows[:1], gross.is_one_round
         self.n_dims = gross.n_dims
         self._fee = fee
 
     @property
-    def _analytic(self) -> bool:  # type: ignore[override]
+    def is_analytic(self) -> bool:  # type: ignore[override]
         return self._fee.function is None
 
     def _record(self) -> Record:
@@ -171,19 +171,19 @@ class NetWealthLoss(Loss):
         self._fee = record["fee"]
 
     @property
-    def _kind(self) -> Hashable:
+    def kind(self) -> Hashable:
         return type(self), self._fee, self.n_dims
 
-    def _values(self, points: Array) -> Array:
-        if self._analytic:
+    def values_at(self, points: Array) -> Array:
+        if self.is_analytic:
             return self._compiled(points, np.empty(0))
         return np.array([self._net(x[None], points) for x in self._rows[0]]).reshape(
             self.n_rounds, len(points)
         )
 
-    def _sum(self, points: Array, weights: Array, baselines: Array) -> Array:
-        if not self._analytic:
-            return super()._sum(points, weights, baselines)
+    def weighted_sum(self, points: Array, weights: Array, baselines: Array) -> Array:
+        if not self.is_analytic:
+            return super().weighted_sum(points, weights, baselines)
         return self._compiled(points, weights)[0] - weights @ baselines
 
     def _compiled(self, points: Array, weights: Array) -> Array:
@@ -191,7 +191,7 @@ class NetWealthLoss(Loss):
         points = np.require(points, None, ["C", "W"])
         return _net_losses(self._rows[0].T.copy(), points, *fees, weights)
 
-    def _at(self, points: Array) -> Array:
+    def values_played(self, points: Array) -> Array:
         return self._net(self._rows[0], points)
 
     def _net(self, X: Array, points: Array) -> Array:
@@ -212,12 +212,12 @@ class NetWealthLoss(Loss):
         kept = np.maximum(left * gross - costs @ sizes, 1e-100)
         return (costs * sides - pull[:, None] * X) / kept[:, None]
 
-    def _gradient(self, point: Array, space: Any) -> Array:
-        if self._analytic:
+    def gradient_at(self, point: Array, space: Any) -> Array:
+        if self.is_analytic:
             return self._slopes(point)[0]
-        return gradient_within(space, lambda s: self._values(s)[0], point)
+        return gradient_within(space, lambda s: self.values_at(s)[0], point)
 
-    def _taylor_sum(self, point: Array, weights: Array) -> Array:
+    def taylor_sum(self, point: Array, weights: Array) -> Array:
         """With the Gauss-Newton Hessian: the fee only takes curvature away."""
         slopes = self._slopes(point)
         value, hessian = (

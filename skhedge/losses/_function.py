@@ -23,7 +23,7 @@ from skhedge.spaces import ContinuumSpace
 class _BlackBox(Loss):
     """Rows are (function, Lipschitz constant, fingerprint, gradient, *table)."""
 
-    _analytic = False
+    is_analytic = False
     _probes: Array | None = None  # where the fingerprints were taken
 
     def _set_functions(
@@ -47,11 +47,11 @@ class _BlackBox(Loss):
             np.array(gradients, object) if gradients else np.full(n, None),
             *table,
         )
-        self._convex = bool(convex)
+        self.is_convex = bool(convex)
 
     @property
-    def _kind(self) -> Hashable:
-        return type(self), self._convex, *(row.shape[1:] for row in self._rows[4:])
+    def kind(self) -> Hashable:
+        return type(self), self.is_convex, *(row.shape[1:] for row in self._rows[4:])
 
     def _record(self) -> Record:
         functions, lipschitz, fingerprints, gradients, *table = self._rows
@@ -59,7 +59,7 @@ class _BlackBox(Loss):
             "functions": _runs_of(functions),
             "gradients": _runs_of(gradients),
             "lipschitz": lipschitz,
-            "convex": self._convex,
+            "convex": self.is_convex,
             "table": table,
             "probes": self._probes,
             "fingerprints": fingerprints,
@@ -67,7 +67,7 @@ class _BlackBox(Loss):
 
     def _restore(self, record: Record) -> None:
         super()._restore(record)
-        self._convex, self._probes = record["convex"], record["probes"]
+        self.is_convex, self._probes = record["convex"], record["probes"]
         self._rows = (
             _from_runs(record["functions"], UserFunction, "loss"),
             record["lipschitz"],
@@ -80,7 +80,7 @@ class _BlackBox(Loss):
         """The rounds' values, each from ``call(function, points, *table)``."""
         raise NotImplementedError
 
-    def _values(self, points: Array) -> Array:
+    def values_at(self, points: Array) -> Array:
         n, probes = len(points), self._probes
         if outer := current_evaluation():
             # The outer loss has probes. More would make new points at each depth.
@@ -127,9 +127,9 @@ class _BlackBox(Loss):
                 "module or class. Bind such values: lambda s, c=config.value: ..."
             )
 
-    def _gradient(self, point: Array, space: ContinuumSpace) -> Array:
+    def gradient_at(self, point: Array, space: ContinuumSpace) -> Array:
         if (given := self._rows[3][0]) is None:
-            return gradient_within(space, lambda s: self._values(s)[0], point)
+            return gradient_within(space, lambda s: self.values_at(s)[0], point)
         gradient = given(point[None], *self._rows[4:]).ravel()
         if gradient.shape != point.shape or not np.isfinite(gradient).all():
             raise ValueError(
@@ -138,12 +138,12 @@ class _BlackBox(Loss):
             )
         return gradient
 
-    def _lipschitz(self, space: ContinuumSpace) -> Array:
+    def lipschitz_on(self, space: ContinuumSpace) -> Array:
         return self._rows[1]
 
-    def _stamped(self, probes: Array, times: Array) -> Self:
-        prints = np.column_stack([times, self._values(probes)])
-        return self._with(
+    def with_fingerprints(self, probes: Array, times: Array) -> Self:
+        prints = np.column_stack([times, self.values_at(probes)])
+        return self.replace(
             _rows=(*self._rows[:2], prints, *self._rows[3:]), _probes=probes
         )
 
@@ -214,7 +214,7 @@ class FunctionLoss(_BlackBox):
         lipschitz: ArrayLike | None = None,
         convex: bool = False,
     ) -> None:
-        self._single = callable(function)
+        self.is_one_round = callable(function)
         functions = [function] if callable(function) else function
         # A generator changes variables between its items, so each is a new instant.
         shared = Snapshots() if isinstance(functions, Collection) else None
@@ -286,7 +286,7 @@ class TableLoss(_BlackBox):
         lipschitz: ArrayLike | None = None,
         convex: bool = False,
     ) -> None:
-        takes_y = _takes_y(function, y is not None)
+        takes_y = function_takes_y(function, y is not None)
         if takes_y and y is None:
             raise ValueError(
                 "The loss function requires y to be passed, but the target y is None."
@@ -310,7 +310,7 @@ class TableLoss(_BlackBox):
         return values
 
 
-def _takes_y(function: Callable[..., Any], given: bool) -> bool:
+def function_takes_y(function: Callable[..., Any], given: bool) -> bool:
     """Whether a third argument is required, or else is offered and given."""
     parameters = [
         p

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.routines import Routine, routine
+from skhedge._numerics.pointers import FunctionPointer, function_pointer
 from skhedge.losses._base import NO_TARGETS, Loss
 from skhedge.spaces import ContinuumSpace
 
@@ -26,7 +26,7 @@ class LinearLoss(Loss):
     array([ 2., -2.])
     """
 
-    _closed_form = _convex = True
+    is_quadratic = is_convex = True
     _row_names = "coef", "intercept"
     _plain_rows = -np.inf, NO_TARGETS
 
@@ -35,10 +35,10 @@ class LinearLoss(Loss):
         self.n_dims = self._rows[0].shape[1]
 
     @classmethod
-    def _owning(cls, coef: Array) -> Self:
+    def from_checked(cls, coef: Array) -> Self:
         """From finite rows that nobody else holds, with no copy."""
         new = cls.__new__(cls)
-        new._rows, new._single, new.n_dims = (
+        new._rows, new.is_one_round, new.n_dims = (
             (coef, np.zeros(len(coef))),
             False,
             coef.shape[1],
@@ -46,30 +46,30 @@ class LinearLoss(Loss):
         return new
 
     @property
-    def _offsets(self) -> Array:
+    def offsets(self) -> Array:
         return self._rows[1]
 
-    def _values(self, points: Array) -> Array:
+    def values_at(self, points: Array) -> Array:
         return self._rows[0] @ points.T
 
-    def _at(self, points: Array) -> Array:
+    def values_played(self, points: Array) -> Array:
         return np.vecdot(self._rows[0], points)
 
-    def _taylor(self, point: Array) -> Array:
+    def taylor_rows(self, point: Array) -> Array:
         coef = self._rows[0]
         return np.concatenate((coef @ point[:, None], coef), axis=1)
 
-    def _gradients(self, space: ContinuumSpace) -> Routine:
+    def gradient_pointer(self, space: ContinuumSpace) -> FunctionPointer:
         return _gradient(np.require(self._rows[0], None, ["C", "W"]))
 
-    def _lipschitz(self, space: ContinuumSpace) -> Array:
-        return space._lengths(self._rows[0])
+    def lipschitz_on(self, space: ContinuumSpace) -> Array:
+        return space.lengths_along(self._rows[0])
 
-    def _ranges(self, space: ContinuumSpace) -> Array:
-        return np.ptp(space._extent(self._rows[0]), axis=0)
+    def ranges_on(self, space: ContinuumSpace) -> Array:
+        return np.ptp(space.linear_extent(self._rows[0]), axis=0)
 
 
-@routine
+@function_pointer
 def _gradient(s: Any, n: int, coef: Any, size: int) -> None:
     for i in range(n):
         s[i] = coef[i]

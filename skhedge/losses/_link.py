@@ -9,13 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.routines import Routine
+from skhedge._numerics.pointers import FunctionPointer
 from skhedge._numerics.threads import each
 from skhedge._saving import PubliclyNamed, Record
 from skhedge.losses._base import Loss
 from skhedge.spaces import ContinuumSpace
 
-_SHORTCUTS = {"_gradient", "_plain_rows", "_exp_concavity", "is_quadratic", "total"}
+_SHORTCUTS = {
+    "_compiled_gradient",
+    "_plain_rows",
+    "exp_concavity_on",
+    "is_quadratic",
+    "total",
+}
 
 
 class Link(PubliclyNamed, ABC):
@@ -43,19 +49,19 @@ class Link(PubliclyNamed, ABC):
     needs_y = True
     is_quadratic = False
     is_kinked = False
-    # A compiled gradient, whose data are x, y and `_shape`.
-    _gradient: Callable[[Array], Routine] | None = None
+    # A compiled gradient, whose data are x, y and `kernel_parameters`.
+    _compiled_gradient: Callable[[Array], FunctionPointer] | None = None
     _plain_rows: tuple[float, int] | None = None  # such rows pass `check`
 
     def __init_subclass__(cls) -> None:
         """Whoever changes a built-in link loses the shortcuts that were made for it."""
-        if cls._gradient and not cls.__module__.startswith("skhedge."):
+        if cls._compiled_gradient and not cls.__module__.startswith("skhedge."):
             changed = vars(cls).keys() & {"value", "derivatives", "check"}
             for name in _SHORTCUTS - vars(cls).keys() if changed else ():
                 setattr(cls, name, getattr(Link, name))
 
     @property
-    def _shape(self) -> tuple[float, ...]:
+    def kernel_parameters(self) -> tuple[float, ...]:
         return ()
 
     def _takes(self, y: Any) -> bool:
@@ -66,7 +72,7 @@ class Link(PubliclyNamed, ABC):
             )
         return self.needs_y
 
-    def _exp_concavity(self, steepest: Array) -> Array:
+    def exp_concavity_on(self, steepest: Array) -> Array:
         """An a for which exp(-a loss) is concave, as far as it is no steeper."""
         return np.zeros(len(steepest))
 
@@ -118,7 +124,7 @@ class LinkLoss(Loss):
     array([-0.693])
     """
 
-    _convex = True
+    is_convex = True
     _row_names = "X", "y"
 
     def __init__(self, link: Link, X: ArrayLike, y: ArrayLike | None = None) -> None:
@@ -126,17 +132,20 @@ class LinkLoss(Loss):
         self._set_link(link)
 
     @classmethod
-    def _owning(cls, link: Link, X: Array, y: Any) -> Self:
+    def from_checked(cls, link: Link, X: Array, y: Any) -> Self:
         """From finite rows that nobody else holds, with no copy."""
         new = cls.__new__(cls)
-        new._rows, new._single = (X, y if link._takes(y) else np.zeros(len(X))), False
+        new._rows, new.is_one_round = (
+            (X, y if link._takes(y) else np.zeros(len(X))),
+            False,
+        )
         new._set_link(link)
         return new
 
     def _set_link(self, link: Link) -> None:
         link.check(*self._rows)
         self._link, self.n_dims = link, self._rows[0].shape[1]
-        self._closed_form, self._kinked = link.is_quadratic, link.is_kinked
+        self.is_quadratic, self.is_kinked = link.is_quadratic, link.is_kinked
 
     def _record(self) -> Record:
         return super()._record() | {"link": self._link}
@@ -150,35 +159,35 @@ class LinkLoss(Loss):
         return self._link._plain_rows
 
     @property
-    def _mixability(self) -> float:  # type: ignore[override]
-        return float(self._link._exp_concavity(np.full(1, np.inf))[0])
+    def mixability(self) -> float:  # type: ignore[override]
+        return float(self._link.exp_concavity_on(np.full(1, np.inf))[0])
 
     @property
-    def _is_ours(self) -> bool:
-        return self._link._gradient is not None
+    def is_builtin(self) -> bool:
+        return self._link._compiled_gradient is not None
 
     @property
-    def _kind(self) -> Hashable:
+    def kind(self) -> Hashable:
         return self._link, self.n_dims
 
-    def _values(self, points: Array) -> Array:
+    def values_at(self, points: Array) -> Array:
         X, y = self._rows
         return self._link.value(X @ points.T, y[:, None])
 
-    def _sum(self, points: Array, weights: Array, baselines: Array) -> Array:
+    def weighted_sum(self, points: Array, weights: Array, baselines: Array) -> Array:
         X, y = self._rows
         size = max(2**21 // len(X), 352)  # points that repay a thread
-        if len(points) <= size or not self._is_ours:
+        if len(points) <= size or not self.is_builtin:
             return self._link.total(X, y, points, weights) - weights @ baselines
         parts = [points[i : i + size] for i in range(0, len(points), size)]
         totals = each(lambda part: self._link.total(X, y, part, weights), parts)
         return np.concatenate(totals) - weights @ baselines
 
-    def _at(self, points: Array) -> Array:
+    def values_played(self, points: Array) -> Array:
         X, y = self._rows
         return self._link.value(np.vecdot(X, points), y)
 
-    def _taylor(self, point: Array) -> Array:
+    def taylor_rows(self, point: Array) -> Array:
         X, y = self._rows
         slope, curvature = self._link.derivatives(X @ point, y)
         hessians = curvature[:, None, None] * X[:, :, None] * X[:, None]
@@ -189,7 +198,7 @@ class LinkLoss(Loss):
         )
         return np.column_stack(parts)
 
-    def _taylor_sum(self, point: Array, weights: Array) -> Array:
+    def taylor_sum(self, point: Array, weights: Array) -> Array:
         X, y = self._rows
         z = X @ point
         slope, curvature = self._link.derivatives(z, y)
@@ -197,36 +206,40 @@ class LinkLoss(Loss):
         value = weights @ self._link.value(z, y)
         return np.concatenate([[value], gradient, hessian.ravel()])
 
-    def _smoothed(self, radius: float) -> Self:
-        if not self._kinked:
+    def smoothed(self, radius: float) -> Self:
+        if not self.is_kinked:
             return self
         width = radius * np.linalg.norm(self._rows[0], axis=1).mean()
-        return self._with(_link=self._link.smoothed(width or 1.0), _kinked=False)
+        return self.replace(_link=self._link.smoothed(width or 1.0), is_kinked=False)
 
-    def _gradients(self, space: ContinuumSpace) -> Routine:
-        if (compiled := self._link._gradient) is None:
-            return super()._gradients(space)
+    def gradient_pointer(self, space: ContinuumSpace) -> FunctionPointer:
+        if (compiled := self._link._compiled_gradient) is None:
+            return super().gradient_pointer(space)
         (X, y), n = self._rows, space.n_dims
-        if not (self._link.needs_y or self._link._shape):
+        if not (self._link.needs_y or self._link.kernel_parameters):
             return compiled(np.require(X, None, ["C", "W"]))
-        table = np.empty((len(X), n + 1 + len(self._link._shape)))
-        table[:, :n], table[:, n], table[:, n + 1 :] = X, y, self._link._shape
+        table = np.empty((len(X), n + 1 + len(self._link.kernel_parameters)))
+        table[:, :n], table[:, n], table[:, n + 1 :] = (
+            X,
+            y,
+            self._link.kernel_parameters,
+        )
         return compiled(table)
 
     def _steepest(self, space: ContinuumSpace) -> tuple[Array, Array]:
         """The largest slope of the link on the space, and the extent of x·s there."""
         X, y = self._rows
-        z = np.clip(space._extent(X), -1e100, 1e100)
+        z = np.clip(space.linear_extent(X), -1e100, 1e100)
         slopes = np.abs(self._link.derivatives(z, y)[0]).max(axis=0)
         return np.where(slopes < 1e90, slopes, np.inf), np.ptp(z, axis=0)
 
-    def _lipschitz(self, space: ContinuumSpace) -> Array:
-        slopes, lengths = self._steepest(space)[0], space._lengths(self._rows[0])
+    def lipschitz_on(self, space: ContinuumSpace) -> Array:
+        slopes, lengths = self._steepest(space)[0], space.lengths_along(self._rows[0])
         return np.where(lengths > 0, slopes, 0) * lengths
 
-    def _ranges(self, space: ContinuumSpace) -> Array:
+    def ranges_on(self, space: ContinuumSpace) -> Array:
         slopes, widths = self._steepest(space)
         return np.where(widths > 0, slopes, 0) * widths
 
-    def _exp_concavity(self, space: ContinuumSpace) -> Array:
-        return self._link._exp_concavity(self._steepest(space)[0])
+    def exp_concavity_on(self, space: ContinuumSpace) -> Array:
+        return self._link.exp_concavity_on(self._steepest(space)[0])

@@ -33,7 +33,7 @@ class PolynomialLoss(Loss):
     array([14.])
     """
 
-    _sums = True
+    is_summable = True
     _row_names = "coef", "constant"
 
     def __init__(self, coef: ArrayLike, powers: ArrayLike | None = None) -> None:
@@ -59,7 +59,7 @@ class PolynomialLoss(Loss):
         self._powers, self.n_dims = powers[degrees > 0].astype(int), powers.shape[1]
 
     @property
-    def _closed_form(self) -> bool:  # type: ignore[override]
+    def is_quadratic(self) -> bool:  # type: ignore[override]
         return bool(self._powers.sum(axis=1).max(initial=0) <= 2)
 
     def _record(self) -> Record:
@@ -70,14 +70,14 @@ class PolynomialLoss(Loss):
         self._powers = record["powers"]
 
     @property
-    def _kind(self) -> Hashable:
+    def kind(self) -> Hashable:
         return type(self), self.n_dims, self._powers.tobytes()
 
     @property
-    def _offsets(self) -> Array:
+    def offsets(self) -> Array:
         return self._rows[1]
 
-    def _values(self, points: Array) -> Array:
+    def values_at(self, points: Array) -> Array:
         terms = np.ones((len(self._powers), len(points)))
         for coordinate, powers in zip(points.T, self._powers.T):
             terms *= np.vander(
@@ -93,16 +93,16 @@ class PolynomialLoss(Loss):
         gradients = powers * np.prod(point ** np.maximum(once, 0), axis=2)
         return gradients, powers[:, :, None] * once * np.prod(point**twice, axis=3)
 
-    def _taylor(self, point: Array) -> Array:
+    def taylor_rows(self, point: Array) -> Array:
         gradients, hessians = self._slopes(point)
         flat = hessians.reshape(len(gradients), len(point) ** 2)
         return self._rows[0] @ np.column_stack(
             [np.prod(point**self._powers, axis=1), gradients, flat]
         )
 
-    def _collapsed(self, weights: Array) -> Self:
-        return self._with(_rows=tuple(weights[None] @ row for row in self._rows))
+    def collapsed(self, weights: Array) -> Self:
+        return self.replace(_rows=tuple(weights[None] @ row for row in self._rows))
 
-    def _lipschitz(self, space: ContinuumSpace) -> Array:
+    def lipschitz_on(self, space: ContinuumSpace) -> Array:
         steepest = self._slopes(np.abs(space.bounds).max(axis=0))[0]
         return np.linalg.norm(np.abs(self._rows[0]) @ steepest, axis=1)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.definite import is_semidefinite
 from skhedge._numerics.jit import kernel, vector_kernel
-from skhedge._numerics.routines import Routine, routine
+from skhedge._numerics.pointers import FunctionPointer, function_pointer
 from skhedge.losses._base import Loss
 from skhedge.spaces import ContinuumSpace
 
@@ -34,7 +34,7 @@ class QuadraticLoss(Loss):
     100
     """
 
-    _closed_form = True
+    is_quadratic = True
     _row_names = "Q", "center", "offset"
 
     def __init__(self, Q: ArrayLike, center: ArrayLike, offset: ArrayLike = 0) -> None:
@@ -47,7 +47,7 @@ class QuadraticLoss(Loss):
             )
 
     @property
-    def _offsets(self) -> Array:
+    def offsets(self) -> Array:
         return self._rows[2]
 
     @property
@@ -55,33 +55,33 @@ class QuadraticLoss(Loss):
         """Q and center in the one layout that the kernels are compiled for."""
         return self._rows[0].copy(), self._rows[1].copy()
 
-    def _values(self, points: Array) -> Array:
+    def values_at(self, points: Array) -> Array:
         return _values(*self._arrays, np.require(points.T, None, ["C", "W"]))
 
-    def _at(self, points: Array) -> Array:
+    def values_played(self, points: Array) -> Array:
         return _taylor(*self._arrays, points)[:, 0]
 
-    def _taylor(self, point: Array) -> Array:
+    def taylor_rows(self, point: Array) -> Array:
         return _taylor(*self._arrays, point[None])
 
-    def _gradients(self, space: ContinuumSpace) -> Routine:
+    def gradient_pointer(self, space: ContinuumSpace) -> FunctionPointer:
         Q, center, _ = self._rows
         return _gradient(np.hstack([center, Q.reshape(len(Q), -1)]))
 
     @property
-    def _all_convex(self) -> bool:
+    def all_convex(self) -> bool:
         Q = self._rows[0]
         rounding = 4 * Q.shape[-1] * np.finfo(float).eps
         return is_semidefinite(Q + Q.mT, rounding)
 
-    def _lipschitz(self, space: ContinuumSpace) -> Array:
+    def lipschitz_on(self, space: ContinuumSpace) -> Array:
         (low, high), n = space.bounds, space.n_dims
-        rows = self._taylor((low + high) / 2)[:, 1:]
+        rows = self.taylor_rows((low + high) / 2)[:, 1:]
         sway = np.abs(rows[:, n:]).reshape(-1, n) @ ((high - low) / 2)
         return np.linalg.norm(np.abs(rows[:, :n]) + sway.reshape(-1, n), axis=1)
 
 
-@routine
+@function_pointer
 def _gradient(s: Any, n: int, row: Any, size: int) -> None:
     """The row holds the centre and then Q."""
     step = np.empty(n)

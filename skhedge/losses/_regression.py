@@ -8,14 +8,14 @@ from numba import carray
 from numba.extending import register_jitable
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.routines import routine
+from skhedge._numerics.pointers import function_pointer
 from skhedge._numerics.vectors import assign, dot
 from skhedge.losses._base import LABELS, NUMBERS
 from skhedge.losses._link import Link
 
 
 @register_jitable
-def _envelope_slope(r: Any, low: float, high: float, width: float) -> Any:
+def envelope_slope(r: Any, low: float, high: float, width: float) -> Any:
     if not width:
         return high * (r > 0) + low * (r < 0)
     return np.minimum(np.maximum(r / width, low), high)
@@ -27,15 +27,15 @@ def _logistic_slope(z: Any, y: Any) -> Any:
     return -sign / (1 + np.exp(np.minimum(sign * z, 700.0)))
 
 
-@routine
+@function_pointer
 def _envelope_gradient(point: Any, n: int, row: Any, size: int) -> None:
     s, x = carray(point, n), carray(row, size)
     r = dot(s, x) - x[n]
     r *= abs(r) > 1e-13 * abs(x[n])  # rounding must not choose a side of the kink
-    assign(s, _envelope_slope(r, x[n + 1], x[n + 2], x[n + 3]), x)
+    assign(s, envelope_slope(r, x[n + 1], x[n + 2], x[n + 3]), x)
 
 
-@routine
+@function_pointer
 def _logistic_gradient(point: Any, n: int, row: Any, size: int) -> None:
     s, x = carray(point, n), carray(row, size)
     assign(s, _logistic_slope(dot(s, x), x[n]), x)
@@ -46,51 +46,51 @@ def _writable(z: Array) -> Array:
     return np.require(z, np.float64, ["W", "E"])
 
 
-class _Envelope(Link):
+class Envelope(Link):
     """The maximum of u r - width u²/2 over low <= u <= high, where r = z - y."""
 
-    _gradient = staticmethod(_envelope_gradient)
+    _compiled_gradient = staticmethod(_envelope_gradient)
     _plain_rows = -np.inf, NUMBERS
 
     @property
-    def _shape(self) -> tuple[float, float, float]:
+    def kernel_parameters(self) -> tuple[float, float, float]:
         """(low, high, width)."""
         raise NotImplementedError
 
     def value(self, z: Array, y: Array) -> Array:
         """The loss at predictions `z`."""
-        (low, high, width), r = self._shape, _writable(z)
+        (low, high, width), r = self.kernel_parameters, _writable(z)
         r -= y
         if not width:
             return np.maximum(low * r, high * r, out=r)
-        u = _envelope_slope(r, low, high, width)
+        u = envelope_slope(r, low, high, width)
         return u * (r - 0.5 * width * u)
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         """The first and second derivative in `z`."""
-        low, high, width = self._shape
-        u = _envelope_slope(np.subtract(z, y), low, high, width)
+        low, high, width = self.kernel_parameters
+        u = envelope_slope(np.subtract(z, y), low, high, width)
         return u, ((low < u) & (u < high)) / (width or np.inf)
 
     def smoothed(self, width: float) -> Link:
         """A smooth lower bound that differs only within about `width` of the kink."""
-        low, high, own = self._shape
+        low, high, own = self.kernel_parameters
         return _Smoothed(low, high, own + 2 * width / (high - low))
 
 
 @dataclass(frozen=True)
-class _Smoothed(_Envelope):
+class _Smoothed(Envelope):
     low: float
     high: float
     width: float
 
     @property
-    def _shape(self) -> tuple[float, float, float]:
+    def kernel_parameters(self) -> tuple[float, float, float]:
         return self.low, self.high, self.width
 
 
 @dataclass(frozen=True)
-class Squared(_Envelope):
+class Squared(Envelope):
     """``(x·s - y)**2``. Learners also know it as ``loss="squared"``.
 
     Examples
@@ -101,14 +101,14 @@ class Squared(_Envelope):
     """
 
     is_quadratic = True
-    _shape = (-np.inf, np.inf, 0.5)
+    kernel_parameters = (-np.inf, np.inf, 0.5)
 
-    def _exp_concavity(self, steepest: Array) -> Array:
+    def exp_concavity_on(self, steepest: Array) -> Array:
         return 2 / np.maximum(steepest, 1e-100) ** 2
 
 
 @dataclass(frozen=True)
-class Absolute(_Envelope):
+class Absolute(Envelope):
     """``abs(x·s - y)``. Learners also know it as ``loss="absolute"``.
 
     Examples
@@ -119,11 +119,11 @@ class Absolute(_Envelope):
     """
 
     is_kinked = True
-    _shape = (-1.0, 1.0, 0.0)
+    kernel_parameters = (-1.0, 1.0, 0.0)
 
 
 @dataclass(frozen=True)
-class Pinball(_Envelope):
+class Pinball(Envelope):
     """``max(q * (y - x·s), (q - 1) * (y - x·s))``, which the quantile q minimises.
 
     Parameters
@@ -145,12 +145,12 @@ class Pinball(_Envelope):
             raise ValueError(f"quantile must be between 0 and 1, got {self.quantile}.")
 
     @property
-    def _shape(self) -> tuple[float, float, float]:
+    def kernel_parameters(self) -> tuple[float, float, float]:
         return -self.quantile, 1 - self.quantile, 0.0
 
 
 @dataclass(frozen=True)
-class Huber(_Envelope):
+class Huber(Envelope):
     """``r**2 / 2`` for a residual ``r = x·s - y`` within `delta`, and linear beyond.
 
     Parameters
@@ -172,7 +172,7 @@ class Huber(_Envelope):
             raise ValueError(f"delta must be finite and above 0, got {self.delta}.")
 
     @property
-    def _shape(self) -> tuple[float, float, float]:
+    def kernel_parameters(self) -> tuple[float, float, float]:
         return -self.delta, self.delta, 1.0
 
 
@@ -187,7 +187,7 @@ class Logistic(Link):
     array([0.693, 0.127])
     """
 
-    _gradient = staticmethod(_logistic_gradient)
+    _compiled_gradient = staticmethod(_logistic_gradient)
     _plain_rows = -np.inf, LABELS
 
     def value(self, z: Array, y: Array) -> Array:

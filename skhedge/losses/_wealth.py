@@ -8,7 +8,7 @@ from numba import carray
 
 from skhedge._numerics.arrays import Array, locate
 from skhedge._numerics.jit import kernel, larger, log, vector_kernel
-from skhedge._numerics.routines import routine
+from skhedge._numerics.pointers import function_pointer
 from skhedge._numerics.vectors import assign, dot
 from skhedge.losses._base import NO_TARGETS
 from skhedge.losses._link import Link
@@ -16,7 +16,7 @@ from skhedge.losses._link import Link
 _RUIN = 1e-100  # slopes are taken no nearer to zero wealth
 
 
-@routine
+@function_pointer
 def _gradient(point: Any, n: int, row: Any, size: int) -> None:
     s, x = carray(point, n), carray(row, size)
     assign(s, -1 / max(dot(s, x), _RUIN), x)
@@ -36,10 +36,10 @@ class LogWealth(Link):
     """
 
     needs_y = False
-    _gradient = staticmethod(_gradient)
+    _compiled_gradient = staticmethod(_gradient)
     _plain_rows = 0.0, NO_TARGETS
 
-    def _exp_concavity(self, steepest: Array) -> Array:
+    def exp_concavity_on(self, steepest: Array) -> Array:
         return np.ones(len(steepest))
 
     def value(self, z: Array, y: Array) -> Array:

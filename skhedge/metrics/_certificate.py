@@ -6,11 +6,10 @@ differences a slope, so for such a run the bound is proven after the fact.
 
 import numpy as np
 
-from skhedge._hindsight.proof import enclosing_cell, nearest_points
 from skhedge._numerics.arrays import Array
+from skhedge._regret.proof import enclosing_cell, nearest_points
 from skhedge.losses import Loss
-from skhedge.spaces import ContinuumSpace
-from skhedge.spaces._convex import ConvexSpace
+from skhedge.spaces import ContinuumSpace, ConvexSpace
 
 # The most cells of one size. Above 3 dimensions no number would settle a long run.
 _MOST_CELLS, _MOST_CELLS_ABOVE_3D = 2**14, 2**9
@@ -25,7 +24,7 @@ def stays_above(
     Losses are without their offsets, and `lipschitz` has a constant for each round.
     """
     proven = np.isfinite(np.cumsum(lipschitz))
-    for piece in space._loose_pieces:
+    for piece in space.covering_pieces:
         if piece.masked or not proven.any():
             return np.zeros(len(levels), bool)
         wanted = np.where(proven, levels, -np.inf)
@@ -39,7 +38,7 @@ def _on_body(
 ) -> Array:
     """Halve the cells in which some L_t could fall below its level."""
     centres, half = enclosing_cell(body)
-    lengths = np.linalg.norm(body._frame.basis, axis=1)
+    lengths = np.linalg.norm(body.local_frame.basis, axis=1)
     most = _MOST_CELLS if body.intrinsic_dims <= 3 else _MOST_CELLS_ABOVE_3D
     while True:
         radius = np.linalg.norm(half * lengths)
@@ -61,7 +60,7 @@ def _below(losses: list[Loss], points: Array, levels: Array) -> tuple[Array, Arr
     total, t, size = np.zeros(len(points)), 0, max(1, _BLOCK // len(points))
     for loss in losses:
         for start in range(0, loss.n_rounds, size):
-            values = loss._take(slice(start, start + size))._values(points)
+            values = loss.take(slice(start, start + size)).values_at(points)
             sums, block = total + np.cumsum(values, axis=0), slice(t, t + len(values))
             # An infinite value refutes the Lipschitz constant.
             below = (sums < levels[block, None]) | np.isinf(sums)

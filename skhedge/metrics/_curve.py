@@ -11,18 +11,18 @@ from numpy.typing import ArrayLike
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
-from skhedge._hindsight import running_minima
-from skhedge._learners.base import OnlineLearner
+from skhedge._driver.learner import OnlineLearner
+from skhedge._driver.state import Run, State
 from skhedge._learners.point import GradientLearner
-from skhedge._learners.state import Run, State
 from skhedge._numerics.arrays import Array, check_action, check_count
 from skhedge._numerics.limits import within_limit
+from skhedge._regret import running_minima
 from skhedge._strategy import Trace, Wanted
-from skhedge.bounds import _never_rise
+from skhedge._summaries.cumulative import padded
+from skhedge.bounds import never_rise
 from skhedge.losses import Loss
-from skhedge.losses._cumulative import padded
 from skhedge.metrics._certificate import stays_above
-from skhedge.pipeline import _learner_and_rows, _online
+from skhedge.pipeline import as_online, learner_and_rows
 
 
 def regret_curve(
@@ -91,13 +91,13 @@ def regret_curve(
     n_runs = within_limit(check_count(n_runs, "n_runs", least=0), "runs")
     if not all(0 <= q <= 1 for q in quantiles):
         raise ValueError(f"quantiles must lie between 0 and 1, got {quantiles}.")
-    learner, X, y = _learner_and_rows(_online(learner), X, y)
+    learner, X, y = learner_and_rows(as_online(learner), X, y)
     stream = learner._read(X, y)
     before = learner._ready(None, stream)
     if against is not None:
         against = check_action(against, before.space.n_dims)
     sums = against is not None or (
-        all(loss._closed_form for loss in stream.losses)
+        all(loss.is_quadratic for loss in stream.losses)
         and before.strategy.total.closed_form
     )
     reported = _choose(rounds, sum(loss.n_rounds for loss in stream.losses), sums)
@@ -111,10 +111,10 @@ def regret_curve(
     for state, loss, trace in steps:
         start, stop = before.strategy.n_rounds, state.strategy.n_rounds
         t = reported[slice(*np.searchsorted(reported, [start, stop], "right"))]
-        at, losses = t - start - 1, trace.losses + loss._offsets
+        at, losses = t - start - 1, trace.losses + loss.offsets
         if against is not None:
             lead = lead[-1] + np.cumsum(
-                trace.losses - loss._values(against[None])[:, 0]
+                trace.losses - loss.values_at(against[None])[:, 0]
             )
             regret, gap = lead[at], np.full(len(t), np.inf)
         elif sums:
@@ -194,7 +194,7 @@ def _bound(learner: OnlineLearner, run: Run) -> Array:
     """The learner's bound, if the hypotheses that all of them share hold."""
     holds = (
         learner.discount == 1
-        and (isinstance(learner, GradientLearner) or _never_rise(run.rates))
+        and (isinstance(learner, GradientLearner) or never_rise(run.rates))
         and (run.decision != "mean" or run.is_convex)
         and (run.against is None or run.space.contains(run.against)[0])
     )
@@ -211,7 +211,7 @@ def _is_proven(
     undecided = ~proven & (regret <= bound)
     if not undecided.any():
         return proven
-    if not run.space._supports and all(loss._all_convex for loss in run.losses):
+    if not run.space.sparse_supports and all(loss.all_convex for loss in run.losses):
         return proven | undecided  # no convex piece has a second minimum to miss
     levels = np.full(len(played), -np.inf)
     levels[rounds[undecided] - 1] = (np.cumsum(played)[rounds - 1] - bound)[undecided]
@@ -246,7 +246,7 @@ def _cut(losses: list[Loss], ends: Array) -> list[Loss]:
     for loss in losses:
         last = np.clip(ends[-1], 0, loss.n_rounds)
         edges = np.unique([0, *ends[(ends > 0) & (ends < last)], last])
-        runs += [loss._take(slice(a, b)) for a, b in pairwise(edges)]
+        runs += [loss.take(slice(a, b)) for a, b in pairwise(edges)]
         ends = ends - loss.n_rounds
     return runs
 
@@ -256,7 +256,7 @@ def _running_regret(
 ) -> tuple[Array, Array]:
     """The regret and its gap after the rounds `at` of a block that sums."""
     total = before.strategy.total.undiscounted()
-    rows = padded(loss._taylor(total.origin), len(total.row))
+    rows = padded(loss.taylor_rows(total.origin), len(total.row))
     rows[:, 0] -= trace.losses
     rows = padded(total.row, rows.shape[1]) + np.cumsum(rows, axis=0)[at]
     minima, gaps = running_minima(before.space, total, rows)

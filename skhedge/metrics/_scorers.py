@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._hindsight import minimize
 from skhedge._numerics.arrays import check_action
+from skhedge._regret import minimize
 from skhedge._saving import PubliclyNamed
 from skhedge._strategy import Wanted
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.pipeline import _learner_and_rows
+from skhedge._summaries.cumulative import CumulativeLoss
+from skhedge.pipeline import learner_and_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class RegretScorer(PubliclyNamed):
     against: ArrayLike | None
 
     def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
-        learner, X, y = _learner_and_rows(estimator, X, y)
+        learner, X, y = learner_and_rows(estimator, X, y)
         stream = learner._read(X, y, ordered=False)
         state = learner._ready(learner._going(), stream)
         tested, luck = CumulativeLoss.on(state.space), 0.0
@@ -38,7 +38,7 @@ class RegretScorer(PubliclyNamed):
         for after, block, trace in state.run(stream.losses, Wanted(actions=realised)):
             state, charged = (
                 after,
-                block._at(trace.actions) if realised else trace.losses,
+                block.values_played(trace.actions) if realised else trace.losses,
             )
             if charged.max() == np.inf:
                 return -np.inf

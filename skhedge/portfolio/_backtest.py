@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from skhedge._hindsight import minimize
-from skhedge._learners.base import OnlineLearner
-from skhedge._learners.rounds import Rounds, row_reader, table_losses
+from skhedge._driver.learner import OnlineLearner
+from skhedge._driver.rounds import Rounds, row_reader, table_losses
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
+from skhedge._regret import minimize
 from skhedge._saving import Record, Saved
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge._tables import read_table, survivable, to_relatives
-from skhedge.losses import Fee, NetWealth
-from skhedge.losses._cumulative import CumulativeLoss
-from skhedge.losses._fees import read_fee
+from skhedge.losses import Fee, NetWealth, read_fee
 
 
 class Backtest(Saved):

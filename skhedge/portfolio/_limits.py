@@ -96,7 +96,7 @@ def _check_reachable(group: Any, row: Array, simplex: Simplex) -> None:
             f"The limits on the group {assets} clash: its lower is {least:g}, but its "
             f"upper is {most:g}."
         )
-    lowest, highest = simplex._argmin_linear(np.array([row, -row])) @ row
+    lowest, highest = simplex.argmin_linear(np.array([row, -row])) @ row
     if least > highest + _ROUNDING or most < lowest - _ROUNDING:
         raise ValueError(
             f"The limits clash: groups asks that {assets} hold {least:g} to {most:g}, "

@@ -6,15 +6,14 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.utils import Tags
 
+from skhedge._driver.decisions import Decision
 from skhedge._learners.continuum_hedge import ContinuumHedge
-from skhedge._learners.decisions import Decision
 from skhedge._numerics.arrays import Seed
+from skhedge._rates.schedule import Auto
 from skhedge._tables import Labels
 from skhedge.losses import NetWealth
 from skhedge.portfolio._limits import read_limits
-from skhedge.rates import Auto
-from skhedge.spaces import ContinuumSpace, Simplex, SparseSimplex
-from skhedge.spaces._supports import with_limits
+from skhedge.spaces import ContinuumSpace, Simplex, SparseSimplex, with_limits
 
 
 class UniversalPortfolio(ContinuumHedge):

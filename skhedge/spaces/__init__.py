@@ -12,6 +12,14 @@ from skhedge.spaces._polytope import Polytope
 from skhedge.spaces._simplex import Simplex
 from skhedge.spaces._sparse import SparseSimplex
 
+# For the other parts of skhedge, and not in its public interface.
+# isort: split
+from skhedge.spaces._convex import ConvexSpace  # noqa: F401
+from skhedge.spaces._cover import covering_radius, is_proven  # noqa: F401
+from skhedge.spaces._pieces import Piece  # noqa: F401
+from skhedge.spaces._supports import Found, Supports, with_limits  # noqa: F401
+from skhedge.spaces._units import in_units, natural_units  # noqa: F401
+
 __all__ = [
     "Ball",
     "Box",

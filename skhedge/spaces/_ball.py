@@ -12,8 +12,8 @@ from scipy.special import ndtri
 
 from skhedge._numerics.arrays import Array, finite_array, read_only
 from skhedge._numerics.limits import within_limit
+from skhedge._numerics.pointers import FunctionPointer, applied, function_pointer
 from skhedge._numerics.polyhedra import Slabs
-from skhedge._numerics.routines import Routine, applied, routine
 from skhedge._numerics.sobol import sobol
 from skhedge._saving import Record
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame
@@ -37,7 +37,7 @@ class Ball(ConvexSpace):
     9.4248
     """
 
-    _is_polyhedron = False
+    is_polyhedron = False
 
     def __init__(self, center: ArrayLike, radius: float) -> None:
         self._center = np.atleast_1d(finite_array(center, "center"))
@@ -81,15 +81,15 @@ class Ball(ConvexSpace):
         """Twice the radius."""
         return 2 * self.radius
 
-    def _contains(self, points: Array) -> Array:
+    def contains_unchecked(self, points: Array) -> Array:
         slack = 1e-15 * self.n_dims * np.abs(self.bounds).max()
         return np.linalg.norm(points - self._center, axis=1) <= self.radius + slack
 
-    def _project(self, points: Array) -> Array:
-        return applied(self._projector, points)
+    def project_unchecked(self, points: Array) -> Array:
+        return applied(self.projection_pointer, points)
 
     @cached_property
-    def _projector(self) -> Routine:
+    def projection_pointer(self) -> FunctionPointer:
         return _nearest(self._shape)
 
     def _drop_two(self, normals: Array) -> Array:
@@ -97,19 +97,19 @@ class Ball(ConvexSpace):
         normals = normals / np.linalg.norm(normals, axis=1, keepdims=True)
         return self._center + self.radius * normals[:, :-2]
 
-    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
+    def draw_uniform(self, n_samples: int, rng: np.random.Generator) -> Array:
         return self._drop_two(rng.standard_normal((n_samples, self.n_dims + 2)))
 
-    def _nodes(self, n_nodes: int, rng: np.random.Generator) -> Array:
+    def even_points(self, n_nodes: int, rng: np.random.Generator) -> Array:
         return self._drop_two(ndtri(sobol(n_nodes, self.n_dims + 2, rng)))
 
     @cached_property
-    def _frame(self) -> Frame:
+    def local_frame(self) -> Frame:
         axes, scales = np.eye(self.n_dims), np.full(self.n_dims, self.radius)
         return Frame.build(self._center, axes, scales, Slabs(axes, *self.bounds))
 
     @property
-    def _charts(self) -> list[Chart]:
+    def cubature_charts(self) -> list[Chart]:
         return [self._polar]
 
     def _polar(self, cube: Array) -> tuple[Array, Array]:
@@ -124,15 +124,15 @@ class Ball(ConvexSpace):
             )
         return self._center + steps, element
 
-    def _argmin_linear(self, gradients: Array) -> Array:
+    def argmin_linear(self, gradients: Array) -> Array:
         lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
         return self._center - self.radius * gradients / np.where(
             lengths > 0, lengths, 1
         )
 
-    def _newton_step(self, point: Array, hessian: Array, gradient: Array) -> Array:
+    def newton_step(self, point: Array, hessian: Array, gradient: Array) -> Array:
         """Raise the curvature until the minimiser is in the ball."""
-        z, (curvatures, axes) = self._frame.to_z(point), np.linalg.eigh(hessian)
+        z, (curvatures, axes) = self.local_frame.to_z(point), np.linalg.eigh(hessian)
         pull, extra = (hessian @ z - gradient) @ axes, 0.0
         if np.linalg.norm(pull / curvatures) > 1:
             most = 2 * np.linalg.norm(pull)
@@ -166,7 +166,7 @@ class Ball(ConvexSpace):
         return f"Ball({self._center.tolist()}, {self.radius})"
 
 
-@routine
+@function_pointer
 def _nearest(s: Any, n: int, shape: Any, size: int) -> None:
     """Move s into the ball whose centre and radius are `shape`."""
     largest = squares = 0.0

@@ -16,8 +16,8 @@ from skhedge._numerics.arrays import (
     check_positive,
 )
 from skhedge._numerics.limits import check_size
+from skhedge._numerics.pointers import FunctionPointer, interpreted
 from skhedge._numerics.polyhedra import Slabs
-from skhedge._numerics.routines import Routine, interpreted
 from skhedge._saving import SavedValue
 from skhedge.spaces import _cover
 from skhedge.spaces import _pieces as generic
@@ -69,10 +69,15 @@ class ContinuumSpace(SavedValue, ABC):
     """
 
     is_convex = False
-    _is_bounded = True
-    _boxes: Array | None = None  # disjoint boxes, (n_boxes, 2, n_dims), that make it up
-    _stretch_limit = 1.0  # the most by which `_embed` multiplies a distance
-    _is_listed = True  # whether `_pieces` are few enough to be listed
+    _overridable = frozenset(
+        ["diameter", "fatness", "intrinsic_dims", "is_convex", "n_dims", "volume"]
+    )
+    is_bounded = True
+    disjoint_boxes: Array | None = (
+        None  # disjoint boxes, (n_boxes, 2, n_dims), that make it up
+    )
+    _stretch_limit = 1.0  # the most by which `to_actions` multiplies a distance
+    _is_listed = True  # whether `disjoint_pieces` are few enough to be listed
 
     @property
     @abstractmethod
@@ -87,38 +92,40 @@ class ContinuumSpace(SavedValue, ABC):
     @cached_property
     def intrinsic_dims(self) -> int:
         """The set's own dimension."""
-        return self._pieces[0].body.intrinsic_dims
+        return self.disjoint_pieces[0].body.intrinsic_dims
 
     @cached_property
     def volume(self) -> float:
         """The measure of the set in its own dimension."""
-        return float(np.exp(generic.log_volume(self._pieces)))
+        return float(np.exp(generic.log_volume(self.disjoint_pieces)))
 
     @property
     def log_volume(self) -> float:
         """The logarithm of `volume`."""
         return float(
-            np.log(self.volume) if self.volume else generic.log_volume(self._pieces)
+            np.log(self.volume)
+            if self.volume
+            else generic.log_volume(self.disjoint_pieces)
         )
 
     @cached_property
     def diameter(self) -> float:
         """The largest distance between two points of the set."""
-        return generic.diameter(self._pieces)
+        return generic.diameter(self.disjoint_pieces)
 
     @property
-    def _diameter_bound(self) -> float:
+    def diameter_bound(self) -> float:
         """A proven upper bound on `diameter`, whose estimate may fall short."""
         if "diameter" not in self.estimated:
             return self.diameter
-        if len(pieces := self._loose_pieces) == 1:
+        if len(pieces := self.covering_pieces) == 1:
             return pieces[0].body.diameter
         return float(np.linalg.norm(np.ptp(self.bounds, axis=0)))
 
     @property
     def estimated(self) -> frozenset[str]:
         """Which of "volume" and "diameter" are estimates."""
-        return generic.estimated(self._pieces)
+        return generic.estimated(self.disjoint_pieces)
 
     @cached_property
     def fatness(self) -> float:
@@ -136,7 +143,7 @@ class ContinuumSpace(SavedValue, ABC):
         -------
         ndarray of shape (n_points,) and dtype bool
         """
-        return self._contains(check_points(points, self.n_dims))
+        return self.contains_unchecked(check_points(points, self.n_dims))
 
     def project(self, points: ArrayLike) -> Array:
         """Find the nearest point of the set to each point.
@@ -149,7 +156,7 @@ class ContinuumSpace(SavedValue, ABC):
         -------
         ndarray of shape (n_points, n_dims)
         """
-        return self._project(check_points(points, self.n_dims))
+        return self.project_unchecked(check_points(points, self.n_dims))
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Draw points uniformly from the set.
@@ -165,7 +172,7 @@ class ContinuumSpace(SavedValue, ABC):
         """
         n_samples = check_count(n_samples, "n_samples")
         check_size(n_samples, self.n_dims, "This sample")
-        return self._sample(n_samples, np.random.default_rng(random_state))
+        return self.draw_uniform(n_samples, np.random.default_rng(random_state))
 
     def cover(
         self, n_points: int | None = None, *, radius: float | None = None
@@ -191,109 +198,109 @@ class ContinuumSpace(SavedValue, ABC):
             return _cover.by_count(self, check_count(n_points, "n_points"))
         return _cover.by_radius(self, check_positive(radius, "radius"))
 
-    def _contains(self, points: Array) -> Array:
+    def contains_unchecked(self, points: Array) -> Array:
         raise NotImplementedError(f"{type(self).__name__} must define contains.")
 
-    def _project(self, points: Array) -> Array:
-        thin = [piece for piece in self._loose_pieces if piece.is_thin]
-        return generic.project((*self._pieces, *thin), points)
+    def project_unchecked(self, points: Array) -> Array:
+        thin = [piece for piece in self.covering_pieces if piece.is_thin]
+        return generic.project((*self.disjoint_pieces, *thin), points)
 
-    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
-        return generic.sample(self._pieces, n_samples, rng)
+    def draw_uniform(self, n_samples: int, rng: np.random.Generator) -> Array:
+        return generic.sample(self.disjoint_pieces, n_samples, rng)
 
-    def _nodes(self, n_nodes: int, rng: np.random.Generator) -> Array:
+    def even_points(self, n_nodes: int, rng: np.random.Generator) -> Array:
         """Points of equal weight that integrate the uniform distribution well."""
-        return self._sample(n_nodes, rng)
+        return self.draw_uniform(n_nodes, rng)
 
     @cached_property
-    def _projector(self) -> Routine:
+    def projection_pointer(self) -> FunctionPointer:
         """`project`, for compiled loops."""
         return interpreted(lambda point: self.project(point[None])[0])
 
     @cached_property
-    def _softmax(self) -> Routine | None:
+    def softmax_pointer(self) -> FunctionPointer | None:
         """From x to the point that maximises x·s + entropy, if that has a formula."""
         return None
 
     @cached_property
-    def _middle(self) -> Array:
+    def middle_point(self) -> Array:
         """A point of the set near its centre."""
-        pieces = self._loose_pieces
+        pieces = self.covering_pieces
         pieces = generic.not_empty(pieces) if len(pieces) > 1 else pieces
-        centres = [piece.body._frame.origin for piece in pieces]
+        centres = [piece.body.local_frame.origin for piece in pieces]
         return self.project(np.mean(centres, axis=0))[0]
 
     @cached_property
-    def _normals(self) -> Array:
+    def flat_directions(self) -> Array:
         """Orthonormal rows for the directions in which the set has no extent."""
-        return generic.normals(self._loose_pieces)
+        return generic.normals(self.covering_pieces)
 
-    def _lengths(self, vectors: Array) -> Array:
+    def lengths_along(self, vectors: Array) -> Array:
         """The length along the set of each row."""
-        vectors = vectors - vectors @ self._normals.T @ self._normals
+        vectors = vectors - vectors @ self.flat_directions.T @ self.flat_directions
         return np.sqrt(np.vecdot(vectors, vectors))
 
     @property
-    def _faces(self) -> Slabs | None:
-        """For a convex polyhedron: its faces, as seen from `_middle`."""
+    def polyhedral_faces(self) -> Slabs | None:
+        """For a convex polyhedron: its faces, as seen from `middle_point`."""
         return None
 
-    def _extent(self, directions: Array) -> Array:
+    def linear_extent(self, directions: Array) -> Array:
         """For each row x, bounds on x·s over the set, of shape (2, n_directions)."""
-        return generic.extent(self._loose_pieces, directions)
+        return generic.extent(self.covering_pieces, directions)
 
-    def _argmin_quadratic(
+    def argmin_quadratic(
         self, point: Array, gradient: Array, hessian: Array
     ) -> Array | None:
         """The minimiser of a strictly convex quadratic, if it has a formula."""
-        if self._domain is not self:
+        if self.parameter_space is not self:
             return None
-        return generic.argmin_quadratic(self._loose_pieces, point, gradient, hessian)
+        return generic.argmin_quadratic(self.covering_pieces, point, gradient, hessian)
 
-    def _argmin_separable(self, best: Callable[[float], Array]) -> Array | None:
+    def argmin_separable(self, best: Callable[[float], Array]) -> Array | None:
         """The minimiser of Σ f_i(s_i), if it follows from the solutions of f_i' = ν."""
         return None
 
     @cached_property
-    def _pieces(self) -> tuple[Piece, ...]:
+    def disjoint_pieces(self) -> tuple[Piece, ...]:
         """Disjoint parts to integrate over. Those too thin to sample are left out."""
         from skhedge.spaces._box import Box
 
         return generic.not_empty([Piece(Box(*self.bounds), tests=(self.contains,))])
 
     @cached_property
-    def _probes(self) -> Array:
+    def probe_points(self) -> Array:
         """A few fixed points of the set."""
         return self.sample(9, random_state=0)
 
     @cached_property
-    def _loose_pieces(self) -> tuple[Piece, ...]:
+    def covering_pieces(self) -> tuple[Piece, ...]:
         """Parts for search and proofs: they hold every point, and may overlap."""
-        return self._pieces
+        return self.disjoint_pieces
 
-    def _piece_at(self, point: Array) -> Piece:
+    def piece_at(self, point: Array) -> Piece:
         """A piece that holds the point."""
-        pieces = self._loose_pieces
+        pieces = self.covering_pieces
         return next((p for p in pieces if p.contains(point[None])[0]), pieces[0])
 
     @property
-    def _supports(self) -> "Supports | None":
+    def sparse_supports(self) -> "Supports | None":
         """For choices of assets: how to walk and search among them."""
         return None
 
     @property
-    def _domain(self) -> "ContinuumSpace":
-        """The set in which to integrate and search; `_embed` maps it onto this one."""
+    def parameter_space(self) -> "ContinuumSpace":
+        """The set in which to integrate and search, which `to_actions` maps here."""
         return self
 
-    def _embed(self, points: Array) -> Array:
+    def to_actions(self, points: Array) -> Array:
         return points
 
-    def _unembed(self, points: Array) -> Array:
+    def to_parameters(self, points: Array) -> Array:
         return points
 
-    def _log_stretch(self, points: Array) -> Array:
-        """The log of the factor by which `_embed` multiplies volume."""
+    def log_stretch(self, points: Array) -> Array:
+        """The log of the factor by which `to_actions` multiplies volume."""
         return np.zeros(len(points))
 
     @property

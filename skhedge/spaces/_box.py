@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, finite_array, read_only
 from skhedge._numerics.limits import within_limit
+from skhedge._numerics.pointers import FunctionPointer, function_pointer
 from skhedge._numerics.polyhedra import Slabs
-from skhedge._numerics.routines import Routine, routine
 from skhedge._numerics.sobol import sobol
 from skhedge._saving import Record
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame
@@ -44,8 +44,8 @@ class Box(ConvexSpace):
                 "low and high must be numbers or have the same shape (n_dims,), "
                 f"got shapes {low.shape} and {high.shape}."
             )
-        self._boxes = np.array(np.broadcast_arrays(low, high)).reshape(1, 2, -1)
-        self._corners = self._boxes[0]
+        self.disjoint_boxes = np.array(np.broadcast_arrays(low, high)).reshape(1, 2, -1)
+        self._corners = self.disjoint_boxes[0]
         within_limit(self._corners.shape[1], "coordinates")
         self._widths = self.high - self.low
         if self._widths.min() < 0:
@@ -86,48 +86,48 @@ class Box(ConvexSpace):
         """The length of the diagonal."""
         return float(np.linalg.norm(self._widths))
 
-    def _contains(self, points: Array) -> Array:
+    def contains_unchecked(self, points: Array) -> Array:
         return np.all((self.low <= points) & (points <= self.high), axis=1)
 
-    def _project(self, points: Array) -> Array:
+    def project_unchecked(self, points: Array) -> Array:
         return np.clip(points, self.low, self.high)
 
     @cached_property
-    def _projector(self) -> Routine:
+    def projection_pointer(self) -> FunctionPointer:
         return nearest_in_boxes(self._corners.ravel())
 
-    def _argmin_separable(self, best: Callable[[float], Array]) -> Array:
-        return self._project(best(0.0))
+    def argmin_separable(self, best: Callable[[float], Array]) -> Array:
+        return self.project_unchecked(best(0.0))
 
     def _stretch(self, cube: Array) -> Array:
         points = np.tile(self.low, (len(cube), 1))
         points[:, self._free] += cube * self._widths[self._free]
-        return self._project(points)
+        return self.project_unchecked(points)
 
-    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
+    def draw_uniform(self, n_samples: int, rng: np.random.Generator) -> Array:
         return self._stretch(rng.random((n_samples, len(self._free))))
 
-    def _nodes(self, n_nodes: int, rng: np.random.Generator) -> Array:
+    def even_points(self, n_nodes: int, rng: np.random.Generator) -> Array:
         return self._stretch(sobol(n_nodes, len(self._free), rng))
 
     @cached_property
-    def _frame(self) -> Frame:
+    def local_frame(self) -> Frame:
         axes = np.eye(self.n_dims)[self._free]
         slabs = Slabs(axes, *self._corners[:, self._free])
         centre = self._corners.mean(axis=0)
         return Frame.build(centre, axes, self._widths[self._free], slabs)
 
     @property
-    def _charts(self) -> list[Chart]:
+    def cubature_charts(self) -> list[Chart]:
         return [self._chart]
 
     def _chart(self, cube: Array) -> tuple[Array, Array]:
         return self._stretch(cube), np.full(len(cube), self.volume)
 
     def _encloses(self, other: ConvexSpace) -> bool:
-        return bool(self._contains(other.bounds).all())
+        return bool(self.contains_unchecked(other.bounds).all())
 
-    def _argmin_linear(self, gradients: Array) -> Array:
+    def argmin_linear(self, gradients: Array) -> Array:
         return np.where(gradients < 0, self.high, self.low)
 
     def _record(self) -> Record:
@@ -144,7 +144,7 @@ class Box(ConvexSpace):
         return f"Box({self.low.tolist()}, {self.high.tolist()})"
 
 
-@routine
+@function_pointer
 def nearest_in_boxes(s: Any, n: int, corners: Any, size: int) -> None:
     """Move s to the nearest box, if any. Each has n lower limits, then n upper."""
     least, nearest = np.inf, 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from skhedge._numerics.arrays import Array, read_only
 from skhedge._numerics.limits import within_limit
-from skhedge._numerics.routines import Routine, applied
+from skhedge._numerics.pointers import FunctionPointer, applied
 from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box, nearest_in_boxes
@@ -46,16 +46,16 @@ class BoxUnion(ContinuumSpace):
     Box([0.0], [1.0]) | Box([2.0], [3.0])
     """
 
-    _boxes: Array
+    disjoint_boxes: Array
 
     def __init__(self, members: Sequence[Box]) -> None:
         within_limit(len(members), "boxes")
         self._members = tuple(members)
         self._given = np.array([box.bounds for box in members])
-        self._boxes = np.concatenate(
+        self.disjoint_boxes = np.concatenate(
             [subtract(box[None], self._given[:i]) for i, box in enumerate(self._given)]
         )
-        self._parts = [Box(*box) for box in self._boxes]
+        self._parts = [Box(*box) for box in self.disjoint_boxes]
         self.is_convex = len(self._gaps) == 0
 
     @cached_property
@@ -108,18 +108,18 @@ class BoxUnion(ContinuumSpace):
             )
         return Box(*box)
 
-    def _contains(self, points: Array) -> Array:
-        return np.any([box._contains(points) for box in self._members], axis=0)
+    def contains_unchecked(self, points: Array) -> Array:
+        return np.any([box.contains_unchecked(points) for box in self._members], axis=0)
 
-    def _project(self, points: Array) -> Array:
-        return applied(self._projector, points)
+    def project_unchecked(self, points: Array) -> Array:
+        return applied(self.projection_pointer, points)
 
     @cached_property
-    def _projector(self) -> Routine:
+    def projection_pointer(self) -> FunctionPointer:
         return nearest_in_boxes(self._given.ravel())
 
     @cached_property
-    def _pieces(self) -> tuple[Piece, ...]:
+    def disjoint_pieces(self) -> tuple[Piece, ...]:
         return tuple(Piece(part) for part in self._parts)
 
     def _record(self) -> Record:

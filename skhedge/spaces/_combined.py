@@ -21,9 +21,9 @@ def _check(a: ContinuumSpace, b: ContinuumSpace, dims_agree: bool) -> None:
             f"Cannot combine a set of dimension {a.intrinsic_dims} in {a.n_dims} "
             f"coordinates with one of dimension {b.intrinsic_dims} in {b.n_dims}."
         )
-    if a._supports or b._supports:
+    if a.sparse_supports or b.sparse_supports:
         raise ValueError("Cannot combine a SparseSimplex: give it limits A and b.")
-    if a._domain is not a or b._domain is not b:
+    if a.parameter_space is not a or b.parameter_space is not b:
         raise ValueError("Cannot combine a MappedSpace: combine its parameter spaces.")
 
 
@@ -36,7 +36,7 @@ def union(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
     _check(a, b, a.intrinsic_dims == b.intrinsic_dims)
     return (
         Union(a, b)
-        if a._boxes is None or b._boxes is None
+        if a.disjoint_boxes is None or b.disjoint_boxes is None
         else BoxUnion(_members(a, b))
     )
 
@@ -44,9 +44,9 @@ def union(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
 def difference(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
     """The points of `a` that are not in `b`."""
     _check(a, b, a.intrinsic_dims <= b.intrinsic_dims)
-    if a._boxes is None or b._boxes is None:
+    if a.disjoint_boxes is None or b.disjoint_boxes is None:
         return Difference(a, b)
-    if not len(boxes := subtract(a._boxes, b._boxes)):
+    if not len(boxes := subtract(a.disjoint_boxes, b.disjoint_boxes)):
         raise ValueError(f"The set is empty: {b!r} covers all of {a!r}.")
     return BoxUnion([Box(*box) for box in boxes])
 
@@ -64,8 +64,10 @@ class Union(ContinuumSpace):
     def __init__(self, a: ContinuumSpace, b: ContinuumSpace) -> None:
         self._members = _members(a, b)
         within_limit(len(self._members), "members in a union that is not all boxes")
-        rest = [reduce(Piece.without, _members(a), piece) for piece in b._pieces]
-        self._pieces = not_empty([*a._pieces, *rest])
+        rest = [
+            reduce(Piece.without, _members(a), piece) for piece in b.disjoint_pieces
+        ]
+        self.disjoint_pieces = not_empty([*a.disjoint_pieces, *rest])
 
     @property
     def bounds(self) -> Array:
@@ -83,28 +85,28 @@ class Union(ContinuumSpace):
         return float(min(1, *(sizes * [m.fatness for m in self._members] / most)))
 
     @cached_property
-    def _loose_pieces(self) -> tuple[Piece, ...]:
+    def covering_pieces(self) -> tuple[Piece, ...]:
         return tuple(
-            piece for member in self._members for piece in member._loose_pieces
+            piece for member in self._members for piece in member.covering_pieces
         )
 
-    def _contains(self, points: Array) -> Array:
+    def contains_unchecked(self, points: Array) -> Array:
         return np.any([member.contains(points) for member in self._members], axis=0)
 
-    def _project(self, points: Array) -> Array:
+    def project_unchecked(self, points: Array) -> Array:
         return nearest_of([member.project(points) for member in self._members], points)
 
     def _record(self) -> Record:
         """With the pieces, which depend on the order in which members were joined."""
         pieces = [
             {"body": p.body, "holes": p.holes, "within": [t.__self__ for t in p.tests]}  # type: ignore[attr-defined]
-            for p in self._pieces
+            for p in self.disjoint_pieces
         ]
         return {"members": self._members, "pieces": pieces}
 
     def _restore(self, record: Record) -> None:
         self._members = record["members"]
-        self._pieces = tuple(
+        self.disjoint_pieces = tuple(
             Piece(p["body"], p["holes"], tuple(space.contains for space in p["within"]))
             for p in record["pieces"]
         )
@@ -129,14 +131,16 @@ class Difference(ContinuumSpace):
 
     def __init__(self, whole: ContinuumSpace, hole: ContinuumSpace) -> None:
         self._whole, self._hole = whole, hole
-        self._pieces, self._loose_pieces = restricted(whole, lambda p: p.without(hole))
+        self.disjoint_pieces, self.covering_pieces = restricted(
+            whole, lambda p: p.without(hole)
+        )
 
     @property
     def bounds(self) -> Array:
         """Lower and upper corner of a box around the set."""
         return self._whole.bounds
 
-    def _contains(self, points: Array) -> Array:
+    def contains_unchecked(self, points: Array) -> Array:
         return self._whole.contains(points) & ~self._hole.contains(points)
 
     def _record(self) -> Record:

@@ -55,13 +55,13 @@ class ConvexSpace(ContinuumSpace):
     """A convex body: the stuff that every space is pieced together from."""
 
     is_convex = True
-    _is_polyhedron = True  # whether the slabs of its frame are all there is to it
-    _solves_programs = False  # whether `_argmin_linear` solves a linear program a row
+    is_polyhedron = True  # whether the slabs of its frame are all there is to it
+    _solves_programs = False  # whether `argmin_linear` solves a linear program a row
 
     @cached_property
     def intrinsic_dims(self) -> int:
         """The set's own dimension."""
-        return len(self._frame.basis)
+        return len(self.local_frame.basis)
 
     @property
     @abstractmethod
@@ -80,51 +80,53 @@ class ConvexSpace(ContinuumSpace):
         return frozenset()
 
     @cached_property
-    def _pieces(self) -> tuple[Piece, ...]:
+    def disjoint_pieces(self) -> tuple[Piece, ...]:
         return (Piece(self),)
 
     @property
     @abstractmethod
-    def _frame(self) -> Frame:
+    def local_frame(self) -> Frame:
         """Coordinates around an interior point."""
 
     @property
     @abstractmethod
-    def _charts(self) -> list[Chart]:
+    def cubature_charts(self) -> list[Chart]:
         """Smooth maps that together cover the body once, in up to 3 dimensions."""
 
     @abstractmethod
-    def _argmin_linear(self, gradients: Array) -> Array:
+    def argmin_linear(self, gradients: Array) -> Array:
         """For each row g, a point of the body that minimises g·s."""
 
-    def _newton_step(self, point: Array, hessian: Array, gradient: Array) -> Array:
+    def newton_step(self, point: Array, hessian: Array, gradient: Array) -> Array:
         """The step z from `point` that minimises z H z / 2 + g z within the body."""
-        return solve_qp(hessian, gradient, self._frame.moved_to(point).slabs)
+        return solve_qp(hessian, gradient, self.local_frame.moved_to(point).slabs)
 
     def _encloses(self, other: "ConvexSpace") -> bool:
         """Whether `other` is proven to lie within this body."""
-        normals = self._frame.slabs.normals @ self._frame.inverse.T
+        normals = self.local_frame.slabs.normals @ self.local_frame.inverse.T
         return bool(
-            self._contains(other._argmin_linear(np.vstack([normals, -normals]))).all()
+            self.contains_unchecked(
+                other.argmin_linear(np.vstack([normals, -normals]))
+            ).all()
         )
 
     def _misses(self, other: "ConvexSpace") -> bool:
         """Whether a plane is found that has the two bodies on different sides."""
-        near = self._frame.origin[None]
+        near = self.local_frame.origin[None]
         for _ in range(20):
-            far = other._project(near)
-            near = self._project(far)
+            far = other.project_unchecked(near)
+            near = self.project_unchecked(far)
         normals = np.vstack(
             [
                 far - near,
-                other._frame.origin - self._frame.origin,
+                other.local_frame.origin - self.local_frame.origin,
                 np.eye(self.n_dims),
                 -np.eye(self.n_dims),
             ]
         )
-        normals = normals @ self._frame.inverse @ self._frame.basis
+        normals = normals @ self.local_frame.inverse @ self.local_frame.basis
         margins = np.vecdot(
-            normals, other._argmin_linear(normals) - self._argmin_linear(-normals)
+            normals, other.argmin_linear(normals) - self.argmin_linear(-normals)
         )
         return bool(
             (
@@ -133,24 +135,27 @@ class ConvexSpace(ContinuumSpace):
         )
 
     @cached_property
-    def _inner_radius(self) -> float:
+    def inner_radius(self) -> float:
         """How far z can go from 0 in any direction."""
-        normals, low, high = self._frame.slabs
+        normals, low, high = self.local_frame.slabs
         return (np.minimum(-low, high) / np.linalg.norm(normals, axis=1)).min()
 
     @property
-    def _middle(self) -> Array:
-        return self._frame.origin
+    def middle_point(self) -> Array:
+        return self.local_frame.origin
 
     @property
-    def _faces(self) -> Slabs | None:
-        if not self._is_polyhedron:
+    def polyhedral_faces(self) -> Slabs | None:
+        if not self.is_polyhedron:
             return None
-        normals, low, high = self._frame.slabs
-        normals = normals @ self._frame.inverse.T
-        lengths, flat = np.linalg.norm(normals, axis=1), np.zeros(len(self._normals))
+        normals, low, high = self.local_frame.slabs
+        normals = normals @ self.local_frame.inverse.T
+        lengths, flat = (
+            np.linalg.norm(normals, axis=1),
+            np.zeros(len(self.flat_directions)),
+        )
         return Slabs(
-            np.vstack([self._normals, normals / lengths[:, None]]),
+            np.vstack([self.flat_directions, normals / lengths[:, None]]),
             np.append(flat, low / lengths),
             np.append(flat, high / lengths),
         )
@@ -158,8 +163,11 @@ class ConvexSpace(ContinuumSpace):
     @cached_property
     def _span(self) -> tuple[Array, Array]:
         """Orthonormal axes, and how far the body reaches from its middle along each."""
-        axes = self._frame.basis / np.linalg.norm(self._frame.basis, axis=1)[:, None]
-        ends = [self._argmin_linear(way) - self._middle for way in (axes, -axes)]
+        axes = (
+            self.local_frame.basis
+            / np.linalg.norm(self.local_frame.basis, axis=1)[:, None]
+        )
+        ends = [self.argmin_linear(way) - self.middle_point for way in (axes, -axes)]
         return axes, np.vecdot(axes, ends)
 
     def _lattice_sides(self, radius: float) -> list[int]:
@@ -173,7 +181,7 @@ class ConvexSpace(ContinuumSpace):
 
     def _lattice(self, radius: float) -> Array:
         """Points, perhaps outside, that come within `radius` of all in the body."""
-        (axes, ends), points = self._span, self._middle[None]
+        (axes, ends), points = self._span, self.middle_point[None]
         for axis, (low, high), k in zip(axes, ends.T, self._lattice_sides(radius)):
             steps = np.linspace(low, high, k) if k > 1 else [(low + high) / 2]
             points = (points[:, None] + np.outer(steps, axis)).reshape(-1, self.n_dims)

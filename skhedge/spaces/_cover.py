@@ -15,20 +15,22 @@ if TYPE_CHECKING:
 
 
 def _lattice_size(domain: "ContinuumSpace", radius: float) -> int:
-    return sum(p.body._lattice_size(radius / (1 + p.masked)) for p in domain._pieces)
+    return sum(
+        p.body._lattice_size(radius / (1 + p.masked)) for p in domain.disjoint_pieces
+    )
 
 
 def _lattice(domain: "ContinuumSpace", radius: float) -> Array:
     """Points within `radius` of all others: proven, except along holes."""
     parts = []
-    for piece in domain._pieces:
+    for piece in domain.disjoint_pieces:
         reach = radius / (1 + piece.masked)  # points in a hole move by as much again
         grid = piece.body._lattice(reach)
-        points, outside = grid, ~piece.body._contains(grid)
+        points, outside = grid, ~piece.body.contains_unchecked(grid)
         if outside.any():
             # Projection brings a point no farther from any point of a convex body.
             points = grid.copy()
-            points[outside] = piece.body._project(grid[outside])
+            points[outside] = piece.body.project_unchecked(grid[outside])
             points = points[np.linalg.norm(points - grid, axis=1) <= reach]
         if piece.masked:
             kept = piece.keeps(points)
@@ -44,13 +46,13 @@ def _lattice(domain: "ContinuumSpace", radius: float) -> Array:
 def by_radius(space: "ContinuumSpace", radius: float) -> Array:
     """Points of the space within `radius` of all others."""
     radius /= space._stretch_limit
-    check_size(_lattice_size(space._domain, radius), space.n_dims, "This cover")
-    return space._embed(_lattice(space._domain, radius))
+    check_size(_lattice_size(space.parameter_space, radius), space.n_dims, "This cover")
+    return space.to_actions(_lattice(space.parameter_space, radius))
 
 
 def finest_radius(space: "ContinuumSpace", n_points: int) -> float:
     """The radius of the finest lattice of at most `n_points`; inf if none is."""
-    domain = space._domain
+    domain = space.parameter_space
     coarse = 2 * float(np.linalg.norm(np.ptp(domain.bounds, axis=0))) * domain.n_dims
     if not (coarse and domain._is_listed) or _lattice_size(domain, coarse) > n_points:
         return np.inf
@@ -70,18 +72,20 @@ def by_count(space: "ContinuumSpace", n_points: int) -> Array:
     radius = finest_radius(space, n_points)
     parts = [by_radius(space, radius)] if radius < np.inf else []
     if missing := n_points - sum(map(len, parts)):
-        parts.append(space._nodes(missing, np.random.default_rng(0)))
+        parts.append(space.even_points(missing, np.random.default_rng(0)))
     return np.vstack(parts)
 
 
 def is_proven(space: "ContinuumSpace") -> bool:
     """Whether `by_radius` is proven to come as near as it is asked to."""
-    return not any(piece.masked for piece in (*space._pieces, *_all_pieces(space)))
+    return not any(
+        piece.masked for piece in (*space.disjoint_pieces, *_all_pieces(space))
+    )
 
 
 def _all_pieces(space: "ContinuumSpace") -> "Pieces":
     """Pieces that hold every point: for a sparse simplex, its faces, not its hull."""
-    return space._pieces if space._supports else space._loose_pieces
+    return space.disjoint_pieces if space.sparse_supports else space.covering_pieces
 
 
 def covering_radius(space: "ContinuumSpace", points: Array) -> float:
@@ -90,7 +94,7 @@ def covering_radius(space: "ContinuumSpace", points: Array) -> float:
     It is taken over fine lattices of the whole bodies, less what is proven to lie
     in a hole, so that no thin part of the set escapes.
     """
-    farthest, most = 0.0, space._diameter_bound
+    farthest, most = 0.0, space.diameter_bound
     if space.intrinsic_dims > 6 or not space._is_listed:
         return most
     pieces, tree = _all_pieces(space), KDTree(points)
@@ -98,7 +102,7 @@ def covering_radius(space: "ContinuumSpace", points: Array) -> float:
     for piece in pieces:
         body = piece.body
         if not body.intrinsic_dims:
-            radius, lattice = 0.0, body._middle[None]
+            radius, lattice = 0.0, body.middle_point[None]
         elif (radius := finest_radius(body, max(n_points, 1))) < most:
             lattice = by_radius(body, radius)
         else:

@@ -8,8 +8,8 @@ import numpy as np
 
 from skhedge._numerics.arrays import Array, check_count
 from skhedge._numerics.limits import within_limit
+from skhedge._numerics.pointers import FunctionPointer
 from skhedge._numerics.polyhedra import Slabs
-from skhedge._numerics.routines import Routine
 from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import nearest_in_boxes
@@ -34,16 +34,16 @@ class Euclidean(ContinuumSpace):
     3.0
     """
 
-    is_convex, _is_bounded = True, False
+    is_convex, is_bounded = True, False
     volume = diameter = np.inf
 
     def __init__(self, n_dims: int) -> None:
         self.n_dims = self.intrinsic_dims = n = within_limit(
             check_count(n_dims, "n_dims"), "coordinates"
         )
-        self._middle, self._normals = np.zeros(n), np.empty((0, n))
-        self._probes = np.random.default_rng(0).standard_normal((9, n))
-        self._probes[0] = 0
+        self.middle_point, self.flat_directions = np.zeros(n), np.empty((0, n))
+        self.probe_points = np.random.default_rng(0).standard_normal((9, n))
+        self.probe_points[0] = 0
 
     @property
     def bounds(self) -> Array:
@@ -56,26 +56,26 @@ class Euclidean(ContinuumSpace):
         return frozenset()
 
     @property
-    def _pieces(self) -> NoReturn:
+    def disjoint_pieces(self) -> NoReturn:
         raise ValueError(
             f"{self!r} is unbounded, but this needs a bounded space, such as a Box."
         )
 
-    def _contains(self, points: Array) -> Array:
+    def contains_unchecked(self, points: Array) -> Array:
         return np.ones(len(points), bool)
 
-    def _project(self, points: Array) -> Array:
+    def project_unchecked(self, points: Array) -> Array:
         return points
 
     @cached_property
-    def _projector(self) -> Routine:
+    def projection_pointer(self) -> FunctionPointer:
         return nearest_in_boxes(np.empty(0))
 
     @property
-    def _faces(self) -> Slabs:
-        return Slabs(self._normals, np.empty(0), np.empty(0))
+    def polyhedral_faces(self) -> Slabs:
+        return Slabs(self.flat_directions, np.empty(0), np.empty(0))
 
-    def _argmin_quadratic(self, point: Array, gradient: Array, hessian: Array) -> Any:
+    def argmin_quadratic(self, point: Array, gradient: Array, hessian: Array) -> Any:
         curvatures, axes = np.linalg.eigh(hessian)
         slopes, curved = gradient @ axes, curvatures > 1e-14 * curvatures[-1]
         sloping = np.abs(slopes[~curved]) > 1e-6 * np.linalg.norm(slopes)

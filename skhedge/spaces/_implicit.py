@@ -37,12 +37,15 @@ class ImplicitSpace(ContinuumSpace):
     def __init__(
         self, membership: Callable[[Array], Array], within: ContinuumSpace
     ) -> None:
-        if not isinstance(within, ContinuumSpace) or within._domain is not within:
+        if (
+            not isinstance(within, ContinuumSpace)
+            or within.parameter_space is not within
+        ):
             raise TypeError(
                 f"within must be a space that is not mapped, got {within!r}."
             )
         self._membership, self._within = UserFunction(membership, "membership"), within
-        self._pieces, self._loose_pieces = restricted(
+        self.disjoint_pieces, self.covering_pieces = restricted(
             within, lambda p: Piece(p.body, p.holes, (*p.tests, self._test))
         )
 
@@ -59,7 +62,7 @@ class ImplicitSpace(ContinuumSpace):
             )
         return answers.astype(np.bool_)
 
-    def _contains(self, points: Array) -> Array:
+    def contains_unchecked(self, points: Array) -> Array:
         inside = self._within.contains(points)
         if inside.any():
             inside[inside] = self._test(points[inside])

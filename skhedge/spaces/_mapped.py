@@ -48,25 +48,26 @@ class MappedSpace(ContinuumSpace):
     ) -> None:
         if (
             not isinstance(parameters, ContinuumSpace)
-            or parameters._domain is not parameters
+            or parameters.parameter_space is not parameters
         ):
             raise TypeError(
                 f"parameters must be a space that is not mapped, got {parameters!r}."
             )
         self._function = VectorFunction(function, "map")
         self._parameters = parameters
-        rng, self._pieces = np.random.default_rng(0), parameters._pieces
-        nodes = [p.body._nodes(2**14, rng) for p in self._pieces]
-        nodes = [u[p.keeps(u)] for p, u in zip(self._pieces, nodes)]
-        stretches = [np.exp(self._log_stretch(u)) for u in nodes]
+        rng, self.disjoint_pieces = np.random.default_rng(0), parameters.disjoint_pieces
+        nodes = [p.body.even_points(2**14, rng) for p in self.disjoint_pieces]
+        nodes = [u[p.keeps(u)] for p, u in zip(self.disjoint_pieces, nodes)]
+        stretches = [np.exp(self.log_stretch(u)) for u in nodes]
         self.volume = float(
             sum(
-                np.exp(p.log_volume) * s.mean() for p, s in zip(self._pieces, stretches)
+                np.exp(p.log_volume) * s.mean()
+                for p, s in zip(self.disjoint_pieces, stretches)
             )
         )
         self._most_stretch = 1.1 * max(s.max() for s in stretches)
         self._marks = np.vstack([u[:2048] for u in nodes])
-        self._images = self._embed(self._marks)
+        self._images = self.to_actions(self._marks)
         if self.n_dims < self.intrinsic_dims or not self.volume > 0:
             raise ValueError(
                 "The map must be one-to-one, but it flattens the parameter space."
@@ -80,7 +81,7 @@ class MappedSpace(ContinuumSpace):
     @cached_property
     def diameter(self) -> float:
         """About the largest distance between two points of the set."""
-        return float(pdist(self._images[:: len(self._pieces)]).max())
+        return float(pdist(self._images[:: len(self.disjoint_pieces)]).max())
 
     @property
     def estimated(self) -> frozenset[str]:
@@ -88,41 +89,41 @@ class MappedSpace(ContinuumSpace):
         return frozenset(["volume", "diameter"])
 
     @property
-    def _domain(self) -> ContinuumSpace:
+    def parameter_space(self) -> ContinuumSpace:
         return self._parameters
 
-    def _embed(self, points: Array) -> Array:
+    def to_actions(self, points: Array) -> Array:
         return finite_array(self._function(points), "The map's result")
 
     def _jacobians(self, u: Array) -> tuple[Array, Array]:
         """Small steps, (n_points, n, n_parameters), and how each moves the image."""
         steps = np.empty((len(u), self.intrinsic_dims, u.shape[1]))
         centres = u.copy()
-        for piece in self._pieces:
-            own, frame = piece.body._contains(u), piece.body._frame
+        for piece in self.disjoint_pieces:
+            own, frame = piece.body.contains_unchecked(u), piece.body.local_frame
             centres[own] = u[own] + 1e-6 * (
                 frame.origin - u[own]
             )  # so steps stay inside
-            steps[own] = 1e-6 * piece.body._inner_radius * frame.basis
+            steps[own] = 1e-6 * piece.body.inner_radius * frame.basis
         ends = centres[:, None] + np.array([steps, -steps])
-        moves = self._embed(ends.reshape(-1, u.shape[1])).reshape(*ends.shape[:3], -1)
+        moves = self.to_actions(ends.reshape(-1, u.shape[1])).reshape(
+            *ends.shape[:3], -1
+        )
         return steps, (moves[0] - moves[1]) / 2
 
-    def _log_stretch(self, points: Array) -> Array:
+    def log_stretch(self, points: Array) -> Array:
         before, after = (
             np.linalg.slogdet(x @ x.mT)[1] for x in self._jacobians(points)
         )
         return (after - before) / 2
 
-    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
+    def draw_uniform(self, n_samples: int, rng: np.random.Generator) -> Array:
         found = np.empty((0, self._marks.shape[1]))
         while len(found) < n_samples:
             u = self._parameters.sample(2 * n_samples, rng)
-            kept = rng.random(len(u)) * self._most_stretch < np.exp(
-                self._log_stretch(u)
-            )
+            kept = rng.random(len(u)) * self._most_stretch < np.exp(self.log_stretch(u))
             found = np.vstack([found, u[kept]])
-        return self._embed(found[:n_samples])
+        return self.to_actions(found[:n_samples])
 
     @cached_property
     def _stretch_limit(self) -> float:  # type: ignore[override]
@@ -130,29 +131,29 @@ class MappedSpace(ContinuumSpace):
         return 1.1 * np.linalg.norm(np.linalg.pinv(steps) @ moves, 2, (1, 2)).max()
 
     @cached_property
-    def _normals(self) -> Array:
+    def flat_directions(self) -> Array:
         return np.empty((0, self.n_dims))
 
     @cached_property
-    def _middle(self) -> Array:
-        return self._embed(self._parameters._middle[None])[0]
+    def middle_point(self) -> Array:
+        return self.to_actions(self._parameters.middle_point[None])[0]
 
-    def _extent(self, directions: Array) -> Array:
+    def linear_extent(self, directions: Array) -> Array:
         return np.full((2, len(directions)), [[-np.inf], [np.inf]])
 
-    def _project(self, points: Array) -> Array:
-        return self._embed(self._unembed(points))
+    def project_unchecked(self, points: Array) -> Array:
+        return self.to_actions(self.to_parameters(points))
 
-    def _unembed(self, points: Array) -> Array:
+    def to_parameters(self, points: Array) -> Array:
         """Damped Gauss-Newton from several landmarks, since a seam may lie between."""
         u = self._marks[KDTree(self._images).query(points, k=6)[1].ravel()]
         aims, damping = points.repeat(6, axis=0), np.ones((len(u), 1))
-        misses = aims - self._embed(u)
+        misses = aims - self.to_actions(u)
         for _ in range(40):
             steps, moves = self._jacobians(u)
             step = (misses[:, None] @ np.linalg.pinv(moves) @ steps)[:, 0]
             trials = self._parameters.project(u + damping * step)
-            new = aims - self._embed(trials)
+            new = aims - self.to_actions(trials)
             better = np.vecdot(new, new) < np.vecdot(misses, misses)
             u[better], misses[better] = trials[better], new[better]
             damping = np.where(better[:, None], damping, 0.4 * damping)
@@ -170,9 +171,10 @@ class MappedSpace(ContinuumSpace):
             1e-9 * np.ptp(self.bounds, axis=0).max() + 1e-14 * np.abs(self.bounds).max()
         )
 
-    def _contains(self, points: Array) -> Array:
+    def contains_unchecked(self, points: Array) -> Array:
         return (
-            np.linalg.norm(self._project(points) - points, axis=1) <= 100 * self._slack
+            np.linalg.norm(self.project_unchecked(points) - points, axis=1)
+            <= 100 * self._slack
         )
 
     def _record(self) -> Record:

@@ -43,14 +43,14 @@ class Piece:
 
     def contains(self, points: Array) -> Array:
         """Which points are in the piece."""
-        inside = self.body._contains(points)
+        inside = self.body.contains_unchecked(points)
         if self.masked and inside.any():
             inside[inside] = self.keeps(points[inside])
         return inside
 
     def without(self, hole: "ContinuumSpace") -> "Piece":
         """The piece with `hole` cut out."""
-        if all(self.body._misses(part.body) for part in hole._loose_pieces):
+        if all(self.body._misses(part.body) for part in hole.covering_pieces):
             return self
         return Piece(self.body, (*self.holes, hole), self.tests)
 
@@ -67,20 +67,20 @@ class Piece:
     @property
     def convex_holes(self) -> list["ConvexSpace"]:
         """Convex bodies that are cut out whole."""
-        parts = (part for hole in self.holes for part in hole._loose_pieces)
+        parts = (part for hole in self.holes for part in hole.covering_pieces)
         return [part.body for part in parts if not part.masked]
 
     def in_a_hole(self, corners: Array) -> Array:
         """Which cells, given by their corners, lie within one of `convex_holes`."""
         inside = np.zeros(len(corners), bool)
         for hole in self.convex_holes:
-            held = hole._contains(corners.reshape(-1, corners.shape[2]))
+            held = hole.contains_unchecked(corners.reshape(-1, corners.shape[2]))
             inside |= held.reshape(corners.shape[:2]).all(axis=1)
         return inside
 
     @cached_property
     def _survey(self) -> tuple[float, Array]:
-        points = self.body._nodes(_N_SURVEYED, np.random.default_rng(0))
+        points = self.body.even_points(_N_SURVEYED, np.random.default_rng(0))
         kept = self.keeps(points)
         return kept.mean(), points[kept][:2048]
 
@@ -91,11 +91,13 @@ class Piece:
 
     def edge(self, points: Array, reach: float) -> Array:
         """Points of the piece's edge within `reach` of `points`, which lie outside."""
-        frame, rng = self.body._frame, np.random.default_rng(0)
+        frame, rng = self.body.local_frame, np.random.default_rng(0)
         axes = frame.basis / np.linalg.norm(frame.basis, axis=1, keepdims=True)
         found = points[:0]
         for way in rng.standard_normal((16 * len(axes), len(axes))) @ axes:
-            trials = self.body._project(points + reach * way / np.linalg.norm(way))
+            trials = self.body.project_unchecked(
+                points + reach * way / np.linalg.norm(way)
+            )
             kept = self.keeps(trials)
             found = np.vstack([found, self.towards(trials[kept], points[kept])])
             points = points[~kept]
@@ -113,7 +115,7 @@ class Piece:
     @cached_property
     def is_exact(self) -> bool:
         """Whether `share` is: all holes are convex, within the body and apart."""
-        parts = [part for hole in self.holes for part in hole._pieces]
+        parts = [part for hole in self.holes for part in hole.disjoint_pieces]
         return not self.tests and all(
             not part.masked
             and self.body._encloses(part.body)
@@ -143,10 +145,12 @@ Pieces = tuple[Piece, ...]
 def restricted(
     space: "ContinuumSpace", cut: Callable[[Piece], Piece]
 ) -> tuple[Pieces, Pieces]:
-    """The `_pieces` and `_loose_pieces` of what `cut` leaves of each of a space's."""
-    left = {piece: cut(piece) for piece in {*space._pieces, *space._loose_pieces}}
-    loose = tuple(left[p] for p in space._loose_pieces if not left[p].is_void)
-    return not_empty(left[p] for p in space._pieces), loose
+    """The disjoint and the covering pieces of what `cut` leaves of a space's."""
+    left = {
+        piece: cut(piece) for piece in {*space.disjoint_pieces, *space.covering_pieces}
+    }
+    loose = tuple(left[p] for p in space.covering_pieces if not left[p].is_void)
+    return not_empty(left[p] for p in space.disjoint_pieces), loose
 
 
 def not_empty(pieces: Iterable[Piece]) -> Pieces:
@@ -180,7 +184,9 @@ def sample(pieces: Pieces, n_samples: int, rng: np.random.Generator) -> Array:
     for i, piece in enumerate(pieces):
         missing = np.flatnonzero(owners == i)
         while len(missing):
-            found = piece.body._sample(min(int(len(missing) / piece.share), 2**18), rng)
+            found = piece.body.draw_uniform(
+                min(int(len(missing) / piece.share), 2**18), rng
+            )
             found = found[piece.keeps(found)][: len(missing)]
             points[missing[: len(found)]], missing = found, missing[len(found) :]
     return points
@@ -198,7 +204,7 @@ def nearest_of(options: list[Array], points: Array) -> Array:
 
 
 def _project(piece: Piece, points: Array) -> Array:
-    nearest = piece.body._project(points)
+    nearest = piece.body.project_unchecked(points)
     if piece.masked and (lost := ~piece.keeps(nearest)).any():
         if piece.is_thin:  # there is no point to search from
             nearest[lost] = np.inf
@@ -217,7 +223,7 @@ def _search(piece: Piece, points: Array, aims: Array) -> Array:
 
     for _ in range(40 + 10 * n_dims):
         trials = best[:, None] + reach * rng.standard_normal((16, n_dims))
-        flat = piece.body._project(trials.reshape(-1, n_dims))
+        flat = piece.body.project_unchecked(trials.reshape(-1, n_dims))
         kept = piece.keeps(flat).reshape(n, -1, 1)
         trials = np.where(kept, flat.reshape(trials.shape), best[:, None])
         trials[:, 0] = best
@@ -231,7 +237,7 @@ def _search(piece: Piece, points: Array, aims: Array) -> Array:
 
 def normals(pieces: Pieces) -> Array:
     """Orthonormal rows for the directions in which no piece or gap extends."""
-    frames = [piece.body._frame for piece in pieces]
+    frames = [piece.body.local_frame for piece in pieces]
     n_dims = len(frames[0].origin)
     if len(frames[0].basis) == n_dims:
         return np.empty((0, n_dims))
@@ -251,7 +257,7 @@ def extent(pieces: Pieces, directions: Array) -> Array:
             if body._solves_programs:  # spare one for each row
                 tips = np.where(signed < 0, body.bounds[1], body.bounds[0])
             else:
-                tips = body._argmin_linear(signed)
+                tips = body.argmin_linear(signed)
             ends.append(np.vecdot(directions, tips))
     return np.array([np.min(ends, axis=0), np.max(ends, axis=0)])
 
@@ -262,15 +268,15 @@ def argmin_quadratic(
     """The minimiser of a quadratic, unless it is flat somewhere or least in a hole."""
     found = []
     for piece in pieces:
-        body, frame = piece.body, piece.body._frame
+        body, frame = piece.body, piece.body.local_frame
         best, inner = frame.origin, frame.basis @ hessian @ frame.basis.T
         if len(inner):
             curvatures = np.linalg.eigvalsh(inner)
             slopes = frame.basis @ (gradient + hessian @ (best - point))
             if not curvatures[0] > 1e-7 * (curvatures[-1] + np.abs(slopes).max()):
                 return None
-            step = body._newton_step(best, inner, slopes)
-            best = body._project(frame.to_points(step[None]))[0]
+            step = body.newton_step(best, inner, slopes)
+            best = body.project_unchecked(frame.to_points(step[None]))[0]
         value = (gradient + hessian @ (best - point) / 2) @ (best - point)
         found.append((value, best, piece))
     _, best, piece = min(found, key=lambda item: item[0])
@@ -283,7 +289,7 @@ def diameter(pieces: Pieces) -> float:
     directions = np.random.default_rng(0).standard_normal((64, pieces[0].body.n_dims))
 
     def farthest(directions: Array) -> Array:
-        tips = [piece.body._argmin_linear(-directions) for piece in pieces]
+        tips = [piece.body.argmin_linear(-directions) for piece in pieces]
         points = np.vstack([tip[p.keeps(tip)] for p, tip in zip(pieces, tips)] + marks)
         return points[(directions @ (points - points[0]).T).argmax(axis=1)]
 

@@ -90,35 +90,39 @@ class Polytope(ConvexSpace):
         return read_only(self._bounds)
 
     @property
-    def _frame(self) -> Frame:
+    def local_frame(self) -> Frame:
         return self._own_frame
 
     @cached_property
     def _vertices(self) -> Array:
-        normals, _, high = self._frame.slabs
+        normals, _, high = self.local_frame.slabs
         if self.intrinsic_dims <= 1:
             return (
                 np.unique(
-                    self._solve(np.vstack([self._frame.basis, -self._frame.basis])),
+                    self._solve(
+                        np.vstack([self.local_frame.basis, -self.local_frame.basis])
+                    ),
                     axis=0,
                 )
                 if self.intrinsic_dims
-                else self._frame.origin[None]
+                else self.local_frame.origin[None]
             )
         z = _intersections(normals / high[:, None])
-        return self._frame.to_points(
+        return self.local_frame.to_points(
             z[np.unique(z.round(10), axis=0, return_index=True)[1]]
         )
 
     @cached_property
     def _simplices(self) -> tuple[Array, Array]:
-        return triangulate(self._vertices, self._frame)
+        return triangulate(self._vertices, self.local_frame)
 
     @cached_property
     def _weighted_draws(self) -> tuple[Array, Array]:
         """Importance draws z for the uniform distribution, and their log weights."""
         n, rng = self.intrinsic_dims, np.random.default_rng(0)
-        proposal = TruncatedGaussian(np.zeros((n, n)), np.zeros(n), self._frame.slabs)
+        proposal = TruncatedGaussian(
+            np.zeros((n, n)), np.zeros(n), self.local_frame.slabs
+        )
         z, log_density = proposal.transform(sobol(2**14, n, rng))
         return z, -log_density - np.log(len(z))
 
@@ -131,7 +135,9 @@ class Polytope(ConvexSpace):
     def log_volume(self) -> float:
         """The logarithm of `volume`."""
         if self.estimated:
-            return float(logsumexp(self._weighted_draws[1]) + self._frame.log_jacobian)
+            return float(
+                logsumexp(self._weighted_draws[1]) + self.local_frame.log_jacobian
+            )
         return float(np.log(self._simplices[1].sum()))
 
     @cached_property
@@ -141,20 +147,20 @@ class Polytope(ConvexSpace):
             pdist(self._bounds if self.estimated else self._vertices).max(initial=0)
         )
 
-    def _contains(self, points: Array) -> Array:
+    def contains_unchecked(self, points: Array) -> Array:
         return np.all(points @ self._A.T <= self._b + self._slack, axis=1)
 
-    def _project(self, points: Array) -> Array:
-        frame, nearest = self._frame, points.copy()
+    def project_unchecked(self, points: Array) -> Array:
+        frame, nearest = self.local_frame, points.copy()
         metric = frame.basis @ frame.basis.T
-        for i in np.flatnonzero(~self._contains(points)):
+        for i in np.flatnonzero(~self.contains_unchecked(points)):
             pull = frame.basis @ (frame.origin - points[i])
-            z = self._newton_step(frame.origin, metric, pull) if len(pull) else pull
+            z = self.newton_step(frame.origin, metric, pull) if len(pull) else pull
             excess = np.max(frame.slabs.normals @ z / frame.slabs.high, initial=1)
             nearest[i] = frame.to_points(z / excess)
         return nearest
 
-    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
+    def draw_uniform(self, n_samples: int, rng: np.random.Generator) -> Array:
         if not self.estimated:
             simplices, volumes = self._simplices
             chosen = simplices[
@@ -164,7 +170,7 @@ class Polytope(ConvexSpace):
             return np.einsum("ij,ijk->ik", mix, chosen)
         draws, log_weights = self._weighted_draws
         pool = draws[rng.choice(len(draws), n_samples + 1024, p=softmax(log_weights))]
-        z, (normals, low, high) = pool[:n_samples], self._frame.slabs
+        z, (normals, low, high) = pool[:n_samples], self.local_frame.slabs
         for _ in range(4 * self.intrinsic_dims):
             # Chords along differences of draws suit the polytope's shape.
             step = np.subtract(
@@ -174,18 +180,18 @@ class Polytope(ConvexSpace):
             ends = (np.array([low, high])[:, None] - z @ normals.T) / (step @ normals.T)
             first, last = ends.min(axis=0).max(axis=1), ends.max(axis=0).min(axis=1)
             z = z + step * (first + (last - first) * rng.random(n_samples))[:, None]
-        return self._frame.to_points(z)
+        return self.local_frame.to_points(z)
 
     @cached_property
-    def _charts(self) -> list[Chart]:
-        return hull_charts(self._vertices, self._frame)
+    def cubature_charts(self) -> list[Chart]:
+        return hull_charts(self._vertices, self.local_frame)
 
     @property
     def _solves_programs(self) -> bool:  # type: ignore[override]
         return bool(self.estimated)
 
     def _solve(self, gradients: Array) -> Array:
-        frame = self._frame
+        frame = self.local_frame
         A = frame.slabs.normals / frame.slabs.high[:, None]
         b = np.ones(len(frame.slabs.high))
         return frame.to_points(
@@ -196,11 +202,11 @@ class Polytope(ConvexSpace):
         points = super()._lattice(radius)
         return points[(points @ self._A.T <= self._b + radius).all(axis=1)]
 
-    def _argmin_linear(self, gradients: Array) -> Array:
+    def argmin_linear(self, gradients: Array) -> Array:
         if self._solves_programs:
             return self._solve(gradients)
         return self._vertices[
-            (gradients @ (self._vertices - self._frame.origin).T).argmin(axis=1)
+            (gradients @ (self._vertices - self.local_frame.origin).T).argmin(axis=1)
         ]
 
     def _record(self) -> Record:

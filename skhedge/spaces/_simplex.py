@@ -17,8 +17,8 @@ from scipy.special import exprel
 
 from skhedge._numerics.arrays import Array, check_count, finite_array, read_only
 from skhedge._numerics.limits import within_limit
+from skhedge._numerics.pointers import FunctionPointer, applied, function_pointer
 from skhedge._numerics.polyhedra import Slabs
-from skhedge._numerics.routines import Routine, applied, routine
 from skhedge._numerics.sobol import sobol
 from skhedge._numerics.vectors import allot
 from skhedge._saving import Record
@@ -143,25 +143,25 @@ class Simplex(ConvexSpace):
             min(np.linalg.norm(filled - filled[::-1]), np.linalg.norm(self._caps))
         )
 
-    def _contains(self, points: Array) -> Array:
+    def contains_unchecked(self, points: Array) -> Array:
         within = (self._limits[0] - _SLACK <= points) & (
             points <= self._limits[1] + _SLACK
         )
         return within.all(axis=1) & (np.abs(points.sum(axis=1) - 1) <= 1e-9)
 
-    def _project(self, points: Array) -> Array:
-        return applied(self._projector, points)
+    def project_unchecked(self, points: Array) -> Array:
+        return applied(self.projection_pointer, points)
 
     @cached_property
-    def _projector(self) -> Routine:
+    def projection_pointer(self) -> FunctionPointer:
         return _nearest(self._clip_limits.ravel())
 
     @cached_property
-    def _softmax(self) -> Routine | None:
+    def softmax_pointer(self) -> FunctionPointer | None:
         return _softmax(self._clip_limits.ravel()) if self._low.min() >= 0 else None
 
     @cached_property
-    def _normals(self) -> Array:
+    def flat_directions(self) -> Array:
         fixed = self._high == self._low
         normals = np.vstack(
             [~fixed, np.flatnonzero(fixed)[:, None] == range(len(fixed))]
@@ -169,16 +169,16 @@ class Simplex(ConvexSpace):
         normals = normals[normals.any(axis=1)]
         return normals / np.sqrt(normals.sum(axis=1, keepdims=True))
 
-    def _argmin_separable(self, best: Callable[[float], Array]) -> Array:
+    def argmin_separable(self, best: Callable[[float], Array]) -> Array:
         def excess(level: float) -> float:
             return np.clip(best(level), *self._clip_limits).sum() - 1
 
         reach = 1.0
         while excess(-reach) > 0 or excess(reach) < 0:
             if (reach := 16 * reach) == np.inf:  # the limits leave a single point
-                return self._middle
+                return self.middle_point
         level = brentq(excess, -reach, reach, xtol=1e-300, maxiter=2000)
-        return self._project(np.clip(best(level), *self._clip_limits)[None])[0]
+        return self.project_unchecked(np.clip(best(level), *self._clip_limits)[None])[0]
 
     def _lattice_steps(self, radius: float) -> int:
         """Into how many parts to divide the budget: rounding moves by the radius."""
@@ -211,7 +211,7 @@ class Simplex(ConvexSpace):
         points[:, self._free] += amounts
         return np.clip(points, *self._clip_limits)
 
-    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
+    def draw_uniform(self, n_samples: int, rng: np.random.Generator) -> Array:
         if not self._is_capped:
             gaps = rng.standard_exponential((n_samples, len(self._free)))
             return self._spend(gaps * self._budget / gaps.sum(axis=1, keepdims=True))
@@ -260,10 +260,10 @@ class Simplex(ConvexSpace):
         tilt, caps = abs(self._tilt), np.sort(self._caps)[:-1]
         return tilt * self._tilted_budget + np.log(caps * exprel(-tilt * caps)).sum()
 
-    def _nodes(self, n_nodes: int, rng: np.random.Generator) -> Array:
+    def even_points(self, n_nodes: int, rng: np.random.Generator) -> Array:
         m = len(self._free)
         if self._is_capped or not 2 <= m <= n_nodes // 2:
-            return self._sample(n_nodes, rng)
+            return self.draw_uniform(n_nodes, rng)
         nodes = -np.log(sobol(n_nodes, m, rng))
         nodes /= nodes.sum(axis=1, keepdims=True)
         # Matching the mean and covariance removes the leading errors for any smooth
@@ -276,7 +276,7 @@ class Simplex(ConvexSpace):
         return self._spend(self._budget * nodes)
 
     @cached_property
-    def _frame(self) -> Frame:
+    def local_frame(self) -> Frame:
         free = np.eye(self.n_dims)[self._free]
         axes = helmert(len(free)) @ free if len(free) else free
         inside = self._spend(self._caps[None] * self._budget / self._caps.sum())[0]
@@ -289,14 +289,14 @@ class Simplex(ConvexSpace):
     def _vertices(self) -> Array:
         orders = np.zeros((math.factorial(len(self._free)), self.n_dims))
         orders[:, self._free] = list(permutations(range(len(self._free))))
-        vertices = self._argmin_linear(orders)
+        vertices = self.argmin_linear(orders)
         return vertices[np.unique(vertices.round(12), axis=0, return_index=True)[1]]
 
     @cached_property
-    def _charts(self) -> list[Chart]:
-        return hull_charts(self._vertices, self._frame)
+    def cubature_charts(self) -> list[Chart]:
+        return hull_charts(self._vertices, self.local_frame)
 
-    def _argmin_linear(self, gradients: Array) -> Array:
+    def argmin_linear(self, gradients: Array) -> Array:
         order = np.argsort(gradients[:, self._free], axis=1)
         caps = self._caps[order]
         amounts = np.empty_like(caps)
@@ -323,11 +323,11 @@ class Simplex(ConvexSpace):
         return text + ")"
 
 
-@routine
+@function_pointer
 def _nearest(s: Any, n: int, limits: Any, size: int) -> None:
     allot(carray(s, n), carray(limits, size), False)
 
 
-@routine
+@function_pointer
 def _softmax(s: Any, n: int, limits: Any, size: int) -> None:
     allot(carray(s, n), carray(limits, size), True)

@@ -135,7 +135,7 @@ class SparseSimplex(ContinuumSpace):
                 sizes.append(_Size(envelope, math.log(math.comb(len(self._assets), j))))
         for i, size in enumerate(sizes * self._is_masked):
             points = self._candidates(size, _N_SURVEYED, np.random.default_rng(0), True)
-            sizes[i] = size._replace(share=self._contains(points).mean())
+            sizes[i] = size._replace(share=self.contains_unchecked(points).mean())
         return [size for size in sizes if size.share]
 
     @property
@@ -169,7 +169,7 @@ class SparseSimplex(ContinuumSpace):
         most = max(size.log_count for size in self._sizes)
         return math.exp(-most) / len(self._sizes) * (not self._is_masked)
 
-    def _contains(self, points: Array) -> Array:
+    def contains_unchecked(self, points: Array) -> Array:
         return self._rules.allow(points)
 
     def _candidates(
@@ -185,7 +185,7 @@ class SparseSimplex(ContinuumSpace):
             decks = rng.permuted(np.tile(self._assets, (-(-n // each), 1)), axis=1)
             supports = decks[:, : each * j].reshape(-1, j)[:n]
         points = np.zeros((n, self.n_dims))
-        draw = size.envelope._nodes if even else size.envelope._sample
+        draw = size.envelope.even_points if even else size.envelope.draw_uniform
         np.put_along_axis(points, supports, draw(n, rng), axis=1)
         return points
 
@@ -195,20 +195,22 @@ class SparseSimplex(ContinuumSpace):
             while missing:
                 n = min(math.ceil(missing / size.share), 2**16)
                 points = self._candidates(size, n, rng, even)
-                parts.append(rng.permutation(points[self._contains(points)])[:missing])
+                parts.append(
+                    rng.permutation(points[self.contains_unchecked(points)])[:missing]
+                )
                 missing -= len(parts[-1])
         return rng.permutation(np.vstack(parts))
 
-    def _sample(self, n_samples: int, rng: np.random.Generator) -> Array:
+    def draw_uniform(self, n_samples: int, rng: np.random.Generator) -> Array:
         shares = np.full(len(self._sizes), 1 / len(self._sizes))
         return self._spread(rng.multinomial(n_samples, shares), rng, False)
 
-    def _nodes(self, n_nodes: int, rng: np.random.Generator) -> Array:
+    def even_points(self, n_nodes: int, rng: np.random.Generator) -> Array:
         counts = (n_nodes + np.arange(len(self._sizes))) // len(self._sizes)
         return self._spread(counts, rng, True)
 
     @cached_property
-    def _supports(self) -> Supports:
+    def sparse_supports(self) -> Supports:
         levels = np.full(self.n_dims + 2, -np.inf)
         for size in self._sizes:  # per unit of all weights but one
             j = size.envelope.n_dims
@@ -216,10 +218,10 @@ class SparseSimplex(ContinuumSpace):
             levels[j] = math.log(j) / 2 - size.log_volume if solid else -np.inf
         return Supports(self._rules, levels)
 
-    def _project(self, points: Array) -> Array:
+    def project_unchecked(self, points: Array) -> Array:
         if not self._is_symmetric:
-            starts = self._nodes(256, np.random.default_rng(0))
-            return np.array([self._supports.nearest(s, starts) for s in points])
+            starts = self.even_points(256, np.random.default_rng(0))
+            return np.array([self.sparse_supports.nearest(s, starts) for s in points])
         # Among equal assets, the highest are held long and the lowest short.
         (low, high, _, buy_in, *_), options = self._rules, []
         order = self._assets[
@@ -233,7 +235,7 @@ class SparseSimplex(ContinuumSpace):
                     short, [[low.min()], [-buy_in]], [[buy_in], [high.max()]]
                 )
                 with suppress(ValueError):  # the limits leave no weights
-                    near = Simplex(j, *limits)._project(
+                    near = Simplex(j, *limits).project_unchecked(
                         np.take_along_axis(points, held, 1)
                     )
                     options.append(np.zeros(points.shape))
@@ -241,13 +243,13 @@ class SparseSimplex(ContinuumSpace):
         return nearest_of(options, points)
 
     @cached_property
-    def _loose_pieces(self) -> tuple[Piece, ...]:
-        return (Piece(self._hull, tests=(self._contains,)),)
+    def covering_pieces(self) -> tuple[Piece, ...]:
+        return (Piece(self._hull, tests=(self.contains_unchecked,)),)
 
-    def _piece_at(self, point: Array) -> Piece:
+    def piece_at(self, point: Array) -> Piece:
         body = self._rules.face(point).body(self._rules)
         assert body is not None
-        return Piece(body, tests=(self._contains,))
+        return Piece(body, tests=(self.contains_unchecked,))
 
     @cached_property
     def _is_listed(self) -> bool:  # type: ignore[override]
@@ -258,7 +260,7 @@ class SparseSimplex(ContinuumSpace):
         return bool(np.logaddexp.reduce(counts) <= math.log(_MOST_LISTED))
 
     @cached_property
-    def _pieces(self) -> tuple[Piece, ...]:
+    def disjoint_pieces(self) -> tuple[Piece, ...]:
         if not self._is_listed:
             raise ValueError(f"This takes at most {_MOST_LISTED:,} choices of assets.")
         rules, bodies = self._rules, list[ConvexSpace | None]()
@@ -269,7 +271,7 @@ class SparseSimplex(ContinuumSpace):
             ):
                 point = np.bincount(held, sides, self.n_dims)
                 bodies.append(rules.face(point).body(rules))
-        tests = (self._contains,) * bool(len(rules.b))
+        tests = (self.contains_unchecked,) * bool(len(rules.b))
         return tuple(Piece(body, tests=tests) for body in bodies if body)
 
     def _record(self) -> Record:

@@ -177,7 +177,7 @@ class Supports:
             return np.vecdot(points - point, points - point)
 
         def solve(body: ConvexSpace, start: Array) -> Found:
-            near = body._project(point[None])
+            near = body.project_unchecked(point[None])
             return Found(near[0], *distances(near).repeat(2))
 
         if self.rules.allow(point[None])[0]:
@@ -190,7 +190,7 @@ class Supports:
         for groups in (False, True):
             if (body := branch.body(self.rules, groups)) is None:
                 return None
-            found = solve(body, body._project(start[None])[0])
+            found = solve(body, body.project_unchecked(start[None])[0])
             found.point[np.abs(found.point) <= _ZERO] = 0
             if found.point[~branch.held].any() or self.rules.in_groups(found.point):
                 break

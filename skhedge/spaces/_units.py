@@ -37,9 +37,9 @@ def _may_mix_units(space: ContinuumSpace) -> bool:
         return True
     kind = type(space)
     is_users = not kind.__module__.startswith("skhedge.")
-    return is_users and (kind.project, kind._project) == (
+    return is_users and (kind.project, kind.project_unchecked) == (
         ContinuumSpace.project,
-        ContinuumSpace._project,
+        ContinuumSpace.project_unchecked,
     )
 
 

@@ -1,0 +1,113 @@
+"""A set as unit cubes, one around each of its pieces."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import kernel
+from skhedge._numerics.sobol import sobol
+from skhedge.spaces import Box, ContinuumSpace
+
+MOST_DIMS = 10
+_LEAST_FILL = 5e-4
+
+
+class Coordinates:
+    """Coordinates z in which cells are boxes.
+
+    The cube of piece i starts at ``z[0] = 2 i``. Its point z stands for
+    ``maps[i, 0] + (z - start) @ maps[i, 1:-2]``, clipped to ``maps[i, -2:]``: the
+    corners of a box, which rounding must not leave.
+    """
+
+    def __init__(self, space: ContinuumSpace) -> None:
+        if space.intrinsic_dims > MOST_DIMS:
+            raise ValueError(
+                f"BanditHedge takes at most {MOST_DIMS} dimensions, but the space has "
+                f"{space.intrinsic_dims}."
+            )
+        self.space, self.pieces = space, space.parameter_space.disjoint_pieces
+        self.n_axes = max(space.intrinsic_dims, 1)
+        self.maps = np.zeros(
+            (len(self.pieces), self.n_axes + 3, space.parameter_space.n_dims)
+        )
+        self.roots = np.zeros((len(self.pieces), 2, self.n_axes))
+        dims = np.array([piece.body.intrinsic_dims for piece in self.pieces])
+        for i, (piece, n) in enumerate(zip(self.pieces, dims)):
+            frame, is_box = piece.body.local_frame, type(piece.body) is Box
+            self.maps[i, -2:] = piece.body.bounds if is_box else [[-np.inf], [np.inf]]
+            ways = np.vstack([frame.inverse.T, -frame.inverse.T])
+            ends = frame.to_z(piece.body.argmin_linear(ways)) if n else ways[:, :0]
+            low, high = ends[:n].diagonal(), ends[n:].diagonal()
+            self.maps[i, 0] = frame.to_points(low)
+            self.maps[i, 1 : 1 + n] = (high - low)[:, None] * frame.basis
+            self.roots[i, 1, :n], self.roots[i, :, 0] = 1, (2 * i, 2 * i + (n > 0))
+        self.is_solid = all(type(p.body) is Box and not p.masked for p in self.pieces)
+        logs = np.array([piece.log_volume for piece in self.pieces])
+        # Pieces of each dimension share an equal part of the uniform distribution.
+        totals = {n: np.logaddexp.reduce(logs[dims == n]) for n in set(dims)}
+        self.shares = np.exp(logs - [totals[n] for n in dims]) / len(totals)
+        sides = np.linalg.norm(self.maps[:, 1:-2], axis=2)
+        self.fills = np.exp(logs - np.log(sides + (sides == 0)).sum(axis=1))
+        if self.shares @ np.minimum(self.fills, 1) < _LEAST_FILL:
+            raise ValueError(
+                f"BanditHedge takes sets that fill at least {_LEAST_FILL} of a box "
+                f"around them, as Simplex(7) does. This fills {self.fills.max():.1g}."
+            )
+
+    def points(self, z: Array) -> Array:
+        """The points of the space's domain with coordinates z."""
+        points = np.empty((len(z), self.maps.shape[2]))
+        place(self.maps, np.ascontiguousarray(z), 0, points, 0)
+        return points
+
+    def holds(self, first: Array, points: Array) -> Array:
+        """Which points belong to the piece that their `first` coordinate names."""
+        if len(self.pieces) == 1:
+            return self.pieces[0].contains(points)
+        owners, inside = first // 2, np.empty(len(points), bool)
+        for i in np.unique(owners):
+            inside[owners == i] = self.pieces[int(i)].contains(points[owners == i])
+        return inside
+
+    @lru_cache(maxsize=4096)  # noqa: B019
+    def fill(self, low: tuple[float, ...], high: tuple[float, ...]) -> float:
+        """The share of a cell that lies in the set, by counting Sobol points."""
+        if self.is_solid:
+            return 1.0
+        i, rng = int(low[0] // 2), np.random.default_rng(0)
+        for n in (2**11, 2**13, 2**15, 2**17):
+            points = self.points(low + sobol(n, len(low), rng) * np.subtract(high, low))
+            if (count := self.pieces[i].contains(points).sum()) >= 256:
+                break
+        return count / n
+
+    def coordinates(self, actions: Array) -> Array:
+        """The z of actions in the set."""
+        points = self.space.to_parameters(actions)
+        z, least = np.empty((len(points), self.n_axes)), np.full(len(points), np.inf)
+        for piece, rows, (low, high) in zip(self.pieces, self.maps, self.roots):
+            steps = (points - rows[0]) @ np.linalg.pinv(rows[1:-2])
+            steps = np.clip(steps, 0, high - low)
+            miss = np.linalg.norm(rows[0] + steps @ rows[1:-2] - points, axis=1)
+            miss[piece.contains(points)] = -1
+            z[miss < least], least = low + steps[miss < least], np.minimum(miss, least)
+        return z
+
+    def log_uniform(self, actions: Array) -> Array:
+        """The log of the density whose height is 1."""
+        stretch = self.space.log_stretch(self.space.to_parameters(actions))
+        return -self.space.parameter_space.log_volume - stretch
+
+
+@kernel
+def place(maps: Array, z: Array, first: int, points: Array, start: int) -> None:
+    """Fill `points` from column `start` on, for the z from column `first` on."""
+    for i in range(len(z)):
+        piece = int(z[i, first]) // 2
+        for j in range(maps.shape[2]):
+            s = maps[piece, 0, j]
+            for a in range(maps.shape[1] - 3):
+                s += (z[i, first + a] - 2 * piece * (a == 0)) * maps[piece, 1 + a, j]
+            points[i, start + j] = min(max(s, maps[piece, -2, j]), maps[piece, -1, j])

@@ -1,0 +1,1 @@
+"""The one loop around every rule: input, the lock, and the swap of state."""

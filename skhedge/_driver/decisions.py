@@ -1,0 +1,82 @@
+"""How a strategy becomes an action: the values of the parameter `decision`."""
+
+from typing import Literal
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array
+from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge.losses import Loss
+from skhedge.spaces import ContinuumSpace
+
+Decision = Literal["sample", "mean", "sticky"]
+
+
+class Sampled:
+    """A fresh draw at each call."""
+
+    def act(self, strategy: Strategy, n: int, call: int) -> tuple[Strategy, Array]:
+        """The actions of one call of `sample`."""
+        return strategy.draw(n, call)
+
+    def advance(
+        self, strategy: Strategy, loss: Loss, wanted: Wanted
+    ) -> tuple[Strategy, Trace, float]:
+        """As `Strategy.advance`, and by how much the actions beat the expected loss."""
+        return *strategy.advance(loss, wanted), 0.0
+
+
+class Averaged(Sampled):
+    """The mean."""
+
+    def act(self, strategy: Strategy, n: int, call: int) -> tuple[Strategy, Array]:
+        """The actions of one call of `sample`."""
+        mean = np.clip(strategy.mean(), *strategy.space.bounds)
+        return strategy, np.tile(mean, (n, 1))
+
+    def advance(
+        self, strategy: Strategy, loss: Loss, wanted: Wanted
+    ) -> tuple[Strategy, Trace, float]:
+        """As `Strategy.advance`, and by how much the actions beat the expected loss."""
+        strategy, trace = strategy.advance(loss, Wanted(means=True))
+        own = loss.take(slice(len(trace.losses))).values_played(trace.means)
+        played = trace._replace(
+            losses=own,
+            actions=np.clip(trace.means, *strategy.space.bounds),
+            runs=own[:, None].repeat(wanted.n_runs, axis=1),
+        )
+        return strategy, played, (trace.losses - own).sum()
+
+
+class Sticky(Sampled):
+    """One draw that is kept for as long as the distributions allow."""
+
+    def act(self, strategy: Strategy, n: int, call: int) -> tuple[Strategy, Array]:
+        """The actions of one call of `sample`."""
+        return strategy.draw_held(n)
+
+    def advance(
+        self, strategy: Strategy, loss: Loss, wanted: Wanted
+    ) -> tuple[Strategy, Trace, float]:
+        """As `Strategy.advance`, and by how much the actions beat the expected loss."""
+        if wanted.n_runs:
+            raise ValueError(
+                'n_runs simulates fresh draws in each round: use decision="sample", '
+                "which has the same expected regret."
+            )
+        return *strategy.advance_held(loss, wanted), 0.0
+
+
+DECISIONS = {"sample": Sampled(), "mean": Averaged(), "sticky": Sticky()}
+
+
+def checked_decision(name: str, space: ContinuumSpace) -> str:
+    """`name`, once it is known to suit the space."""
+    if not (isinstance(name, str) and name in DECISIONS):
+        raise ValueError(f"decision must be one of {list(DECISIONS)}, got {name!r}.")
+    if name == "mean" and not space.is_convex:
+        raise ValueError(
+            'decision="mean" needs a convex space, or the mean may lie outside it. '
+            'Use decision="sticky" or "sample".'
+        )
+    return name

@@ -1,0 +1,148 @@
+"""Read the `X` and `y` of a learner as losses."""
+
+from collections.abc import Iterator
+from copy import copy
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from skhedge._numerics.late_binding import check_late_binding
+from skhedge._tables import (
+    Labels,
+    Table,
+    as_batch,
+    check_market,
+    read_table,
+    read_target,
+    survivable,
+    to_relatives,
+)
+from skhedge.losses import (
+    Absolute,
+    FunctionLoss,
+    LinearLoss,
+    Link,
+    LinkLoss,
+    LogWealth,
+    Loss,
+    NetWealth,
+    Squared,
+    TableLoss,
+    function_takes_y,
+)
+
+_NAMED = {
+    "linear": None,
+    "log_wealth": LogWealth(),
+    "squared": Squared(),
+    "absolute": Absolute(),
+}
+
+
+class Rounds(NamedTuple):
+    """Losses in order, and the labels of the table that they came from."""
+
+    losses: list[Loss]  # each holds a run of rounds of one kind
+    labels: Labels | None = None
+    index: Any = None
+
+
+def row_reader(loss: Any) -> Any:
+    """The link or function that the parameter `loss` stands for; None if linear."""
+    if isinstance(loss, str) and loss in _NAMED:
+        return _NAMED[loss]
+    if callable(loss) and not isinstance(loss, Loss | type):
+        return loss
+    raise ValueError(
+        f"loss must be one of {list(_NAMED)}, a link such as Huber(), or a function "
+        f"f(points, X), got {loss!r}."
+    )
+
+
+def as_stream(X: Any, seen: Labels | None = None) -> Any:
+    """As `as_batch`. A function is copied as it is yielded: its variables move on."""
+    if isinstance(X, Iterator):
+        X = [_as_yielded(item) for item in X]
+    return as_batch(X, seen)
+
+
+def _as_yielded(item: Any) -> Any:
+    if isinstance(item, Loss):
+        return item
+    return FunctionLoss(item) if callable(item) else copy(item)
+
+
+def read_rounds(
+    X: Any,
+    y: Any,
+    loss: Any,
+    *,
+    one_row: bool,
+    ordered: bool,
+    goes_on: bool = False,
+    takes_missing: bool = False,
+) -> Rounds:
+    """Read losses, or a table; `one_row` says whether a vector is a single round.
+
+    A table `goes_on` if the learner has seen others. If the learner `takes_missing`
+    relatives, they are read by the rule of `skhedge.portfolio`.
+    """
+    if isinstance(X, Rounds):
+        return X
+    if isinstance(X, Loss):
+        return Rounds([X], X.labels)
+    if callable(X):
+        return Rounds([FunctionLoss(X)])
+    if is_losses(X):
+        return Rounds(_runs(X))
+    table, link = read_table(X, one_row, ordered=ordered), row_reader(loss)
+    if takes_missing:
+        relatives = to_relatives(table, "relatives", goes_on=goes_on)[0]
+        table = table._replace(values=survivable(relatives))
+    else:
+        table.finite()
+        if isinstance(link, (LogWealth, NetWealth)):
+            check_market(table, "relatives", goes_on)
+    return Rounds([table_losses(table, y, link)], table.labels, table.index)
+
+
+def table_losses(table: Table, y: Any, link: Any) -> Loss:
+    """The losses of a finite table's rows, under a result of `row_reader`."""
+    if link is None:
+        return LinearLoss.from_checked(table.values)
+    if isinstance(link, Link):
+        target = read_target(y, table) if link.needs_y else None
+        return LinkLoss.from_checked(link, table.values, target)
+    if isinstance(link, NetWealth):
+        return link(table.values)
+    takes_y = y is not None and function_takes_y(link, given=True)
+    return TableLoss(link, table.values, read_target(y, table) if takes_y else None)
+
+
+def is_losses(X: Any) -> bool:
+    """Whether X holds loss functions, and is no table."""
+    if isinstance(X, (np.ndarray, pd.Series)):
+        return X.dtype.kind == "O" and X.ndim == 1 and any(map(callable, X))
+    if isinstance(X, (list, tuple)):
+        return isinstance(X, Rounds) or any(map(callable, X))
+    return callable(X)
+
+
+def _runs(items: Any) -> list[Loss]:
+    for i, item in enumerate(items):
+        if not callable(item):
+            raise TypeError(
+                f"X[{i}] is a {type(item).__name__}, but others are losses."
+            )
+    check_late_binding(items, "loss")
+    runs = []
+    for kind, group in groupby(
+        items, lambda item: isinstance(item, Loss) and item.kind
+    ):
+        first, *others = group
+        runs.append(
+            first.followed_by(others) if kind else FunctionLoss([first, *others])
+        )
+    return runs

@@ -1,0 +1,201 @@
+"""Nodes that are drawn from a mixture of proposals, and their importance weights."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from skhedge._integrators.fitting import Basin, Energy
+from skhedge._integrators.nodes import Nodes
+from skhedge._integrators.proposals import Proposal
+from skhedge._integrators.rejection import Candidates, reject
+from skhedge._numerics.arrays import Array
+from skhedge._regret.local import Spot
+from skhedge._summaries.cumulative import CumulativeLoss
+from skhedge.spaces import Piece
+
+MOST_BASINS = 8
+
+
+class Component(NamedTuple):
+    """A proposal, and how many draws it made, counting those that missed the piece."""
+
+    piece: Piece
+    proposal: Proposal
+    n_draws: float
+
+
+class DrawnNodes(Nodes):
+    """Each node is weighted as a draw from the whole mixture."""
+
+    disjoint_pieces: tuple[Piece, ...]
+    _components: list[Component]  # first a uniform one for each piece
+    _owners: Array  # the component that drew each node; other nodes may follow
+    _size: float  # the effective number of nodes when they were drawn
+    _candidates: Candidates | None = None
+
+    def log_proposal(
+        self, piece: Piece, points: Array, own: tuple[Proposal, Array] | None = None
+    ) -> Array:
+        """The log of the number of nodes per volume; `own` is one known term."""
+        terms = [
+            np.log(c.n_draws)
+            + (
+                own[1]
+                if own and c.proposal is own[0]
+                else c.proposal.log_density(points)
+            )
+            for c in self._components
+            if c.piece is piece
+        ]
+        # Where a proposal cannot reach, it reports +inf.
+        return np.logaddexp.reduce(np.where(np.isposinf(terms), -np.inf, terms), axis=0)
+
+    def _joined(
+        self, drawn: list[tuple[Component, Array, Array]], total: CumulativeLoss
+    ) -> Self:
+        """These nodes and those of more components."""
+        new = self.replace(
+            _components=self._components + [c for c, _, _ in drawn],
+            _candidates=None,
+            born=total.n_rounds,
+        )
+        log_q = [
+            new.log_proposal(c.piece, self.points[self._owners == i])
+            for i, c in enumerate(self._components)
+        ]
+        log_q += [
+            new.log_proposal(c.piece, points, (c.proposal, own))
+            for c, points, own in drawn
+        ]
+        fresh = np.vstack([points for _, points, _ in drawn])
+        new.points = np.vstack([self.points, fresh])
+        new.totals = np.append(self.totals, total(fresh))
+        new._owners = np.repeat(np.arange(len(log_q)), [len(q) for q in log_q])
+        new.log_base = self.setting.log_measure(new.points) - np.concatenate(log_q)
+        return new
+
+    def _only(self, kept: Array | slice) -> Self:
+        """Some of the components' nodes, and no others."""
+        n = len(self._owners)
+        return self.replace(
+            points=self.points[:n][kept],
+            totals=self.totals[:n][kept],
+            log_base=self.log_base[:n][kept],
+            _owners=self._owners[kept],
+        )
+
+    def _uniform(self, most: float) -> Self:
+        """The uniform nodes, thinned to about `most`."""
+        n_pieces = len(self.disjoint_pieces)
+        counts = np.bincount(self._owners, minlength=n_pieces)[:n_pieces]
+        kept = np.minimum(
+            counts, np.maximum(16, counts * min(most / counts.sum(), 1))
+        ).astype(int)
+        new = self._only(
+            np.flatnonzero(
+                np.concatenate([np.arange(n) < k for n, k in zip(counts, kept)])
+            )
+        )
+        parts = zip(self._components, kept / np.maximum(counts, 1))
+        new._components = [
+            c._replace(n_draws=c.n_draws * (share or 1)) for c, share in parts
+        ]
+        return new
+
+    def _basins(self, energy: Energy) -> list[Basin]:
+        """The components whose nodes hold mass, heaviest first."""
+        log_weights = self.log_base - energy.eta * self.totals
+        if not np.isfinite(log_weights).any():
+            return []
+        masses = np.bincount(self._owners, softmax(log_weights), len(self._components))
+        masses[: len(self.disjoint_pieces)] *= masses[
+            : len(self.disjoint_pieces)
+        ] > 0.3 / len(self.disjoint_pieces)
+        basins = []
+        for i in np.argsort(-masses)[: min(MOST_BASINS, np.sum(masses > 1e-4))]:
+            (piece, proposal, _) = self._components[i]
+            own = (self._owners == i) & (log_weights > -np.inf)
+            points = self.points[own]
+            energies = energy.given(self.points[own], self.totals[own])
+            best = Spot(piece, points[energies.argmin()], energies.min())
+            basins.append(Basin(best, proposal, points, energies, log_weights[own]))
+        return basins
+
+    def _drawn(
+        self,
+        fits: list[tuple[Spot, Proposal]],
+        n_nodes: int,
+        total: CumulativeLoss,
+        rng: np.random.Generator,
+    ) -> Self:
+        """Add nodes for each fit that no earlier one reaches, more for more mass."""
+        points = np.array([spot.point for spot, _ in fits])
+        kept: list[int] = []
+        log_masses = []
+        for i, (spot, proposal) in enumerate(fits):
+            own = proposal.log_density(points[i : i + 1])[0] if len(fits) > 1 else 0.0
+            others = (
+                fits[k][1].log_density(points[i : i + 1])[0]
+                for k in kept
+                if fits[k][0].piece is spot.piece
+            )
+            if not any(own - 1.5 < other < np.inf for other in others):
+                kept.append(i)
+                log_masses.append(-spot.value - np.clip(own, -1e9, 1e9))
+        powers = np.clip(
+            np.round((log_masses - logsumexp(log_masses)) / np.log(4)), -3, 0
+        )
+        sizes = np.maximum(n_nodes * 2**powers, 64).astype(int)
+        return self._joined(
+            [
+                draw_nodes(fits[i][0].piece, fits[i][1], n, rng)
+                for i, n in zip(kept, sizes)
+            ],
+            total,
+        )
+
+    def propose(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Independent draws from the mixture, and their `log_base` as nodes."""
+        counts = np.array([c.n_draws for c in self._components])
+        owners = rng.choice(len(counts), n, p=counts / counts.sum())
+        points, log_base = np.empty((n, self.points.shape[1])), np.full(n, -np.inf)
+        for i in np.flatnonzero(np.bincount(owners)):
+            (piece, proposal, _), at = self._components[i], np.flatnonzero(owners == i)
+            points[at], own = proposal.draw(len(at), rng, even=False)
+            inside = piece.contains(points[at]) & (own < np.inf)
+            found = points[at := at[inside]]
+            log_base[at] = self.setting.log_measure(found) - self.log_proposal(
+                piece, found, (proposal, own[inside])
+            )
+        return points, log_base
+
+    def draw(
+        self, total: CumulativeLoss, eta: float, n_draws: int, call: int
+    ) -> tuple[Self, Array]:
+        """Draws by rejection from the mixture, with L evaluated on every candidate."""
+        n_tried = sum(c.n_draws for c in self._components)
+        points, candidates = reject(
+            self, n_tried, total, eta, n_draws, call, self._candidates
+        )
+        return self.replace(_candidates=candidates), points
+
+
+def draw_nodes(
+    piece: Piece, proposal: Proposal, size: int, rng: np.random.Generator
+) -> tuple[Component, Array, Array]:
+    """About `size` nodes within the piece, with their log density."""
+    n_draws = size
+    while True:
+        points, log_density = proposal.draw(n_draws, rng, even=True)
+        inside = piece.contains(points) & (log_density < np.inf)
+        if inside.sum() >= 0.6 * size or n_draws >= 2**15:
+            return (
+                Component(piece, proposal, n_draws),
+                points[inside],
+                log_density[inside],
+            )
+        n_draws = min(
+            2**15,
+            n_draws * 2 ** int(np.ceil(np.log2(0.65 * size / max(inside.sum(), 1)))),
+        )

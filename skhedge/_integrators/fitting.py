@@ -1,0 +1,261 @@
+"""Ways to fit a proposal to one basin of the density."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from skhedge._integrators.base import Setting
+from skhedge._integrators.proposals import (
+    Axes,
+    Profile,
+    Proposal,
+    StudentProposal,
+    TruncatedGaussianProposal,
+)
+from skhedge._numerics.arrays import Array, Value
+from skhedge._numerics.regression import fit_quadratic
+from skhedge._regret.local import Search, Spot, model, newton, values_in
+from skhedge._summaries.cumulative import CumulativeLoss, Expansion
+
+_FLATTENINGS = 0.05, 0.3  # powers of the density, by which `separate` places knots
+_PROFILE_ERROR = 0.3  # summed over the axes; importance weights make up for this much
+_N_TESTED = 8  # nodes at which the energy is compared with its sum over the axes
+_MOST_COUPLING = 1.0  # in nats: a product density may miss by a factor of e
+_MOST_BISECTIONS = 7  # each is a pass over the history
+_N_BISECTED = 16  # intervals of each axis in a pass
+_HIDDEN_DEPTH = 3.0  # in nats: how far below its ends an interval is taken to reach
+_ALLOWED_SHARE = 0.05  # of the draws: enough to fit a better proposal to
+
+
+class Energy(Value):
+    """Minus the log of the density, up to a constant: η L - log prior."""
+
+    def __init__(self, setting: Setting, total: CumulativeLoss, eta: float) -> None:
+        self.setting, self.total, self.eta = setting, total, max(eta, 1e-300)
+        self.analytic, self.kinked = total.analytic and setting.is_even, total.kinked
+
+    def __call__(self, points: Array) -> Array:
+        """The values."""
+        return self.given(points, self.total(points))
+
+    def given(self, points: Array, totals: Array) -> Array:
+        """The values, where L is known."""
+        return self.eta * totals - self.setting.log_measure(points)
+
+    def expand(self, point: Array) -> Expansion:
+        """The value and derivatives."""
+        value, gradient, hessian = self.total.expand(point)
+        return Expansion(self.eta * value, self.eta * gradient, self.eta * hessian)
+
+    def smoothed(self, radius: float) -> Self:
+        """A lower bound without kinks."""
+        return self.replace(total=self.total.smoothed(radius), kinked=False)
+
+
+class Basin(NamedTuple):
+    """The nodes that one proposal drew, and the best of them."""
+
+    best: Spot
+    proposal: Proposal
+    points: Array
+    energies: Array
+    log_weights: Array
+
+    def moments(self, least_size: float) -> tuple[Array, Array, Array, bool]:
+        """Weights, mean and covariance (of z), and whether they had to be flattened.
+
+        Weights are flattened until `least_size` nodes count.
+        """
+        for power in 0.7 ** np.arange(200):
+            weights = softmax(power * self.log_weights)
+            if weights @ weights * min(least_size, len(weights) / 2) <= 1:
+                break
+        mean = weights @ self.points
+        z = (self.points - mean) @ self.best.piece.body.local_frame.inverse
+        covariance = (z.T * weights) @ z
+        covariance += (1e-10 * covariance.trace() + 1e-28) * np.eye(len(covariance))
+        return weights, mean, covariance, power < 1
+
+
+def follow(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+    """The quadratic that fits where the basin's nodes are."""
+    piece, n = basin.best.piece, basin.best.piece.body.intrinsic_dims
+    n_terms, frame = (n + 1) * (n + 2) // 2, piece.body.local_frame
+    least_size = 10 if energy.analytic else 1.5 * n_terms
+    weights, mean, covariance, flattened = basin.moments(least_size)
+    if not energy.analytic and len(weights) >= 2 * n_terms:
+        whiten = np.linalg.inv(np.linalg.cholesky(covariance))
+        w = (basin.points - mean) @ frame.inverse @ whiten.T
+        gradient, hessian = _regress(w, basin.energies - basin.best.value, weights)
+        gradient, hessian = gradient @ whiten, whiten.T @ hessian @ whiten
+        return TruncatedGaussianProposal(
+            piece.body, mean, hessian, gradient, basin.proposal
+        )
+    if flattened and not energy.analytic:
+        return None
+    bump, radius = basin.proposal, np.sqrt(covariance.trace() / n)
+    for _ in range(12):  # expand again until the centre is near the mean that it gives
+        gradient, hessian = yield from model(energy, piece, mean, radius)
+        bump = TruncatedGaussianProposal(piece.body, mean, hessian, gradient, bump)
+        step = bump.gaussian.mean
+        if energy.total.closed_form or not energy.analytic or step @ hessian @ step < 1:
+            break
+        mean = piece.body.project_unchecked(mean + 0.6 * step[None] @ frame.basis)[0]
+    return bump
+
+
+def _regress(w: Array, values: Array, weights: Array) -> tuple[Array, Array]:
+    """The gradient and Hessian at 0 of the least-squares quadratic."""
+    n, fit = w.shape[1], fit_quadratic(w, values, weights)[0]
+    upper = np.zeros((n, n))
+    upper[np.triu_indices(n)] = fit[1 + n :]
+    return fit[1 : 1 + n], upper + upper.T
+
+
+def widths(gradient: Array, hessian: Array) -> tuple[Array, Array]:
+    """How far a density reaches from its mode along each axis, and the axes."""
+    curvatures, axes = np.linalg.eigh(hessian)
+    return 1 / (np.sqrt(np.abs(curvatures)) + np.abs(gradient @ axes) + 3), axes
+
+
+def settle(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]:
+    """The bottom of a well, with its gradient and Hessian at the density's scale."""
+    spot = yield from newton(energy, spot, 0.0, least_gain=1.0, radius=3e-3, tries=1)
+    radius = 3e-3
+    for _ in range(6):
+        gradient, hessian = yield from model(energy, spot.piece, spot.point, radius)
+        reach = (
+            widths(0 * gradient, hessian)[0].min()
+            if hessian.any() or gradient.any()
+            else radius / 10
+        )
+        if energy.analytic and not energy.kinked:
+            break
+        if reach / 30 < radius < 4 * reach or reach > 0.1:
+            break
+        radius = reach
+    return spot, gradient, hessian
+
+
+def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
+    """The Gaussian at the bottom of a well, unless a curved boundary cuts it off."""
+    body, rng = spot.piece.body, np.random.default_rng(0)
+    bump = TruncatedGaussianProposal(body, spot.point, hessian, gradient)
+    sees = body.is_polyhedron and not spot.piece.masked
+    if (hessian.any() or gradient.any()) and (
+        sees or spot.piece.contains(bump.draw(256, rng, True)[0]).mean() > 0.05
+    ):
+        return bump
+    # A slope against a curved boundary spreads the mass along it by 1/sqrt(slope).
+    spread = 1 / np.sqrt(
+        np.abs(hessian).sum(axis=1).max() + np.linalg.norm(gradient) or 1e4
+    )
+    return StudentProposal(
+        body, spot.point, min(spread, 0.3) ** 2 * np.eye(len(gradient))
+    )
+
+
+def allowed_around(energy: Energy, spot: Spot) -> Proposal:
+    """The widest Student t around `spot` whose draws are often not ruled out."""
+    body, rng = spot.piece.body, np.random.default_rng(0)
+    for spread in np.geomspace(0.3, 1e-9, 30):
+        cloud = StudentProposal(
+            body, spot.point, spread**2 * np.eye(body.intrinsic_dims)
+        )
+        points = cloud.draw(256, rng, True)[0]
+        points = points[spot.piece.contains(points)]
+        if np.sum(energy(points) < np.inf) >= 256 * _ALLOWED_SHARE:
+            break
+    return cloud
+
+
+def restart(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+    """The Gaussian at the bottom of the well that the best node lies in."""
+    return laplace(*(yield from settle(energy, basin.best)))
+
+
+def match(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+    """The Student t with the moments of the basin's nodes."""
+    body = basin.best.piece.body
+    if body.intrinsic_dims > 24 and body.is_polyhedron and not basin.best.piece.masked:
+        return None  # hardly a draw would pass so many faces
+    _, mean, covariance, flattened = basin.moments(20 + 6 * body.intrinsic_dims)
+    yield basin.points[:0]
+    return StudentProposal(body, mean, covariance * (1.5 if flattened else 1))
+
+
+def separate(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+    """The product of the densities along the axes through the best node."""
+    piece, point, value = basin.best
+    frame, n = piece.body.local_frame, piece.body.intrinsic_dims
+    normals, low, high = frame.slabs
+    if (np.count_nonzero(normals, axis=1) > 1).any() or len(normals) > n:
+        return None
+    here = frame.to_z(point)[:, None]
+
+    def along_axes(places: Array) -> Search[Array]:
+        lines = point + (places - here)[:, :, None] * frame.basis[:, None]
+        lines = np.clip(lines.reshape(-1, len(point)), *piece.body.bounds)
+        values, inside = (
+            np.full(len(lines), np.inf),
+            piece.body.contains_unchecked(lines),
+        )
+        values[inside] = yield from values_in(piece, lines[inside])
+        return values.reshape(n, -1)
+
+    knots, energies = here, np.full((n, 1), value)
+    new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), 32).T
+    for power in _FLATTENINGS:  # more knots where a flattened density has mass
+        knots, energies = _merged(knots, energies, new, (yield from along_axes(new)))
+        shares = np.linspace(0.002, 0.998, 16)
+        new = np.array(
+            [Profile(k, power * e).quantile(shares) for k, e in zip(knots, energies)]
+        )
+    tested = frame.to_z(basin.points[:_N_TESTED]).T
+    values = yield from along_axes(np.hstack([tested, new]))
+    knots, energies = _merged(knots, energies, new, values[:, tested.shape[1] :])
+
+    # Unless the density is a product, an edge moves with the other coordinates. A
+    # sharp copy of it would cut off mass, and the nodes would not show that.
+    sums = value + (values[:, : tested.shape[1]] - value).sum(axis=0)
+    coupling = np.abs(sums - basin.energies[:_N_TESTED]).max()
+    is_box = piece.body.is_polyhedron and not piece.masked
+    is_product, may_jump = is_box and coupling < _MOST_COUPLING, not energy.analytic
+    for _ in range(_MOST_BISECTIONS if is_product and may_jump else 0):
+        errors = _interpolation_errors(knots, energies)
+        if errors.sum() < _PROFILE_ERROR:
+            break
+        worst = np.argsort(-errors, axis=1)[:, :_N_BISECTED]
+        new = np.take_along_axis((knots[:, 1:] + knots[:, :-1]) / 2, worst, axis=1)
+        knots, energies = _merged(knots, energies, new, (yield from along_axes(new)))
+    return Axes(piece.body, [Profile(k, e) for k, e in zip(knots, energies)])
+
+
+def _merged(
+    knots: Array, energies: Array, new: Array, new_energies: Array
+) -> tuple[Array, Array]:
+    """The old and the new knots of each axis in order, and their energies."""
+    knots, energies = np.hstack([knots, new]), np.hstack([energies, new_energies])
+    order = np.argsort(knots, axis=1)
+    return np.take_along_axis(knots, order, 1), np.take_along_axis(energies, order, 1)
+
+
+def _interpolation_errors(knots: Array, energies: Array) -> Array:
+    """For each interval, about the share of its axis' mass that `Profile` misplaces.
+
+    The energy within it may follow the line through the two knots on either side,
+    as it does up to a jump. So a peak shows even if it lies between the knots.
+    """
+    energies = np.minimum(energies - energies.min(axis=1, keepdims=True), 1e3)
+    widths, left, right = np.diff(knots), energies[:, :-1], energies[:, 1:]
+    slopes = (right - left) / np.maximum(widths, 1e-300)
+    slopes = np.pad(slopes, ((0, 0), (1, 1)), mode="edge")
+    middle = (left + right) / 2
+    guesses = left + slopes[:, :-2] * widths / 2, right - slopes[:, 2:] * widths / 2
+    # A line through a jump is steep, and must not pass for a peak above all others.
+    lowest = np.maximum(np.minimum(*guesses), np.minimum(left, right) - _HIDDEN_DEPTH)
+    heights = np.exp(
+        -np.array([middle, lowest, np.maximum(np.maximum(*guesses), lowest)])
+    )
+    return widths * np.ptp(heights, axis=0) / np.vecdot(widths, heights[0])[:, None]

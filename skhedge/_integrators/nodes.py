@@ -1,0 +1,91 @@
+"""Weighted nodes with the cumulative loss cached on them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from skhedge._integrators.base import Setting
+from skhedge._integrators.hedge import weigh
+from skhedge._integrators.multistart import MultistartSearch
+from skhedge._numerics.arrays import Array, Value
+from skhedge._regret import RULED_OUT
+from skhedge._summaries.cumulative import CumulativeLoss
+
+if TYPE_CHECKING:
+    from skhedge._integrators.dual import Shape
+
+
+class Nodes(Value, ABC):
+    """A quadrature rule for exp(-η L). Methods differ in how they place its nodes."""
+
+    setting: Setting
+    points: Array  # (n_nodes, n_dims), all in the space
+    log_base: Array  # the log of the volume that each node stands for
+    totals: Array  # L at each node
+    ceiling: Array  # renew when a weight passes this
+    least_size: float  # or when the effective number of nodes falls below this
+    due: int  # or in this round at the latest
+    born = 0  # the round in which the nodes were placed
+    shortfall = 0.0  # the estimated error over the one accepted, at the usual cost
+    scouts: MultistartSearch
+    shape: "Shape | None" = None  # the density, if exp(-η L) only guides the nodes
+
+    def weighed(self, eta: float) -> tuple[Array, float, float]:
+        """The weights at rate `eta`, the log mass and the effective number of nodes."""
+        weights = np.empty(len(self.totals))
+        log_mass, size = weigh(self.log_base, self.totals, eta, weights)
+        if not size:
+            raise ValueError(RULED_OUT)
+        return weights, log_mass, size
+
+    def tilted(self, eta: float) -> tuple[Array, Callable[[Array], Array]]:
+        """The weights, and the log of the density over the prior as a function of L."""
+        if self.shape:
+            shape, weights = self.shape.fitted(self.log_base, self.totals)
+            return weights, shape.__call__
+        weights, log_mass, _ = self.weighed(eta)
+        eta = max(eta, 1e-300) if eta < np.inf else 1e-300
+        return weights, lambda totals: -eta * totals - log_mass
+
+    def is_valley(self, total: CumulativeLoss, eta: float) -> bool:
+        """Whether the density is far longer than it is wide, with mass all along."""
+        weights, space = self.weighed(eta)[0], self.setting.space.parameter_space
+        mean, frame = weights @ self.points, space.disjoint_pieces[0].body.local_frame
+        z = (self.points - mean) @ frame.inverse
+        variances, axes = np.linalg.eigh((z.T * weights) @ z)
+        if variances[0] >= 0.02 * variances[-1]:
+            return False
+        along = np.outer(
+            [-0.5, 0, 0.5], np.sqrt(variances[-1]) * axes[:, -1] @ frame.basis
+        )
+        highest = total(space.project(mean + along)).max()
+        return eta * (highest - weights @ np.minimum(self.totals, 1e200)) < 3
+
+    @property
+    def draws_from_weights(self) -> bool:
+        """Whether `first_draws` is available."""
+        return False
+
+    def first_draws(self, weights: Array, n_seen: int) -> Array:
+        """Each round's first draw, for the rounds after `n_seen` with these weights."""
+        raise NotImplementedError
+
+    def picked(self, eta: float, n_draws: int, rng: np.random.Generator) -> Array:
+        """Draws among the nodes, for a density that is thinner than rounding error."""
+        return rng.choice(self.points, n_draws, p=self.tilted(eta)[0])
+
+    def leaders(self) -> Array:
+        """The nodes with the least L."""
+        return self.points[np.argsort(self.totals)[:32]]
+
+    @abstractmethod
+    def renewed(self, total: CumulativeLoss, eta: float) -> Self:
+        """Nodes that resolve exp(-eta total). `totals` must be up to date."""
+
+    @abstractmethod
+    def draw(
+        self, total: CumulativeLoss, eta: float, n_draws: int, call: int
+    ) -> tuple[Self, Array]:
+        """Draws from the continuous density, as in `Density.draw`."""

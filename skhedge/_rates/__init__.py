@@ -1,0 +1,1 @@
+"""Learning rates: η, and what it remembers."""

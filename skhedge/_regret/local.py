@@ -1,0 +1,331 @@
+"""Local search within the pieces of a space.
+
+One evaluation of a black-box cumulative loss calls every stored round, however
+few the points. So each search is a generator that yields points and is sent
+their values, and `together` evaluates the points of all searches at once.
+"""
+
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.regression import fit_quadratic
+from skhedge._summaries.cumulative import Expansion
+from skhedge.spaces import ContinuumSpace, ConvexSpace, Piece
+
+T = TypeVar("T")
+Search = Generator[Array, Array, T]
+
+_FRACTIONS = 0.25 ** np.arange(24)  # of the Newton step; a black box tries the first 8
+_LEAPS = 3.0 ** np.arange(-7, 1)  # lengths, in the coordinates of the frame
+
+
+class Objective(Protocol):
+    """What is minimised; see `CumulativeLoss`."""
+
+    @property
+    def analytic(self) -> bool:
+        """Whether `expand` is available."""
+
+    @property
+    def kinked(self) -> bool:
+        """Whether `smoothed` makes a difference."""
+
+    def __call__(self, points: Array) -> Array:
+        """The values."""
+
+    def expand(self, point: Array) -> Expansion:
+        """The value and derivatives."""
+
+    def smoothed(self, radius: float) -> Self:
+        """A lower bound without kinks."""
+
+
+class Spot(NamedTuple):
+    """A point of a piece, and its value."""
+
+    piece: Piece
+    point: Array
+    value: float
+
+
+def together(objective: Objective, searches: Sequence[Search[T]]) -> list[T]:
+    """Run searches in step, and give their results."""
+    results: dict[int, T] = {}
+    answers: dict[int, Any] = dict.fromkeys(range(len(searches)))
+    while True:
+        asked = {}
+        for i, answer in answers.items():
+            try:
+                asked[i] = searches[i].send(answer)
+            except StopIteration as stop:
+                results[i] = stop.value
+        if not asked:
+            return [results[i] for i in range(len(searches))]
+        values = objective(np.concatenate(list(asked.values())))
+        answers = dict(
+            zip(asked, np.split(values, np.cumsum([len(p) for p in asked.values()])))
+        )
+
+
+def values_in(piece: Piece, points: Array) -> Search[Array]:
+    """The values at points of the body; inf, with no evaluation, outside the piece."""
+    values, kept = np.full(len(points), np.inf), piece.keeps(points)
+    values[kept] = yield points[kept]
+    return values
+
+
+def stencil(
+    piece: Piece, point: Array, radius: float
+) -> Search[tuple[Array, float, Expansion]]:
+    """Differences in the frame's coordinates: their centre, step and result."""
+    body, frame = piece.body, piece.body.local_frame
+    n = body.intrinsic_dims
+    unit, (i, j) = np.eye(n), np.triu_indices(n, 1)
+    step = min(radius, body.inner_radius / 1.5)
+    offsets = (
+        step * np.vstack([np.zeros(n), unit, -unit, unit[i] + unit[j]]) @ frame.basis
+    )
+    if not body.contains_unchecked(point + offsets).all():
+        point = point + 1.5 * step / body.inner_radius * (frame.origin - point)
+    values = yield from values_in(piece, point + offsets)
+    if not np.isfinite(values).all():
+        return point, step, Expansion(-np.inf, np.zeros(n), np.zeros((n, n)))
+    up, down, both = np.split(values[1:] - values[0], [n, 2 * n])
+    hessian = np.diag(up + down)
+    hessian[i, j] = hessian[j, i] = both - up[i] - up[j]
+    return (
+        point,
+        step,
+        Expansion(values[0], (up - down) / (2 * step), hessian / step**2),
+    )
+
+
+def model(
+    objective: Objective, piece: Piece, point: Array, radius: float
+) -> Search[tuple[Array, Array]]:
+    """The gradient and Hessian in the frame's coordinates, at scale `radius`."""
+    frame = piece.body.local_frame
+    if objective.analytic:
+        if objective.kinked:
+            objective = objective.smoothed(radius * np.abs(frame.basis).max())
+        _, gradient, hessian = objective.expand(point)
+        return frame.basis @ gradient, frame.basis @ hessian @ frame.basis.T
+    centre, _, (_, gradient, hessian) = yield from stencil(piece, point, radius)
+    return gradient + hessian @ ((point - centre) @ frame.inverse), hessian
+
+
+def newton_step(
+    body: ConvexSpace, point: Array, gradient: Array, hessian: Array
+) -> tuple[Array, float, Array]:
+    """The step with curvatures made positive; the least curvature, and its axis."""
+    size = np.abs(gradient).max() + np.abs(hessian).max()
+    curvatures, axes = np.linalg.eigh(hessian / size)
+    damped = np.abs(curvatures) + 1e-6 * np.abs(gradient).max() / size + 1e-12
+    step = body.newton_step(point, (axes * damped) @ axes.T, gradient / size)
+    return step, curvatures[0], axes[:, 0]
+
+
+def newton(
+    objective: Objective,
+    start: Spot,
+    precision: float,
+    least_gain: float = 0.0,
+    radius: float = 1e-2,
+    tries: int = 2,
+) -> Search[Spot]:
+    """Descend until a step gains under `least_gain`, or `precision` of the gain so far.
+
+    Where the model is by differences, that must happen `tries` times in a row.
+    """
+    (piece, point, value), calm = start, 0
+    body = piece.body
+    frame = piece.body.local_frame
+    smooth = objective.analytic and not objective.kinked
+    for _ in range(60 * bool(body.intrinsic_dims)):
+        gradient, hessian = yield from model(objective, piece, point, radius)
+        gain = moved = 0.0
+        if gradient.any() or hessian.any():
+            step, least, axis = newton_step(body, point, gradient, hessian)
+            steps = [_FRACTIONS[: None if objective.analytic else 8, None] * step]
+            if not smooth or least < -1e-9:  # the model cannot tell how far to go
+                for way in (step, axis * np.copysign(1, -gradient @ axis)):
+                    steps.append(_LEAPS[:, None] * way / (np.abs(way).max() or 1))
+            trials = body.project_unchecked(point + np.vstack(steps) @ frame.basis)
+            values = yield from values_in(piece, trials)
+            if values[best := values.argmin()] < value:
+                gain = value - values[best]
+                moved = np.abs((trials[best] - point) @ frame.inverse).max()
+                point, value = trials[best], values[best]
+        calm = (
+            calm + 1
+            if gain <= max(least_gain, precision * (start.value - value))
+            else 0
+        )
+        if calm >= (1 if smooth else tries):
+            break
+        radius = max(min(radius, moved / 2), radius / 16, 1e-6)
+    return Spot(piece, point, value)
+
+
+def polish(start: Spot, least_gain: float, rng: np.random.Generator) -> Search[Spot]:
+    """Random search, for what Newton's method stops at: jumps, kinks, curved masks."""
+    (piece, point, value), reach, calm = start, 0.1, 0
+    body, frame, n = piece.body, piece.body.local_frame, piece.body.intrinsic_dims
+    size, elite = 32 + 8 * n, np.zeros((1, n))
+    for _ in range(100 * bool(n)):
+        ways = np.vstack(
+            [
+                rng.standard_normal((size, n)) / np.sqrt(n),
+                np.eye(n)[rng.integers(n, size=size)],
+            ]
+        )
+        ways *= (
+            reach
+            * 10 ** rng.uniform(-2, 0.5, (2 * size, 1))
+            * rng.choice([-1, 1], (2 * size, 1))
+        )
+        blends = (
+            rng.standard_normal((2 * size, len(elite)))
+            @ elite
+            * rng.random((2 * size, 1))
+            / 3
+        )
+        steps = np.vstack([ways, blends[blends.any(axis=1)]])
+        trials = body.project_unchecked(point + steps @ frame.basis)
+        values = yield from values_in(piece, trials)
+        order = np.argsort(values)
+        gain = value - values[order[0]]
+        if gain > 0:  # the moves that gain most show the shape of the valley
+            better = order[:16][values[order[:16]] < value]
+            elite = np.vstack([(trials[better] - point) @ frame.inverse, elite])[:24]
+            point, value = trials[order[0]], values[order[0]]
+        calm = 0 if gain > least_gain else calm + 1
+        if calm > (3 if start.value - value > least_gain else 1):
+            break
+        reach = reach / 30 if calm else np.sqrt(reach * 4 * np.linalg.norm(elite[0]))
+    return Spot(piece, point, value)
+
+
+def chords(spot: Spot) -> tuple[Array, Array]:
+    """How far back and ahead the frame's slabs reach from `spot`, along each axis."""
+    normals, low, high = spot.piece.body.local_frame.moved_to(spot.point).slabs
+    ends = np.array([low, high])[:, :, None] / np.where(
+        np.abs(normals) < 1e-14, 1e-14, normals
+    )
+    ends = np.where(np.abs(normals) < 1e-14, [[[-2.0]], [[2.0]]], ends)
+    return ends.min(axis=0).max(axis=0), ends.max(axis=0).min(axis=0)
+
+
+def scan(spot: Spot, n_points: int, extra: Array | None = None) -> Search[list[Spot]]:
+    """The other local minima along the lines through `spot`, one line for each axis.
+
+    The best come first. `extra` points of the body follow, minima or not.
+    """
+    piece, point, _ = spot
+    frame, n = piece.body.local_frame, piece.body.intrinsic_dims
+    places = np.linspace(*chords(spot), n_points).T
+    lines = (point + places[:, :, None] * frame.basis[:, None]).reshape(
+        n * n_points, -1
+    )
+    lines = np.vstack(
+        [piece.body.project_unchecked(lines), *([] if extra is None else [extra])]
+    )
+    values = yield from values_in(piece, lines)
+    walls = np.pad(
+        values[: places.size].reshape(n, -1), ((0, 0), (1, 1)), constant_values=np.inf
+    )
+    lowest = (walls[:, 1:-1] < walls[:, :-2]) & (walls[:, 1:-1] < walls[:, 2:])
+    found = np.flatnonzero(lowest & (np.abs(places) > places[:, 1:2] - places[:, :1]))
+    chosen = [*found[np.argsort(values[found])][:8], *range(places.size, len(lines))]
+    return [Spot(piece, lines[i], values[i]) for i in chosen if values[i] < np.inf]
+
+
+def survey(
+    objective: Objective,
+    pieces: Sequence[Piece],
+    n_points: int,
+    n_starts: int,
+    rng: np.random.Generator,
+    hints: Array | None = None,
+) -> list[Spot]:
+    """Starts in each piece: good points that are far from any better one."""
+    n_points, count = max(64, n_points // len(pieces)), max(1, n_starts // len(pieces))
+
+    def starts(piece: Piece) -> Search[list[Spot]]:
+        body = piece.body
+        parts = [] if hints is None else [hints[body.contains_unchecked(hints)]]
+        nodes = body.even_points(n_points, rng)
+        if body.intrinsic_dims > 3:  # there, uniform points all lie far from the middle
+            inwards = rng.uniform(0, 0.7, (n_points // 2, 1))
+            nodes[: len(inwards)] += inwards * (
+                body.local_frame.origin - nodes[: len(inwards)]
+            )
+        parts.append(nodes)
+        if piece.masked:
+            parts.append(piece.landmarks[:64])
+        if not body.estimated:  # a concave loss is least at an extreme point
+            tips = body.argmin_linear(rng.normal(size=(n_points // 8, body.n_dims)))
+            parts.append(np.unique(tips, axis=0))
+        points = np.vstack(parts)
+        values = yield from values_in(piece, points)
+        best = np.argsort(values, kind="stable")[: np.clip(len(values) // 8, 64, 256)]
+        best = best[values[best] < np.inf]
+        z, better = (
+            body.local_frame.to_z(points[best]),
+            np.tri(len(best), k=-1, dtype=bool),
+        )
+        apart = cdist(z, z).min(axis=1, where=better, initial=np.inf)
+        # Near a better point lies the same well. Take the deepest of the loneliest.
+        lonely = np.argsort(-apart, kind="stable")[: 2 * count]
+        if len(best) > 2:
+            lonely = lonely[apart[lonely] > 1.5 * np.median(apart)]
+        chosen = [*best[np.sort(lonely)[:count]], *_dents(body, points, values)[:count]]
+        return [Spot(piece, points[i], values[i]) for i in dict.fromkeys(chosen)]
+
+    return [
+        spot for some in together(objective, [*map(starts, pieces)]) for spot in some
+    ]
+
+
+def _dents(body: ConvexSpace, points: Array, values: Array) -> Array:
+    """Up to two points far below the trend: a well may show in no other way."""
+    finite, n = np.flatnonzero(values < np.inf), body.intrinsic_dims
+    if not n or len(finite) < 2 * (n + 1) * (n + 2):
+        return finite[:0]
+    z, values = (
+        body.local_frame.to_z(points[finite]),
+        values[finite] - values[finite].min(),
+    )
+    z = (z - z.mean(axis=0)) / z.std()
+    residuals = fit_quadratic(z, values, np.full(len(z), 1 / len(z)))[1]
+    deepest = np.argsort(residuals)[:2]
+    usual = np.median(np.abs(residuals)) + 1e-7 * values.max()
+    return finite[deepest[residuals[deepest] < -6 * usual]]
+
+
+def ranked(spots: Iterable[Spot]) -> list[Spot]:
+    """The spots, best first."""
+    return sorted(spots, key=lambda spot: spot.value)
+
+
+def distinct(
+    spots: Sequence[Spot], space: ContinuumSpace, nearness: float = 1e-3
+) -> list[Spot]:
+    """The spots that do not repeat an earlier one of their piece."""
+    if not spots:
+        return []
+    low, high = space.parameter_space.bounds
+    z = (np.array([spot.point for spot in spots]) - low) / np.where(
+        high > low, high - low, 1
+    )
+    owners = np.array([id(spot.piece) for spot in spots])
+    same = (cdist(z, z, "chebyshev") <= nearness) & (owners == owners[:, None])
+    return [
+        spot
+        for spot, repeats in zip(spots, np.tril(same, -1).any(axis=1))
+        if not repeats
+    ]

@@ -1,0 +1,360 @@
+"""The sum of the losses seen so far."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array, Value
+from skhedge._numerics.definite import is_semidefinite
+from skhedge._numerics.jit import kernel
+from skhedge._saving import Record, describe, rebuild
+from skhedge._summaries.history import Chunk, History
+from skhedge.losses import Loss, rounding_errors
+from skhedge.spaces import ContinuumSpace
+
+_FORGOTTEN = 1e-6  # the share of L below which discounted rounds are left out
+_SUMMING_ERROR = 1e-12  # what rounding does to a singular Hessian over a long stream
+
+
+class Expansion(NamedTuple):
+    """A function to second order around a point."""
+
+    value: float
+    gradient: Array
+    hessian: Array
+
+    @classmethod
+    def unpack(cls, row: Array, n_dims: int) -> "Expansion":
+        """Read a row of `Loss.taylor_rows`."""
+        row = padded(row, 1 + n_dims + n_dims**2)
+        return cls(row[0], row[1 : 1 + n_dims], row[1 + n_dims :].reshape(n_dims, -1))
+
+
+def padded(rows: Array, width: int) -> Array:
+    """Give Taylor rows a zero Hessian, if they need one to be `width` wide."""
+    if rows.shape[-1] >= width:
+        return rows
+    zeros = np.zeros((*rows.shape[:-1], width - rows.shape[-1]))
+    return np.concatenate([rows, zeros], axis=-1)
+
+
+@kernel
+def _folded(start: Array, rows: Array, baselines: Array, discount: float) -> Array:
+    """The discounted sum of `start` and the rows, which are summed by themselves."""
+    total, fade = np.empty(max(len(start), rows.shape[1])), discount ** float(len(rows))
+    for i in range(len(total)):
+        part = 0.0
+        for t in range(len(rows) * (i < rows.shape[1])):
+            part = discount * part + (rows[t, i] - baselines[t] * (i == 0))
+        total[i] = part + (fade * start[i] if i < len(start) else 0.0)
+    return total
+
+
+class CumulativeLoss(Value):
+    """L_t(s) = Σ discount^(t - τ) (ℓ_τ(s) - baseline_τ).
+
+    The baseline of a round is what the learner expected to lose in it. That
+    keeps the sum small, whatever the losses' level, and makes -L_t(s) the
+    regret against s. Rounds that are at most quadratic are summed into one
+    Taylor row around the first of the `probes`; the others are stored, with their
+    values on the probes. If `embed` is given, it maps arguments to actions.
+    """
+
+    def __init__(
+        self,
+        probes: Array,
+        discount: float,
+        embed: Callable[[Array], Array] | None = None,
+    ) -> None:
+        self.origin, self.discount, self.n_rounds = probes[0], discount, 0
+        self._probes, self._embed = probes, embed
+        self.row, self._history = np.zeros(1 + len(self.origin)), History()
+        self._size = 0.0  # the discounted sum of the ranges of the stored rounds
+        self._boost = 0  # rounds up to this one are discounted once less
+        self._plain = None if discount == 1 else CumulativeLoss(probes, 1.0, embed)
+
+    @classmethod
+    def on(cls, space: ContinuumSpace, discount: float = 1.0) -> Self:
+        """The empty sum, as a function on the space's domain."""
+        return cls(
+            space.probe_points,
+            discount,
+            None if space.parameter_space is space else space.to_actions,
+        )
+
+    def record(self) -> Record:
+        """What is saved."""
+        return {
+            "n_rounds": self.n_rounds,
+            "probes": self._probes,
+            "quadratic": self.row,
+            "rounds": [
+                {
+                    "loss": describe(loss),
+                    "times": times,
+                    "baselines": baselines,
+                    "ranges": ranges,
+                }
+                for loss, times, baselines, ranges in self._history
+            ],
+            "sum_of_ranges": self._size,
+            "undiscounted": self._plain and self._plain.record(),
+        }
+
+    def restored(self, record: Record) -> Self:
+        """The sum in `record`, on the same space and with the same discount."""
+        kinds: dict[Hashable, tuple[Chunk, ...]] = {}
+        for part in record["rounds"]:
+            loss = rebuild(part["loss"])
+            chunk = Chunk(loss, part["times"], part["baselines"], part["ranges"])
+            kinds[loss.kind] = (*kinds.get(loss.kind, ()), chunk)
+        return self.replace(
+            n_rounds=record["n_rounds"],
+            origin=record["probes"][0],
+            _probes=record["probes"],
+            row=record["quadratic"],
+            _history=History(kinds),
+            _size=record["sum_of_ranges"],
+            _plain=self._plain and self._plain.restored(record["undiscounted"]),
+        )
+
+    @property
+    def closed_form(self) -> bool:
+        """Whether `row` is the whole sum."""
+        return not self._history.kinds and not self._embed
+
+    @property
+    def analytic(self) -> bool:
+        """Whether `expand` is available."""
+        return not self._embed and all(
+            chunk.loss.is_analytic for chunk in self._history
+        )
+
+    @property
+    def kinked(self) -> bool:
+        """Whether `smoothed` makes a difference."""
+        return any(chunk.loss.is_kinked for chunk in self._history)
+
+    @property
+    def convex(self) -> bool:
+        """Whether the sum is known to be convex, but for its `concavity`."""
+        if self._embed or not all(chunk.loss.is_convex for chunk in self._history):
+            return False
+        if len(self.row) == 1 + len(self.origin):
+            return True
+        hessian = Expansion.unpack(self.row, len(self.origin)).hessian
+        return is_semidefinite(hessian, _SUMMING_ERROR)
+
+    def concavity(self, space: ContinuumSpace) -> float:
+        """How far a `convex` sum can fall below a tangent plane within the space."""
+        if len(self.row) == 1 + len(self.origin):
+            return 0.0
+        hessian = Expansion.unpack(self.row, len(self.origin)).hessian
+        widths = np.ptp(space.bounds, axis=0)
+        least = np.linalg.eigvalsh(hessian * np.outer(widths, widths))[0]
+        return max(-least, 0.0) * len(widths) / 2
+
+    def rounding_error(self, points: Array) -> float:
+        """A bound on the error of the values among random `points`."""
+        error = 4 * np.finfo(float).eps * np.abs(self._summed(points)).max()
+        for loss, weights, _ in self._terms():
+            error += weights @ rounding_errors(points, loss.values_at(points))
+        return error
+
+    @property
+    def n_stored(self) -> int:
+        """The number of rounds that are evaluated one by one."""
+        return sum(len(chunk.times) for chunk in self._history)
+
+    @property
+    def memory(self) -> float:
+        """The sum of the rounds' weights."""
+        gamma = self.discount
+        return self.n_rounds if gamma == 1 else (1 - gamma**self.n_rounds) / (1 - gamma)
+
+    def undiscounted(self) -> "CumulativeLoss":
+        """The plain sum of all rounds."""
+        return self._plain or self
+
+    def unfaded(self) -> Self:
+        """The same sum, but the next round will be added without discounting it."""
+        return self.replace(
+            row=self.row / self.discount, _boost=self.n_rounds, _plain=None
+        )
+
+    def plus(self, loss: Loss) -> Self:
+        """The sum with one more term, and no further discount."""
+        return self.unfaded().add(loss, np.zeros(1))
+
+    def add(self, loss: Loss, baselines: Array, ranges: Array | None = None) -> Self:
+        """The sum after the rounds of `loss`.
+
+        `ranges` decide when discounted rounds stop mattering; inf means never.
+        """
+        n, chunk = loss.n_rounds, None
+        if n == 1 and loss.is_quadratic:
+            return self.add_rows(loss.taylor_rows(self.origin), baselines)
+        if not loss.is_quadratic:
+            times = self.n_rounds + np.arange(1, n + 1)
+            ranges = np.zeros(n) if ranges is None else ranges
+            chunk = Chunk(
+                loss.with_fingerprints(self._probes, times), times, baselines, ranges
+            )
+        new = self._added(loss, baselines, chunk)
+        if self._plain:
+            new._plain = self._plain._added(loss, baselines, chunk)
+        return new
+
+    def add_rows(self, rows: Array, baselines: Array) -> Self:
+        """The sum after rounds that are given as Taylor rows around the origin."""
+        n, gamma = len(rows), self.discount
+        return self.replace(
+            n_rounds=self.n_rounds + n,
+            row=_folded(self.row, rows, baselines, gamma),
+            _size=self._size * gamma**n,
+            _plain=self._plain and self._plain.add_rows(rows, baselines),
+        )
+
+    def _added(self, loss: Loss, baselines: Array, chunk: Chunk | None) -> Self:
+        n, gamma = loss.n_rounds, self.discount
+        weights = gamma ** np.arange(n - 1, -1, -1.0)
+        new = self.replace(
+            n_rounds=self.n_rounds + n,
+            row=self.row * gamma**n,
+            _size=self._size * gamma**n,
+        )
+        if chunk is None:
+            term = loss.taylor_sum(self.origin, weights)
+            term[0] -= weights @ baselines
+            new.row = padded(new.row, len(term)) + padded(term, len(new.row))
+            return new
+        new._size += weights @ np.where(chunk.ranges < np.inf, chunk.ranges, 0)
+        new._history = self._history.appended(
+            chunk, 1024 if gamma == 1 and loss.is_analytic else np.inf
+        )
+        oldest, *others = new._history.kinds[loss.kind]
+        if loss.is_summable:  # then there is one chunk
+            weights = new._weights(oldest)
+            summed = (
+                oldest.loss.collapsed(weights),
+                chunk.times[-1:],
+                weights[None] @ oldest.baselines,
+            )
+            new._history = new._history.replaced(
+                loss.kind, Chunk(*summed, np.full(1, np.inf))
+            )
+        elif gamma < 1 and not others:
+            new._history = new._history.replaced(
+                loss.kind, oldest.select(new._matters(oldest))
+            )
+        return new
+
+    def _weights(self, chunk: Chunk) -> Array:
+        if self.discount == 1:
+            return np.ones(len(chunk.times))
+        ages = self.n_rounds - chunk.times - (chunk.times <= self._boost)
+        return np.maximum(self.discount**ages, 1e-200)  # what is ruled out stays so
+
+    def _matters(self, chunk: Chunk) -> Array:
+        weights = self._weights(chunk)
+        least = _FORGOTTEN * (1 - self.discount) * self._size
+        return (weights > _FORGOTTEN) | (weights * chunk.ranges > least)
+
+    def _terms(self, since: int = 0) -> Iterator[tuple[Loss, Array, Array]]:
+        """Sums, and rounds after `since` that matter, with weights and baselines."""
+        for chunk in self._history:
+            if since and not chunk.loss.is_summable:
+                chunk = chunk.select(
+                    slice(np.searchsorted(chunk.times, since, "right"), None)
+                )
+            if self.discount < 1:
+                chunk = chunk.select(self._matters(chunk))
+            if len(chunk.times):
+                yield chunk.loss, self._weights(chunk), chunk.baselines
+
+    def __call__(self, points: Array) -> Array:
+        """L_t at points of shape (n_points, n_dims)."""
+        if not len(points):
+            return np.zeros(0)
+        return self.on_actions(self._embed(points) if self._embed else points)
+
+    def on_actions(self, actions: Array) -> Array:
+        """L_t at points that are already embedded."""
+        values = self._summed(actions)
+        for loss, weights, baselines in self._terms():
+            values += loss.weighted_sum(actions, weights, baselines)
+        return values
+
+    def resume(self, points: Array, past: Array, since: int) -> tuple[Array, Array]:
+        """The part of L_t that is stored round by round, and all of L_t.
+
+        `past` is that part as it was after round `since`.
+        """
+        if not len(points):
+            return past, past
+        actions = self._embed(points) if self._embed else points
+        past = past * max(self.discount ** (self.n_rounds - since), 1e-200)
+        rest = self._summed(actions)
+        for loss, weights, baselines in self._terms(since):
+            (rest if loss.is_summable else past)[:] += loss.weighted_sum(
+                actions, weights, baselines
+            )
+        return past, past + rest
+
+    def _summed(self, actions: Array) -> Array:
+        steps, n = actions - self.origin, len(self.origin)
+        values = self.row[0] + steps @ self.row[1 : 1 + n]
+        if len(self.row) > 1 + n:
+            values += 0.5 * np.vecdot(steps @ self.row[1 + n :].reshape(n, n), steps)
+        return values
+
+    def expand(self, point: Array) -> Expansion:
+        """L_t to second order around `point`."""
+        n = len(point)
+        _, gradient, hessian = Expansion.unpack(self.row, n)
+        gradient = gradient + hessian @ (point - self.origin)
+        row = np.concatenate([self._summed(point[None]), gradient, hessian.ravel()])
+        for loss, weights, baselines in self._terms():
+            row += loss.taylor_sum(point, weights)
+            row[0] -= weights @ baselines
+        return Expansion.unpack(row, n)
+
+    def smoothed(self, radius: float) -> Self:
+        """A lower bound with kinks rounded off over about `radius`."""
+        history = self._history
+        for kind, chunks in self._history.kinds.items():
+            if chunks[0].loss.is_kinked:  # as one chunk, so that all get the same width
+                chunk = chunks[0].followed_by(chunks[1:])
+                chunk = chunk.select(self._matters(chunk))
+                history = history.replaced(
+                    kind,
+                    *[chunk._replace(loss=chunk.loss.smoothed(radius))]
+                    if len(chunk.times)
+                    else [],
+                )
+        return self.replace(_history=history)
+
+    def lately(self, since: int, n_rounds: int) -> Self:
+        """A few black-box rounds after round `since`; if there are none, all."""
+        chunks = [
+            c for c in self._history if not c.loss.is_analytic and c.times[-1] > since
+        ]
+        if not chunks:
+            return self
+        times = np.sort(np.concatenate([c.times[c.times > since] for c in chunks]))
+        chosen = np.random.default_rng(since).permutation(times)[: n_rounds - 1]
+        picked = (c.select(np.isin(c.times, [*chosen, times[-1]])) for c in chunks)
+        history = History(dict(enumerate((c,) for c in picked if len(c.times))))
+        return self.replace(_history=history, row=0 * self.row, discount=1.0)
+
+    def lipschitz(self, space: ContinuumSpace) -> float:
+        """A Lipschitz constant on the space; inf if none is known."""
+        if self._embed:
+            return np.inf
+        _, gradient, hessian = Expansion.unpack(self.row, len(self.origin))
+        reach = np.abs(space.bounds - self.origin).max(axis=0)
+        constant = np.linalg.norm(np.abs(gradient) + np.abs(hessian) @ reach)
+        return constant + sum(
+            weights @ loss.lipschitz_on(space) for loss, weights, _ in self._terms()
+        )
