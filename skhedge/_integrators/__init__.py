@@ -11,4 +11,4 @@ __all__ = ["Density", "Setting", "gibbs_density"]
 def gibbs_density(setting: Setting, total: CumulativeLoss) -> Density:
     """The density of the first round, by the most exact method that applies."""
     method = ExactDensity if ExactDensity.applies(setting) else NodeDensity
-    return method(setting, total, setting.rate.first_scale)
+    return method(setting, total)

@@ -5,15 +5,18 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from skhedge._integrators import sticky
+from skhedge._integrators.hedge import RoundLog
+from skhedge._integrators.sticky import StickyStrategy
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.functions import UserFunction
-from skhedge._rates.kernels import Rate, rate
+from skhedge._rates.kernels import GAP, Rate, rate
 from skhedge._saving import Record
-from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge._strategy import Trace, Wanted
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace
+
+NOT_WANTED = np.empty((0, 0))  # stands in a trace for what was not asked for
 
 
 class Setting(NamedTuple):
@@ -53,49 +56,62 @@ class Setting(NamedTuple):
         )
 
 
-class Density(Strategy):
-    """The distribution of the coming round's action, a function of η and `total`."""
+class Density(StickyStrategy):
+    """The distribution of the coming round's action, a function of η and L.
 
-    held: Array | None = None  # the sticky action, of shape (1, n_dims)
-    stride = 1  # how many rounds it is tried for at a time
-    longest_stride = 256  # 1 if a trace has no `log_masses`
+    A subclass says how rounds are played, in `_play`.
+    """
 
-    def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
-        self.setting, self.total, self.scale = setting, total, scale
-        self.space = setting.space
+    def __init__(self, setting: Setting, discount: float) -> None:
+        self.setting, self.space, self.seed = setting, setting.space, setting.seed
+        self.discount, self.scale = float(discount), setting.rate.first_scale
+        self._user_rate = getattr(setting.rate, "user_rate", None)
+        self.rate_memory = self._user_rate and self._user_rate.start()[0]
 
     @property
     def eta(self) -> float:
         """The learning rate."""
-        return rate(self.setting.rate.numerators(self.total.n_rounds, 1)[0], self.scale)
+        return rate(self.setting.rate.numerators(self.n_rounds, 1)[0], self.scale)
 
-    @abstractmethod
     def advance(self, loss: Loss, wanted: Wanted) -> tuple["Density", Trace]:
         """Learn from the first rounds of `loss`; the trace says how many."""
+        if self._user_rate is None:
+            density, log, trace = self._play(loss, wanted)
+        else:
+            density, log, trace = self._play(loss.take(slice(1)), wanted)
+            gap = log.gaps[0] if self.setting.rate.rule == GAP else np.nan
+            memory, eta = self._user_rate.after(
+                self.rate_memory, float(log.ranges[0]), float(gap)
+            )
+            density = density.replace(rate_memory=memory)._at_scale(1 / eta)
+        return density._resolved(), trace
+
+    @abstractmethod
+    def _play(self, loss: Loss, wanted: Wanted) -> tuple["Density", RoundLog, Trace]:
+        """The density after the first rounds of `loss`, and what they gave."""
+
+    def _at_scale(self, scale: float) -> Self:
+        """The density of the same L, at the rate that has this scale."""
+        return self.replace(scale=scale)
+
+    def _resolved(self) -> Self:
+        """The same density, on nodes that resolve it, if it has nodes."""
+        return self
 
     def suited_to(self, loss: Loss) -> Self:
         """On a mixable loss, the default rate starts at the largest safe one."""
         if not (loss.mixability and self.setting.rate.is_default):
             return self
-        return self.replace(
-            scale=self.setting.rate.numerators(0, 1)[0] / loss.mixability
-        )
-
-    def advance_held(self, loss: Loss, wanted: Wanted) -> tuple["Density", Trace]:
-        """As `advance`, with actions that change as rarely as they can."""
-        return sticky.advance_held(self, loss, wanted)
-
-    def draw_held(self, n_draws: int) -> tuple[Self, Array]:
-        """The action that `advance_held` plays next, again and again."""
-        new, held = self.draw(1, 0) if self.held is None else (self, self.held)
-        return new.replace(held=held), held.repeat(n_draws, axis=0)
+        numerator = self.setting.rate.numerators(0, 1)[0]
+        return self.replace(scale=numerator / loss.mixability)
 
     def record(self) -> Record:
         """What is saved."""
         prior = self.setting.prior
         return {
-            "losses": self.total.record(),
+            "n_rounds": self.n_rounds,
             "scale": self.scale,
+            "rate_memory": self.rate_memory,
             "functions": self.setting.rate.snapshots
             | ({"prior": prior.snapshot} if prior else {}),
             "sticky_action": self.held,
@@ -105,16 +121,35 @@ class Density(Strategy):
     def restored(self, record: Record) -> Self:
         """The density in `record`."""
         return self.replace(
-            total=self.total.restored(record["losses"]),
+            n_rounds=record["n_rounds"],
             scale=record["scale"],
+            rate_memory=record["rate_memory"],
             held=record["sticky_action"],
             stride=record["sticky_block"],
         )
 
-    def totals_at(self, points: Array) -> Array:
-        """L at points that can be drawn."""
-        return self.total.on_actions(points)
 
-    @abstractmethod
-    def log_density(self, points: Array) -> Array:
-        """The log density at points of the space."""
+class ContinuousDensity(Density):
+    """A density on the whole space, which needs L as a function: `total`."""
+
+    def __init__(self, setting: Setting, total: CumulativeLoss) -> None:
+        super().__init__(setting, total.discount)
+        self.total, self.n_rounds = total, total.n_rounds
+        self.keeps_plain_sum = total.discount == 1
+
+    def settled(self) -> Self:
+        """The same density, with all rounds folded into its sum."""
+        return self.replace(total=self.total.settled())
+
+    def record(self) -> Record:
+        """What is saved."""
+        return super().record() | {"losses": self.total.record()}
+
+    def restored(self, record: Record) -> Self:
+        """The density in `record`."""
+        total = self.total.restored(record["losses"])
+        return super().restored(record).replace(total=total)
+
+    def totals_at(self, points: Array) -> Array:
+        """L at points of the space."""
+        return self.total.on_actions(points)

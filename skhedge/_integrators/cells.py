@@ -4,9 +4,13 @@ Each chart of the space is cut into cells, which are halved where the density
 is badly integrated or where mass could hide. Cells cover the whole space at
 all times, so no region is ever forgotten. Halving reuses every node, so each
 node meets each round's loss only once.
+
+New nodes cost a pass over all stored rounds. So the first cells are fine enough for
+most streams, and are halved for a small error only once the stream has doubled since
+the last time. A large error, as of a density that has got too narrow, cannot wait.
 """
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -16,23 +20,53 @@ from skhedge._integrators.base import Setting
 from skhedge._integrators.multistart import MultistartSearch
 from skhedge._integrators.nodes import Nodes
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import entry_point
 from skhedge._summaries.cumulative import CumulativeLoss
+from skhedge.losses import Loss
+from skhedge.spaces import Box
 
-# By dimension. Cells per side are odd, so that round periods do not alias.
-_SIDE = {1: 63, 2: 7, 3: 5}
-_TOLERANCE = {1: 2e-6, 2: 3e-2, 3: 1e-2}
-_MOST_NODES = {1: 2500, 2: 2200, 3: 30_000}
-_SHAPE = {1: 0.02, 2: 1.0, 3: 1.0}
-_FINEST = 2.0**-42
-_MOST_WELLS = 128
-_TOKEN = 1e-12  # the weight of a well's node, relative to the cell that it watches
+
+class _Tuning(NamedTuple):
+    """What depends on the dimension. Errors are shares of the mass."""
+
+    side: int  # cells along an axis; a prime, so that round numbers do not alias
+    tolerance: float  # the error at which the regret is still good to well within 1%
+    urgent: float  # the error at which young cells are halved too
+    most_nodes: int  # beyond these, nodes are freed before more are added
+    shape_weight: float  # of the error in dual averaging's own density
+
+
+_TUNING = {
+    1: _Tuning(227, 1e-2, 4e-2, 2500, 1.0),
+    2: _Tuning(11, 3e-2, 1e-1, 3200, 1.0),
+    3: _Tuning(5, 1e-2, 1e-2, 30_000, 1.0),
+}
+_MATURITY = 2  # cells are young until the stream has grown by this factor
+_GOAL = 0.4  # the share of the tolerance that halving aims at, so that it lasts
+_N_GRADED = 12  # halvings towards each end of a line, where a loss may be singular
+_FINEST = 2.0**-42  # of a first cell; below it, nodes would coincide in rounding
+_FACE = 1e-14  # nodes keep this far from a chart's faces, where a loss may be undefined
+_MOST_DRAW_ATTEMPTS = 500  # then what is allowed is too thin for the interpolant
+
+_MOST_MODES = 128
+_MODE_WEIGHT = 1e-12  # of a mode's node, relative to the cell that it watches
+_MODE_DEPTH = 0.5  # in nats; a shallower mode changes the mass of its cell little
+_SEARCH_GROWTH = 4  # of the stream, between searches that no probe has asked for
+_PROBE_GROWTH = 0.2  # between probes, as a share of the rounds that are remembered
+_LEAST_PROBE_INTERVAL = 32  # rounds; a probe costs as much as several
+_N_PROBES = 4096
+_PROBE_STREAM = 6  # sets the probes' random numbers apart from others of the round
+
+# The error is estimated again when a node has this many times the weight that it had
+# at any check, and at least the floor.
+_CEILING_FACTOR, _CEILING_FLOOR = 2.0, 1e-5
 
 
 class Cells(Nodes):
     """Boole's rule on cells. A cell is a row (chart, lower corner, sides).
 
     The lattice holds each distinct node as a key (chart, coordinates). Those
-    in the space are the `points`. The bottoms of the wells that scouts have found
+    in the space are the `points`. The modes that the multistart search has found
     are on it too, with chart -1 and next to no weight.
     """
 
@@ -44,6 +78,7 @@ class Cells(Nodes):
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self._n = setting, setting.space.intrinsic_dims
+        self._tuning = _TUNING[self._n]
         self.cubature_charts = [
             (p, chart)
             for p in setting.space.disjoint_pieces
@@ -52,7 +87,7 @@ class Cells(Nodes):
         self._offsets, self._weights = lattice.rule(self._n)
         self._side = (
             round(
-                _SIDE[self._n]
+                self._tuning.side
                 * (setting.accuracy / len(self.cubature_charts)) ** (1 / self._n)
             )
             | 1
@@ -61,10 +96,16 @@ class Cells(Nodes):
         self._places = self.points = np.empty((0, setting.space.parameter_space.n_dims))
         self.totals = np.empty(0)
         self.least_size = 0.5
-        self._settled = self._allowed = 0.0
-        self.scouts, self._tolerance = (
-            MultistartSearch(),
-            _TOLERANCE[self._n] / setting.accuracy,
+        self.ceiling = np.empty(0)
+        self._n_after_thinning = 0  # nodes
+        self._error_left = 0.0  # by the last refinement
+        self._tolerance = self._tuning.tolerance / setting.accuracy
+        self.scouts, self.due = MultistartSearch(), 1
+        self._next_search = 1
+        bodies = [piece.body for piece, _ in self.cubature_charts]
+        self._is_masked = any(piece.masked for piece, _ in self.cubature_charts)
+        self._is_boxes = not self._is_masked and all(
+            isinstance(body, Box) and body.n_dims == self._n for body in bodies
         )
 
     @classmethod
@@ -75,7 +116,7 @@ class Cells(Nodes):
         eta: float,
         hints: Array | None = None,
     ) -> Self:
-        """The first nodes; `hints` are places where there may be wells."""
+        """The first nodes; `hints` are places where there may be modes."""
         cells = cls(setting)._coarsest(total)
         if hints is not None:
             cells = cells._watching(hints, total)
@@ -83,8 +124,8 @@ class Cells(Nodes):
 
     def _coarsest(self, total: CumulativeLoss) -> Self:
         n, edges = self._n, np.arange(self._side + 1.0)
-        if n == 1:  # closer towards the ends, where a loss may be singular
-            graded = 0.5 ** np.arange(1, 13)
+        if n == 1:
+            graded = 0.5 ** np.arange(1, _N_GRADED + 1)
             edges = np.unique(np.concatenate([edges, graded, self._side - graded]))
         place = (
             np.indices((len(self.cubature_charts), *[len(edges) - 1] * n))
@@ -103,9 +144,8 @@ class Cells(Nodes):
         for c in np.unique(keys[:, 0]):
             piece, chart = self.cubature_charts[int(c)]
             own = keys[:, 0] == c
-            # Just short of the faces, where a loss is often undefined.
             found, element = chart(
-                np.clip(keys[own, 1:] / self._side, 1e-14, 1 - 1e-14)
+                np.clip(keys[own, 1:] / self._side, _FACE, 1 - _FACE)
             )
             points[own] = found = piece.body.project_unchecked(found)
             elements[own] = element * piece.keeps(found)
@@ -142,38 +182,80 @@ class Cells(Nodes):
             _keys=np.vstack([self._keys, keys]),
             _places=np.vstack([self._places, places]),
             _elements=np.append(self._elements, elements),
-            points=np.vstack([self.points, points]),
+            points=np.asfortranarray(np.vstack([self.points, points])),
             totals=np.append(self.totals, total(points)),
         )._measured()
 
     def _measured(self) -> Self:
-        """Work out the weights of the rule, and which cells lie around each well."""
+        """Work out the weights of the rule, and which cells lie around each mode."""
         self._volumes = self._cells[:, 1 + self._n :].prod(axis=1)
         weights = np.outer(self._volumes, self._weights).ravel()
         base = np.bincount(self._index.ravel(), weights, len(self._keys))
         self._per_weight = np.divide(1, base, np.zeros(len(base)), where=base > 0)
-        self._wells = []
-        if len(wells := np.flatnonzero(self._keys[:, 0] < 0)):
+        # The corners of the cells: on a box as points, and otherwise as keys.
+        corners = self._places if self._is_boxes else self._keys[:, 1:]
+        self._corners = np.ascontiguousarray(corners[self._index[:, [0, -1]]])
+        self.ceiling = np.zeros(len(self.points))
+        self._modes = []
+        if len(modes := np.flatnonzero(self._keys[:, 0] < 0)):
             places = self._places.T[:, self._index]
             low, high = places.min(axis=2), places.max(axis=2)
             middle, reach = (low + high) / 2, 0.55 * (high - low) + 1e-15 * np.abs(high)
-            at = self._places[wells, :, None]
+            at = self._places[modes, :, None]
             within = (np.abs(at - middle) <= reach).all(axis=1)
-            self._wells = list(zip(wells, map(np.flatnonzero, within)))
-        for well, around in self._wells:
-            base[well] = _TOKEN * self._volumes[around].max(initial=0)
+            self._modes = list(zip(modes, map(np.flatnonzero, within)))
+        for mode, around in self._modes:
+            base[mode] = _MODE_WEIGHT * self._volumes[around].max(initial=0)
         with np.errstate(divide="ignore"):
             self.log_base = np.log((base * self._elements)[self._elements > 0])
         return self
 
-    def _scouted(self, total: CumulativeLoss, eta: float) -> Self:
-        """Add the wells that scouts find and the lattice misses; drop the worst."""
-        if total.convex:
-            return self.replace(scouts=self.scouts.rested(total))
+    def _probed(self, latest: Loss, total: CumulativeLoss, eta: float) -> Array:
+        """Fresh points at which the latest round dips far below all nodes of its cell.
+
+        Far means by more than those nodes differ, which no smooth loss, kink or jump
+        does, and by enough to matter if it lasted.
+        """
+        rng = np.random.default_rng([self.setting.seed, total.n_rounds, _PROBE_STREAM])
+        n_cells, n_first = len(self._cells), len(self.cubature_charts) * self._side**self._n
+        count = max(1, int(_N_PROBES * self.setting.accuracy) // n_first)
+        low, high = self._corners[:, 0], self._corners[:, 1]
+        places = (low + rng.random((count, 1, self._n)) * (high - low)).reshape(-1, self._n)
+        places, inside = self._located(np.tile(np.arange(n_cells), count), places)
+        points = np.vstack([self.points, places if inside.all() else places[inside]])
+        values = latest.values_at(self.setting.space.to_actions(points))[0]
+        on_lattice, fresh = np.full(len(self._keys), np.nan), np.full(len(places), np.inf)
+        on_lattice[self._elements > 0] = values[: len(self.points)]
+        fresh[inside] = values[len(self.points) :]
+        fresh, on_cells = fresh.reshape(count, n_cells), on_lattice[self._index.T.copy()]
+        least, most = np.fmin.reduce(on_cells), np.fmax.reduce(on_cells)
+        with np.errstate(invalid="ignore"):  # NaN where a cell is outside or ruled out
+            depths = least - fresh.min(axis=0)
+            dips = (depths > most - least) & (depths * eta * total.memory > _MODE_DEPTH)
+        for _, around in self._modes:
+            dips[around] = False
+        found = np.flatnonzero(dips)
+        found = found[np.argsort(-depths[found])[: _MOST_MODES // 8]]
+        return places[fresh[:, found].argmin(axis=0) * n_cells + found]
+
+    def _explored(self, total: CumulativeLoss, eta: float) -> Self:
+        """Probe for modes that the nodes miss; search if there are signs of one."""
+        t, latest = total.n_rounds, total.latest
+        interval = max(int(_PROBE_GROWTH * total.memory), min(t, _LEAST_PROBE_INTERVAL))
+        cells, dips = self.replace(due=t + interval), self.points[:0]
+        if latest is not None and not latest.is_convex:
+            dips = self._probed(latest.take(slice(-1, None)), total, eta)
+        if t < self._next_search and not len(dips):
+            return cells
+        cells._next_search = _SEARCH_GROWTH * t
+        return cells if total.convex else cells._searched(total, eta, dips)
+
+    def _searched(self, total: CumulativeLoss, eta: float, dips: Array) -> Self:
+        """Watch the `dips`, and the modes that a search finds and the lattice misses."""
         pieces = self.setting.space.parameter_space.disjoint_pieces
         cells = self.replace(scouts=self.scouts.sent(self.setting, total, pieces))
         if not (found := cells.scouts.found):
-            return cells
+            return cells._watching(dips, total)
         places = np.array([spot.point for spot in found])
         k = min(4**self._n, len(self.points))
         near = KDTree(self.points).query(places, range(1, k + 1))[1]
@@ -181,12 +263,12 @@ class Cells(Nodes):
             near.shape
         )
         depths = recent.min(axis=1) - [spot.value for spot in found]
-        # In nats, how far below its nearest nodes would a well lie if it lasted?
-        places = places[depths > (0.5 / (eta * max(1, total.memory / 4)) if eta else 0)]
-        return cells._watching(places, total)
+        # In nats, how far below its nearest nodes would a mode lie if it lasted?
+        least_depth = _MODE_DEPTH / (eta * max(1, total.memory / 4)) if eta else 0
+        return cells._watching(np.vstack([places[depths > least_depth], dips]), total)
 
-    def _bottoms(self, eta: float) -> Array:
-        """The best nodes that lead all their cells, unless a well stands for them."""
+    def _local_minima(self, eta: float) -> Array:
+        """The best nodes that lead all their cells, unless a mode stands for them."""
         levels, size = self._levels(eta), len(self._keys)
         best = self._index[
             np.arange(len(self._index)), levels[self._index].argmin(axis=1)
@@ -194,20 +276,20 @@ class Cells(Nodes):
         leads = np.bincount(best, minlength=size) == np.bincount(
             self._index.ravel(), minlength=size
         )
-        for well, around in self._wells:
-            leads[best[around][levels[best[around]] > levels[well] - 1]] = False
+        for mode, around in self._modes:
+            leads[best[around][levels[best[around]] > levels[mode] - 1]] = False
         found = np.flatnonzero(leads & (levels < np.inf) & (self._keys[:, 0] >= 0))
-        return self._places[found[np.argsort(levels[found])[: _MOST_WELLS // 2]]]
+        return self._places[found[np.argsort(levels[found])[: _MOST_MODES // 2]]]
 
     def _watching(self, places: Array, total: CumulativeLoss) -> Self:
-        """Put wells on the lattice, and drop the worst if there are too many."""
+        """Put modes on the lattice, and drop the worst if there are too many."""
         if not len(places):
             return self
-        wells = np.flatnonzero(self._keys[:, 0] < 0)
-        spare = wells[np.argsort(self._levels(1.0)[wells])[_MOST_WELLS:]]
+        modes = np.flatnonzero(self._keys[:, 0] < 0)
+        spare = modes[np.argsort(self._levels(1.0)[modes])[_MOST_MODES:]]
         cells = self._only(~np.isin(np.arange(len(self._keys)), spare))
         keys = np.full((len(places), 1 + self._n), -1.0)
-        keys[:, 1] = self._keys[wells, 1].max(initial=0) + 1 + np.arange(len(places))
+        keys[:, 1] = self._keys[modes, 1].max(initial=0) + 1 + np.arange(len(places))
         n_cells = len(self.cubature_charts) * self._side**self._n
         elements = np.full(
             len(places), self.setting.space.parameter_space.volume / n_cells
@@ -215,7 +297,7 @@ class Cells(Nodes):
         return cells._extended(keys, places, elements, total)
 
     def leaders(self) -> Array:
-        """The nodes with the least L, and the bottoms of the known wells."""
+        """The nodes with the least L, and the known modes."""
         return np.vstack([super().leaders(), self._places[self._keys[:, 0] < 0]])
 
     def _without_spare_nodes(self) -> Self:
@@ -230,7 +312,7 @@ class Cells(Nodes):
             _keys=self._keys[used],
             _elements=self._elements[used],
             _places=self._places[used],
-            points=self.points[inside],
+            points=np.asfortranarray(self.points[inside]),
             totals=self.totals[inside],
         )._measured()
 
@@ -257,12 +339,12 @@ class Cells(Nodes):
                 self._elements[self._elements > 0]
             )
             rule = self._index, self._volumes, self._weights, self._n
-            errors = np.maximum(errors, _SHAPE[self._n] * lattice.errors(own, *rule))
+            errors = np.maximum(errors, self._tuning.shape_weight * lattice.errors(own, *rule))
         levels = self._levels(eta)
-        for well, around in self._wells:  # does it lie far below the cells around it?
-            if levels[well] + 1 < levels[self._index[around]].min(initial=np.inf):
+        for mode, around in self._modes:  # does it lie far below the cells around it?
+            if levels[mode] + 1 < levels[self._index[around]].min(initial=np.inf):
                 hidden = (
-                    np.exp(min(-exponents[well], 100)) * self._volumes[around, None] / 4
+                    np.exp(min(-exponents[mode], 100)) * self._volumes[around, None] / 4
                 )
                 errors[around] = np.maximum(errors[around], hidden)
         return errors * (self._cells[:, 1 + self._n :] > _FINEST)
@@ -308,80 +390,107 @@ class Cells(Nodes):
     ) -> tuple[Self, float]:
         """Refine afresh, to free the nodes that the density has left behind.
 
-        The bottom of every well is watched first, or coarse cells could lose it.
+        Every local minimum is watched first, or coarse cells could lose it.
         """
-        new = self._watching(self._bottoms(eta), total)._coarsest(total)
+        new = self._watching(self._local_minima(eta), total)._coarsest(total)
         new, new_error = new._refined(total, eta, self._tolerance / 2, most)
         new = new._without_spare_nodes()
         if new.weighed(eta)[1] < self.weighed(eta)[1] - 2 * error:  # mass went missing
             new, new_error = self, error
-        return new.replace(_settled=len(new.points)), new_error
+        return new.replace(_n_after_thinning=len(new.points)), new_error
 
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
         """Check the error, and refine if it has grown too large."""
-        cells = self._scouted(total, eta) if total.n_rounds >= self.scouts.due else self
-        cells, tolerance = cells.replace(shortfall=0.0), self._tolerance
-        if np.linalg.norm(cells._errors(eta)) > max(tolerance, self._allowed):
+        t, tolerance = total.n_rounds, self._tolerance
+        cells = self._explored(total, eta) if t >= self.due else self.replace()
+        cells.shortfall = 0.0
+        accepted = tolerance
+        if self.born < t < _MATURITY * self.born:
+            accepted = self._tuning.urgent / self.setting.accuracy
+        if np.linalg.norm(cells._errors(eta)) > max(accepted, 2 * self._error_left):
             most = (
-                _MOST_NODES[self._n] * self.setting.accuracy
+                self._tuning.most_nodes * self.setting.accuracy
                 + len(self.cubature_charts) * 5**self._n
             )
-            cells, error = cells._refined(total, eta, tolerance / 2.5, most)
-            if error > tolerance and len(cells.points) > 1.5 * self._settled:
+            cells, error = cells._refined(total, eta, _GOAL * tolerance, most)
+            if error > tolerance and len(cells.points) > 1.5 * self._n_after_thinning:
                 cells, error = cells._thinned(total, eta, error, most)
             cells.shortfall = error / tolerance
             if error > tolerance:  # accuracy comes before cost
                 cells, error = cells._refined(total, eta, 0.7 * tolerance, 4 * most)
-            cells._allowed = 2 * error
-        tokens = np.where(cells._keys[cells._elements > 0, 0] < 0, _TOKEN, 1.0)
-        ceiling = 2 * cells.weighed(eta)[0] + 0.01 * min(tolerance, 1e-3) * tokens
-        return cells.replace(ceiling=ceiling, due=cells.scouts.due)
+            cells._error_left = error
+        is_mode = cells._keys[cells._elements > 0, 0] < 0
+        floor = _CEILING_FLOOR * np.where(is_mode, _MODE_WEIGHT, 1.0)
+        ceiling = _CEILING_FACTOR * cells.weighed(eta)[0] + floor
+        cells.ceiling = np.maximum(ceiling, cells.ceiling)
+        cells._allows_all = bool(
+            not self._is_masked
+            and self.setting.prior is None
+            and len(cells.points) == len(cells._keys)
+            and cells.totals.max() < np.inf
+        )
+        return cells
 
     def _interpolated(
-        self, weights: Array, n_draws: int, key: tuple[int, int, int]
+        self, weights: Array, n_draws: int, seed: int, n_seen: int, call: int
     ) -> tuple[Array, Array]:
-        """The keys of draws for each row of `weights`, and their cells."""
-        n, densities = self._n, np.zeros((len(weights), len(self._keys)))
-        densities[:, self._elements > 0] = weights
-        densities *= self._per_weight
-        rule = self._index, self._volumes, self._weights
-        chosen, places = lattice.draw(densities, *rule, n, n_draws, key)
-        keys = self._cells[chosen, : 1 + n]
-        keys[:, 1:] += places * self._cells[chosen, 1 + n :]
-        return keys, chosen
+        """For each row of `weights` on the lattice, the cells and places of draws."""
+        n = len(weights) * n_draws
+        chosen, places = np.empty(n, np.int64), np.empty((n, self._n))
+        arguments = (
+            weights,
+            self._index,
+            self._per_weight,
+            self._volumes,
+            self._weights,
+            self._corners,
+            seed,
+            n_seen,
+            call,
+            chosen,
+            places,
+        )
+        entry_point(lattice.draw, *arguments)(*arguments)
+        return chosen, places
+
+    def _located(self, chosen: Array, places: Array) -> tuple[Array, Array]:
+        """The points at places between cells' corners, and which are in the space."""
+        if self._is_boxes:
+            return places, np.ones(len(places), bool)
+        points, elements = self._embed(np.column_stack([self._cells[chosen, 0], places]))
+        return points, elements > 0
 
     @property
-    def draws_from_weights(self) -> bool:
+    def draws_from_weights(self) -> bool:  # type: ignore[override]
         """Whether nothing is ruled out, so that no draw can fail."""
-        whole = (
-            not any(piece.masked for piece, _ in self.cubature_charts)
-            and self.setting.prior is None
-        )
-        return whole and not self.shape and bool(np.isfinite(self.totals).all())
+        return self._allows_all and self.shape is None
 
-    def first_draws(self, weights: Array, n_seen: int) -> Array:
-        """Each round's first draw, for the rounds after `n_seen` with these weights."""
-        return self._embed(
-            self._interpolated(weights, 1, (self.setting.seed, n_seen, 0))[0]
-        )[0]
+    def draw_by_weights(
+        self, weights: Array, n_draws: int, n_seen: int, call: int
+    ) -> Array:
+        """`n_draws` for each row of `weights`, which are the rounds after `n_seen`."""
+        seed = self.setting.seed
+        chosen, places = self._interpolated(weights, n_draws, seed, n_seen, call)
+        return places if self._is_boxes else self._located(chosen, places)[0]
 
     def draw(
         self, total: CumulativeLoss, eta: float, n_draws: int, call: int
     ) -> tuple[Self, Array]:
         """Draws from the density's piecewise quartic interpolant."""
         weights, log_density = self.tilted(eta)
+        on_lattice = np.zeros((1, len(self._keys)))
+        on_lattice[0, self._elements > 0] = weights
         barred = np.isinf(self._levels(eta))
         if self.shape:
             barred[self._elements > 0] |= weights == 0
         found, attempt = np.empty((0, self.points.shape[1])), 0
         while len(found) < n_draws:
-            if attempt == 500 and not len(found):
+            if attempt == _MOST_DRAW_ATTEMPTS and not len(found):
                 rng = np.random.default_rng([self.setting.seed, total.n_rounds, call])
                 return self, self.picked(eta, n_draws, rng)
             key = self.setting.seed + attempt, total.n_rounds, call
-            keys, chosen = self._interpolated(weights[None], n_draws, key)
-            points, elements = self._embed(keys)
-            kept = elements > 0
+            chosen, places = self._interpolated(on_lattice, n_draws, *key)
+            points, kept = self._located(chosen, places)
             # Only next to what is ruled out can the interpolant not be trusted.
             doubtful = kept & barred[self._index[chosen]].any(axis=1)
             kept[doubtful] = self.setting.log_measure(points[doubtful]) > -np.inf

@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from skhedge._integrators.base import Density, Setting
+from skhedge._integrators.base import NOT_WANTED, ContinuousDensity, Density, Setting
+from skhedge._integrators.hedge import RoundLog, mixability_gap
 from skhedge._integrators.sampled import NodeDensity
 from skhedge._numerics import panels, plane
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import inline, kernel, stream
+from skhedge._numerics.jit import entry_point, inline, kernel, stream
 from skhedge._numerics.pointers import call
 from skhedge._numerics.threads import each
 from skhedge._numerics.vectors import running_sums
@@ -17,26 +18,28 @@ from skhedge._rates.kernels import FIXED, GAP, rate, rescale
 from skhedge._saving import Record
 from skhedge._strategy import Trace, Wanted
 from skhedge._summaries.cumulative import CumulativeLoss, padded
+from skhedge._summaries.discounting import discounted_sum
 from skhedge.losses import Loss
 
 _PART = 1024  # rounds that a thread takes at a time
-_NONE = np.empty(0)
+_BLOCK = 2**14  # rounds in one `advance`, and fewer if many runs are wanted
+_DRAWS_PER_COVER = 64  # draws that take as long as placing a round's panels
 
 
-class ExactDensity(Density):
+class ExactDensity(ContinuousDensity):
     """A Gaussian, or its singular or indefinite kin, cut to the set.
 
     Its only state is the summed quadratic: every round is integrated afresh.
     """
 
-    def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
-        super().__init__(setting, total, scale)
+    def __init__(self, setting: Setting, total: CumulativeLoss) -> None:
+        super().__init__(setting, total)
         self._rectangles = self._rectangles_around(total.origin)
         self._n_dims = setting.space.n_dims
 
     def _rectangles_around(self, origin: Array) -> Array:
         assert self.space.disjoint_boxes is not None
-        return plane.as_rectangles(self.space.disjoint_boxes - origin)
+        return np.ascontiguousarray(plane.as_rectangles(self.space.disjoint_boxes - origin))
 
     def restored(self, record: Record) -> Any:
         """The density in `record`, which is on nodes if some rounds did not sum."""
@@ -54,93 +57,101 @@ class ExactDensity(Density):
             and setting.space.n_dims <= 2
         )
 
-    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Density, Trace]:
+    def _play(self, loss: Loss, wanted: Wanted) -> tuple[Density, RoundLog, Trace]:
         """Learn from a block of rounds, or hand over to nodes if they do not sum."""
-        setting, total = self.setting, self.total
         if not loss.is_quadratic:
-            nodes = NodeDensity(setting, total, self.scale)
-            successor, trace = nodes.advance(loss.take(slice(1)), wanted)
-            if wanted.actions:  # a decision may not depend on the loss to come
-                trace.actions[0] = self.draw(1, 0)[1]
-            trace.means[:] = self.mean()
-            return successor, trace
-        if (n := loss.n_rounds) > (size := max(1, 2**19 // (32 + 2 * wanted.n_runs))):
-            loss, n = loss.take(slice(size)), size
-        rows, rate_schedule = loss.taylor_rows(total.origin), setting.rate
-        step, bound = self.integrator(rows, rate_schedule.numerators(total.n_rounds, n))
-        record, scale = bound[-1], self.scale
-        if (
-            rate_schedule.rule == FIXED and n > _PART
-        ):  # no round waits for the one before
-            self._in_parts(rows, lambda *part: step(scale, *part, *bound))
+            return self._hand_over(loss.take(slice(1)), wanted)
+        total, schedule = self.total, self.setting.rate
+        n, most = loss.n_rounds, max(1, 16 * _BLOCK // (16 + wanted.n_runs))
+        if n > most:
+            loss, n = loss.take(slice(most)), most
+        rows = np.ascontiguousarray(loss.taylor_rows(total.origin))
+        log, means = RoundLog.empty(n), np.empty((n, self._n_dims))
+        shared = (
+            rows,
+            self._rectangles,
+            schedule.numerators(self.n_rounds, n),
+            schedule.rule,
+            self.scale,
+            self.discount,
+            log,
+            means,
+        )
+        arguments = 0, n, total.row, *shared
+        integrate, new = entry_point(_integrate, *arguments), self.replace()
+        if schedule.rule == FIXED and n > _PART:  # no round waits for the one before
+            self._in_parts(rows, lambda *part: integrate(*part, *shared))
         else:
-            scale = step(scale, 0, n, self.widened(rows), *bound)
-        losses, etas, log_masses = record[0], record[1], record[2]
-        density = self.replace(total=total.add_rows(rows, losses), scale=scale)
-        means = actions = runs = record[:0].T
-        if wanted.means:
-            means = record[3:].T + total.origin
+            new.scale = integrate(*arguments)
+        new.total = total.add_rows(rows, log.losses)
+        new.n_rounds += n
+
+        actions = runs = NOT_WANTED
+        means = means + total.origin if wanted.means else NOT_WANTED
         if wanted.actions:
-            actions = self._draws(rows, etas, 1, 0)[:, 0]
+            actions = self._draws(rows, log.rates, 1.0, 1, 0)[:, 0]
         if wanted.n_runs:
-            draws = self._draws(rows, etas, wanted.n_runs, -1)
+            draws = self._draws(rows, log.rates, 1.0, wanted.n_runs, -1)
             runs = _evaluate(rows, draws, total.origin)
         if wanted.log_masses:  # the kernel leaves out L at the origin
-            steps = np.append(total.row[0], (rows[:, 0] - losses)[:-1])
-            levels = running_sums(steps[:, None], total.discount)[:, 0]
-            log_masses -= np.where(etas < np.inf, etas, 0) * levels
-        return density, Trace(losses, etas, means, actions, runs, _NONE, log_masses)
+            steps = np.append(total.row[0], (rows[:, 0] - log.losses)[:-1])
+            levels = running_sums(steps[:, None], self.discount)[:, 0]
+            log.log_masses[:] -= np.where(log.rates < np.inf, log.rates, 0) * levels
+        return new, log, log.trace(means, actions, runs)
 
-    def widened(self, rows: Array) -> Array:
-        """A copy of the summed quadratic, at least as wide as `rows`."""
-        return padded(self.total.row, rows.shape[1]).copy()
-
-    def integrator(self, rows: Array, numerators: Array) -> tuple[Any, tuple[Any, ...]]:
-        """`_integrate`, and its arguments from `rows` on."""
-        rate_schedule = numerators, self.setting.rate.rule, self.total.discount
-        record = np.empty((3 + self._n_dims, len(rows)))
-        return _integrate, (rows, self._rectangles, *rate_schedule, record)
-
-    def drawer(
-        self, rows: Array, rates: Array, out: Array
-    ) -> tuple[Any, tuple[Any, ...]]:
-        """`_draw`, and its arguments from `rows` on."""
-        total, (project, boxes) = self.total, self.space.projection_pointer
-        shape = self._rectangles, total.origin, project, boxes
-        return _draw, (
-            rows,
-            *shape,
-            rates,
-            total.discount,
-            self.setting.seed,
-            total.n_rounds,
-            out,
-        )
+    def _hand_over(self, loss: Loss, wanted: Wanted) -> tuple[Density, RoundLog, Trace]:
+        """Play one round on nodes, which then hold the density."""
+        on_nodes = NodeDensity(self.setting, self.total, self.scale)
+        on_nodes.rate_memory = self.rate_memory
+        successor, log, trace = on_nodes._play(loss, wanted)
+        if wanted.actions:  # a decision may not depend on the loss to come
+            trace.actions[0] = self.draw(1, 0)[1]
+        if wanted.means:
+            trace.means[0] = self.mean()
+        return successor, log, trace
 
     def _in_parts(
         self, rows: Array, work: Callable[[int, int, Array], Any], size: int = _PART
     ) -> None:
         """Call ``work(start, stop, sum before)`` for parts of the rounds, at once."""
-        first, n = self.widened(rows), len(rows)
+        first, n = padded(self.total.row, rows.shape[1]), len(rows)
         stack = np.vstack([first, padded(rows, len(first))])
-        sums = running_sums(stack, self.total.discount)
+        sums = running_sums(stack, self.discount)
         each(lambda t: work(t, min(t + size, n), sums[t]), range(0, n, size))
 
-    def _draws(self, rows: Array, rates: Array, n_draws: int, call: int) -> Array:
+    def _draws(
+        self, rows: Array, numerators: Array, scale: float, n_draws: int, call: int
+    ) -> Array:
         """Draws of shape (n_rounds, n_draws, n_dims), each before its row."""
-        out = np.empty((len(rows), n_draws, self._n_dims))
-        draw, bound = self.drawer(rows, rates, out)
-        if len(rows) > (size := 1 + 64 * _PART // (64 + n_draws)):
-            self._in_parts(rows, lambda *part: draw(call, *part, *bound), size)
+        n, total = len(rows), self.total
+        out = np.empty((n, n_draws, self._n_dims))
+        shared = (
+            rows,
+            self._rectangles,
+            total.origin,
+            *self.space.projection_pointer,
+            numerators,
+            scale,
+            self.discount,
+            self.seed,
+            self.n_rounds,
+            call,
+            out,
+        )
+        arguments = 0, n, total.row, *shared
+        draw = entry_point(_draw, *arguments)
+        size = 1 + _PART * _DRAWS_PER_COVER // (_DRAWS_PER_COVER + n_draws)
+        if n > size:
+            self._in_parts(rows, lambda *part: draw(*part, *shared), size)
         else:
-            draw(call, 0, len(rows), self.total.row, *bound)
+            draw(*arguments)
         return out
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """Exact draws."""
-        rates = self.setting.rate.numerators(self.total.n_rounds, 1)
-        rates[0] = rate(rates[0], self.scale)
-        return self, self._draws(self.total.row[None], rates, n_draws, call)[0]
+        numerators = self.setting.rate.numerators(self.n_rounds, 1)
+        rows = self.total.row[None]  # added only after the draws, so any row will do
+        return self, self._draws(rows, numerators, self.scale, n_draws, call)[0]
 
     def _summary(self) -> tuple[Array, Array, float]:
         """The mode, the mean and the log normaliser, all measured from the mode."""
@@ -170,13 +181,17 @@ class ExactDensity(Density):
 
 @inline
 def _sum(p: plane.Quadratic, weight: float, q: plane.Quadratic) -> plane.Quadratic:
-    a, b, c, d, e = plane.scaled(p, weight)
-    return a + q[0], b + q[1], c + q[2], d + q[3], e + q[4]
+    return (
+        discounted_sum(p[0], weight, q[0]),
+        discounted_sum(p[1], weight, q[1]),
+        discounted_sum(p[2], weight, q[2]),
+        discounted_sum(p[3], weight, q[3]),
+        discounted_sum(p[4], weight, q[4]),
+    )
 
 
 @kernel
 def _integrate(
-    scale: float,
     start: int,
     stop: int,
     summed: Array,
@@ -184,25 +199,25 @@ def _integrate(
     rectangles: Array,
     numerators: Array,
     rule: int,
+    scale: float,
     discount: float,
-    record: Array,
+    log: RoundLog,
+    means: Array,
 ) -> float:
-    """Record each round's expected loss, rate, log mass and mean. Give the scale.
-
-    The rows are added to `summed` in place.
-    """
-    n_dims, room = len(record) - 3, panels.workspace(rectangles)
+    """Fill `log` and `means` for the rounds from `start` to `stop`; give the scale."""
+    n_dims, room = means.shape[1], panels.workspace(rectangles)
+    total = plane.unpack(summed, n_dims)
     for t in range(start, stop):
-        total, loss = plane.unpack(summed, n_dims), plane.unpack(rows[t], n_dims)
-        record[1, t] = eta = rate(numerators[t], scale)
+        loss = plane.unpack(rows[t], n_dims)
+        log.rates[t] = eta = rate(numerators[t], scale)
         count, x, y = panels.cover(total, eta, rectangles, room)
         log_mass, dx, dy, xx, xy, yy = panels.integrate(room, count)
         for i in range(n_dims):
-            record[3 + i, t] = (x + dx, y + dy)[i]
+            means[t, i] = (x + dx, y + dy)[i]
         excess = 0.5 * (loss[0] * xx + loss[2] * yy) + loss[1] * xy
         expected = plane.value(loss, x + dx, y + dy) + excess
-        record[0, t] = rows[t, 0] + expected
-        record[2, t] = log_mass - (
+        log.losses[t] = rows[t, 0] + expected
+        log.log_masses[t] = log_mass - (
             eta * plane.value(total, x, y) if eta < np.inf else 0
         )
         most = spread = 0.0
@@ -214,22 +229,21 @@ def _integrate(
             )
         gap = most
         if rule == GAP and eta < np.inf:
-            # The mixability gap is E ℓ + log(E exp(-η ℓ)) / η, a ratio of two masses.
+            # E exp(-η ℓ) is a ratio of two masses, each measured from its mode.
             after = _sum(total, 1.0, loss)
             count, u, v = panels.cover(after, eta, rectangles, room)
-            gap = plane.value(plane.shifted(loss, x, y), dx, dy) + excess
-            gap -= plane.value(plane.shifted(after, x, y), u - x, v - y)
-            gap += (panels.integrate(room, count)[0] - log_mass) / eta
-            gap = min(max(gap, 0.0), most)
+            centred = plane.value(plane.shifted(loss, x, y), dx, dy) + excess
+            centred -= plane.value(plane.shifted(after, x, y), u - x, v - y)
+            log_mass_ratio = panels.integrate(room, count)[0] - log_mass
+            gap = min(mixability_gap(centred, log_mass_ratio, eta), most)
+        log.ranges[t], log.gaps[t] = spread, gap
         scale = rescale(rule, scale, discount, gap, spread)
-        for i in range(len(summed)):
-            summed[i] = discount * summed[i] + (rows[t, i] if i < rows.shape[1] else 0)
+        total = _sum(total, discount, loss)
     return scale
 
 
 @kernel
 def _draw(
-    number: int,
     start: int,
     stop: int,
     summed: Array,
@@ -238,17 +252,20 @@ def _draw(
     origin: Array,
     project: int,
     boxes: Array,
-    rates: Array,
+    numerators: Array,
+    scale: float,
     discount: float,
     seed: int,
     n_seen: int,
+    number: int,
     out: Array,
 ) -> None:
     """Fill `out` with the draws of call `number`, each before its row."""
     n_dims, steps = len(origin), np.empty((out.shape[1], 2))
     total, room = plane.unpack(summed, n_dims), panels.workspace(rectangles)
     for t in range(start, stop):
-        count, x, y = panels.cover(total, rates[t], rectangles, room)
+        eta = rate(numerators[t], scale)
+        count, x, y = panels.cover(total, eta, rectangles, room)
         panels.draw(room, count, x, y, stream(seed, n_seen + t, number), steps)
         for i in range(len(steps)):
             for j in range(n_dims):

@@ -1,32 +1,51 @@
 """Hedge on points that never change."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import softmax
 
-from skhedge._integrators.base import Density, Setting
-from skhedge._integrators.hedge import accumulate, charge, tilt, weigh
+from skhedge._integrators.base import NOT_WANTED, Density, Setting
+from skhedge._integrators.hedge import (
+    ALL_RULED_OUT,
+    RoundLog,
+    finite_rate,
+    gibbs_weights,
+    play_rounds,
+)
+from skhedge._integrators.nodes import N_LEADERS
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import exp, kernel, larger, stream, uniform, vector_kernel
+from skhedge._numerics.jit import entry_point, kernel, stream, uniform
 from skhedge._numerics.threads import ahead, each
 from skhedge._numerics.vectors import first_reaching, running_sums
-from skhedge._rates.kernels import FIXED, GAP, rate, rescale
+from skhedge._rates.kernels import FIXED
 from skhedge._saving import Record
 from skhedge._strategy import Trace, Wanted
-from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss
 
-_TILE = 8192
+_BLOCK = 256  # rounds in one `advance`, and fewer if many runs are wanted
+_CACHED = 2**16  # values computed at a time, so that they stay in the cache
+_SHARD = 8192  # points whose totals and weights stay in the cache
+_EMPTY = np.empty(0)  # a cover has neither a prior nor ceilings
+
+
+class _AllRuledOutError(ValueError):
+    """The losses leave no point, which a shard of the cover must survive."""
 
 
 class FiniteDensity(Density):
-    """Weights ∝ exp(-η L) on `points`, which are actions."""
+    """Weights ∝ exp(-η L) on `points`, which are actions. L is kept only there."""
 
-    def __init__(self, setting: Setting, total: CumulativeLoss, points: Array) -> None:
-        super().__init__(setting, total, setting.rate.first_scale)
-        self.points = np.asfortranarray(points)  # the faster way for losses to read
+    keeps_plain_sum = False
+
+    def __init__(self, setting: Setting, discount: float, points: Array) -> None:
+        super().__init__(setting, discount)
+        self._set_points(points)
         self._totals, self._weights = np.zeros(len(points)), np.ones(len(points))
+        self._log_factor = 0.0  # see `hedge.play`
+
+    def _set_points(self, points: Array) -> None:
+        self.points = np.asfortranarray(points, float)  # the faster way to read them
         self._places: dict[bytes, int] = {}  # of the points; filled on first use
 
     @property
@@ -42,121 +61,138 @@ class FiniteDensity(Density):
     def restored(self, record: Record) -> Self:
         """The density in `record`."""
         new = super().restored(record)
-        new.points, new._places = np.asfortranarray(record["points"]), {}
+        new._set_points(record["points"])
         new._totals, new._weights = record["totals"], record["weights"]
+        new._log_factor = -finite_rate(new.eta) * new._totals.min()
         return new
 
-    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
-        """Learn from a block of rounds."""
-        loss, rule = (
-            loss.take(slice(max(1, 256 // (1 + wanted.n_runs // 256)))),
-            self.setting.rate.rule,
+    def _at_scale(self, scale: float) -> Self:
+        new = self.replace(scale=scale, _weights=np.empty(len(self.points)))
+        new._log_factor = gibbs_weights(
+            _EMPTY, self._totals, self._totals.min(), new.eta, new._weights
         )
-        new = self.replace(_totals=self._totals.copy())
-        apart = rule == FIXED and len(self.points) > 2 * _TILE and not any(wanted)
-        if not apart or (record := new._play_in_tiles(loss)) is None:
-            record, seen = new._play(loss, wanted)
-        else:
-            seen = []
-        if new.scale < 0:
-            raise ValueError(
+        return new
+
+    def _play(self, loss: Loss, wanted: Wanted) -> tuple[Self, RoundLog, Trace]:
+        """Learn from a block of rounds."""
+        n, most = loss.n_rounds, max(1, _BLOCK // (1 + wanted.n_runs // _BLOCK))
+        if n > most:
+            loss, n = loss.take(slice(most)), most
+        if (
+            len(self.points) > 2 * _SHARD
+            and self.setting.rate.rule == FIXED
+            and not any(wanted)
+            and (played := self._play_in_shards(loss))
+        ):
+            return played
+        new = self.replace()
+        new._totals, new._weights = self._totals.copy(), self._weights.copy()
+        size = _CACHED // len(self.points) or 1
+        if n <= size:
+            log, trace = new._play_values(loss.values_at(self.points), wanted)
+            return new, log, trace
+
+        def values(start: int) -> Array:
+            return loss.take(slice(start, start + size)).values_at(self.points)
+
+        in_thread = loss.is_builtin and len(self.points) > 4 * _SHARD
+        parts = (ahead if in_thread else map)(values, range(0, n, size))
+        logs, traces = zip(*[new._play_values(part, wanted) for part in parts])
+        return new, RoundLog(*map(np.concatenate, zip(*logs))), Trace.joined([*traces])
+
+    def _play_values(self, values: Array, wanted: Wanted) -> tuple[RoundLog, Trace]:
+        """Learn in place from rounds that have these values at the points."""
+        n, n_seen, schedule = len(values), self.n_rounds, self.setting.rate
+        log = RoundLog.empty(n)
+        keeps_weights = wanted.means or wanted.actions or wanted.n_runs
+        weights = np.empty(values.shape) if keeps_weights else NOT_WANTED
+        arguments = (
+            np.ascontiguousarray(values),
+            _EMPTY,
+            _EMPTY,
+            0.0,
+            self._totals,
+            self._weights,
+            self._log_factor,
+            schedule.numerators(n_seen, n + 1),
+            schedule.rule,
+            self.scale,
+            self.discount,
+            log,
+            weights,
+        )
+        _, outcome, _, self.scale, self._log_factor = play_rounds(arguments)
+        if outcome == ALL_RULED_OUT:
+            raise _AllRuledOutError(
                 "The losses rule out every action of the cover: their sum is +inf at "
                 f"all its {len(self.points)} points. If other actions are allowed, "
                 "give a finer cover, or one with points among them."
             )
-        new.total = self.total.add(loss, record[0], record[2])
-        wishes = [np.concatenate(p) for p in zip(*seen)] or [np.empty((0, 0))] * 3
-        trace = Trace(record[0], record[1], *wishes)
-        if wanted.log_masses:
-            record[3, 0] = self._log_mass
-            trace = trace._replace(log_masses=record[3])
-        return new, trace
+        self.n_rounds += n
+        means = actions = runs = NOT_WANTED
+        if wanted.means:
+            means = weights @ self.points / weights.sum(axis=1, keepdims=True)
+        if wanted.actions:
+            actions = self.points[self.pick(weights, 1, n_seen, 0)[:, 0]]
+        if wanted.n_runs:
+            chosen = self.pick(weights, wanted.n_runs, n_seen, -1)
+            runs = np.take_along_axis(values, chosen, axis=1)
+        return log, log.trace(means, actions, runs)
 
-    def _play(self, loss: Loss, wanted: Wanted) -> tuple[Array, list[Any]]:
-        """Learn in place. Give the record of `_sweep`, and what `_seen` made of it."""
-        n, n_points, rate_schedule = loss.n_rounds, len(self.points), self.setting.rate
-        size, keeps = min(max(1, 2**16 // n_points), n), any(wanted[:3])
-        numerators, record = (
-            rate_schedule.numerators(self.n_rounds, n + 1),
-            np.zeros((4, n + 1)),
-        )
-        weights, seen = np.empty((1 + size * keeps, n_points)), []
-        weights[0] = self._weights
-
-        def block(start: int) -> Array:  # values that stay in the cache
-            part = loss.take(slice(start, start + size))
-            return np.ascontiguousarray(part.values_at(self.points))
-
-        starts, is_long = range(0, n, size), loss.is_builtin and n_points > 4 * _TILE
-        blocks = ahead(block, starts) if is_long else map(block, starts)
-        for start, values in zip(starts, blocks):
-            rates = numerators, rate_schedule.rule, self.total.discount
-            self.scale = _sweep(
-                values, self._totals, weights, rates, self.scale, record, start
-            )
-            if self.scale < 0:
-                break
-            if keeps:
-                seen.append(self._seen(values, weights[: len(values)], start, wanted))
-                weights[0] = weights[len(values)]
-        self._weights = weights[0].copy()
-        return record[:, :n], seen
-
-    def _play_in_tiles(self, loss: Loss) -> Array | None:
+    def _play_in_shards(self, loss: Loss) -> tuple[Self, RoundLog, Trace] | None:
         """At a fixed rate, each part of the points can play by itself, in the cache.
 
-        Gives None, and learns nothing, if the rounds rule points out.
+        Gives None if the rounds rule points out.
         """
         totals = self._totals - self._totals.min()
-        tiles = [slice(i, i + _TILE) for i in range(0, len(totals), _TILE)]
+        shards = [slice(i, i + _SHARD) for i in range(0, len(totals), _SHARD)]
 
-        def play(at: slice) -> Any:
-            tile = self.replace(
+        def play(at: slice) -> RoundLog | None:
+            shard = self.replace(
                 points=np.asfortranarray(self.points[at]),
                 _totals=totals[at],
                 _weights=self._weights[at],
+                _log_factor=0.0,
             )
-            record = tile._play(loss, Wanted())[0]
-            return None if tile.scale < 0 or record[2].max() == np.inf else record
+            try:
+                after, log, _ = shard._play(loss, Wanted())
+            except _AllRuledOutError:
+                return None
+            rules_out = (np.isinf(after._totals) != np.isinf(totals[at])).any()
+            totals[at] = after._totals
+            return None if rules_out else log
 
-        records = each(play, tiles) if loss.is_builtin else list(map(play, tiles))
-        if any(record is None for record in records):
+        logs = each(play, shards) if loss.is_builtin else list(map(play, shards))
+        if any(log is None for log in logs):
             return None
-        losses, rates, ranges, log_masses = np.transpose(records, (1, 2, 0))
-        # Each tile has taken its own expected losses off its totals.
-        taken = running_sums(
-            np.vstack([0 * losses[0], losses - losses[:, :1]]), self.total.discount
-        )
-        for at, amount in zip(tiles, taken[-1]):
+        losses, rates, ranges, gaps, log_masses = np.transpose(logs, (1, 2, 0))
+        # Each shard has taken its own expected losses off its totals.
+        steps = np.vstack([np.zeros(len(shards)), losses - losses[:, :1]])
+        taken = running_sums(steps, self.discount)
+        for at, amount in zip(shards, taken[-1]):
             totals[at] += amount
-        expected = np.vecdot(softmax(log_masses - rates * taken[:-1], axis=1), losses)
-        eta = self.setting.rate.numerators(self.n_rounds + len(losses), 1)[0]
-        self._totals, self._weights = totals, np.exp(eta * (totals.min() - totals))
-        return np.array(
-            [expected, rates[:, 0], ranges.max(axis=1) + np.ptp(losses, axis=1)]
+        log_masses = log_masses - rates * taken[:-1]
+        log = RoundLog(
+            np.vecdot(softmax(log_masses, axis=1), losses),
+            rates[:, 0],
+            ranges.max(axis=1) + np.ptp(losses, axis=1),
+            gaps[:, 0],
+            _EMPTY,
         )
-
-    def _seen(
-        self, values: Array, weights: Array, start: int, wanted: Wanted
-    ) -> tuple[Array, Array, Array]:
-        """The means, actions and runs of rounds with these weights."""
-        first = self.n_rounds + start
-        some = weights[: len(weights) * wanted.means]
-        chosen = self.pick(weights, int(wanted.actions), first, 0).ravel()
-        runs = self.pick(weights, wanted.n_runs, first, -1)
-        means = some @ self.points / some.sum(axis=1, keepdims=True)
-        return means, self.points[chosen], np.take_along_axis(values, runs, axis=1)
+        new = self.replace(_totals=totals, n_rounds=self.n_rounds + len(losses))
+        trace = log.trace(NOT_WANTED, NOT_WANTED, NOT_WANTED)
+        return new._at_scale(self.scale), log, trace
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """Draws among the points."""
-        [chosen] = self.pick(self._weights[None], n_draws, self.n_rounds, call)
-        return self, self.points[chosen]
+        out = np.empty((n_draws, self.points.shape[1]))
+        arguments = self._weights, self.points.T, self.seed, self.n_rounds, call, out
+        entry_point(_draw, *arguments)(*arguments)
+        return self, out
 
     def pick(self, weights: Array, n_draws: int, n_seen: int, call: int) -> Array:
         """For the weights of each round after `n_seen`, the indices of draws."""
-        if not n_draws:
-            return np.empty((len(weights), 0), int)
-        return _pick(weights, n_draws, (self.setting.seed, n_seen, call))
+        return _pick(weights, n_draws, self.seed, n_seen, call)
 
     def mode(self) -> Array:
         """The best of the points."""
@@ -170,7 +206,7 @@ class FiniteDensity(Density):
         """The best points."""
         if self.space.parameter_space is not self.space:
             return None
-        return self.points[np.argsort(self._totals)[:32]]
+        return self.points[np.argsort(self._totals)[:N_LEADERS]]
 
     def totals_at(self, points: Array) -> Array:
         """L at points of the cover."""
@@ -178,74 +214,33 @@ class FiniteDensity(Density):
             self._places.update({s.tobytes(): i for i, s in enumerate(self.points)})
         return self._totals[[self._places[s.tobytes()] for s in points]]
 
-    @property
-    def _log_mass(self) -> float:
-        eta = self.eta if self.eta < np.inf else 0.0
-        return np.log(self._weights.sum()) - eta * self._totals.min()
-
     def log_density(self, points: Array) -> Array:
         """The log of the chance of points of the cover."""
         excess = self.totals_at(points) - self._totals.min()
-        return -min(self.eta, 1e300) * excess - np.log(self._weights.sum())
-
-
-@vector_kernel
-def _sweep(
-    values: Array,
-    totals: Array,
-    weights: Array,
-    rates: tuple[Array, int, float],
-    scale: float,
-    record: Array,
-    start: int,
-) -> float:
-    """As `sweep`, with weights that are not normalised and may share one row.
-
-    The rounds are recorded from `start` on, and record[3] gains the log of each
-    one's mass. Gives the scale, or -1 if every point is ruled out.
-    """
-    numerators, rule, discount = rates
-    for k in range(len(values)):
-        row, now, then = values[k], weights[k % len(weights)], (k + 1) % len(weights)
-        t = start + k
-        loss, mass, low, spread = charge(row, now)
-        eta, gap = rate(numerators[t], scale), 0.0
-        if rule == GAP and spread:
-            gap, first = loss - low, tilt(row, now, eta, low)[0]
-            if first > 1e-80:
-                gap += np.log(first / mass) / eta
-            elif eta < np.inf:  # the weights that now count have underflowed
-                exponents = np.empty(len(row))
-                before = weigh(np.zeros(len(row)), totals, eta, exponents)[0]
-                for i in range(len(row)):
-                    exponents[i] = -eta * totals[i]
-                gap = loss + (weigh(exponents, row, eta, exponents)[0] - before) / eta
-        scale = rescale(rule, scale, discount, max(gap, 0.0), spread)
-        ruled_out, least = accumulate(totals, discount, row, loss, spread)
-        record[0, t], record[1, t] = loss, eta
-        record[2, t] = np.inf if ruled_out else spread
-        record[3, t] += np.log(mass)
-        if least == np.inf:
-            return -1.0
-        eta, now = min(rate(numerators[t + 1], scale), 1e300), weights[then]
-        record[3, t + 1] = -eta * least
-        for i in range(len(row)):
-            now[i] = exp(larger(eta * (least - totals[i]), -700.0))
-    return scale
+        return -finite_rate(self.eta) * excess - np.log(self._weights.sum())
 
 
 @kernel
-def _pick(weights: Array, n_draws: int, key: tuple[int, int, int]) -> Array:
+def _pick(weights: Array, n_draws: int, seed: int, n_seen: int, call: int) -> Array:
     """For each round's weights, the indices of `n_draws` independent draws."""
-    chosen, sums = (
-        np.empty((len(weights), n_draws), np.int64),
-        np.empty(weights.shape[1]),
-    )
+    chosen = np.empty((len(weights), n_draws), np.int64)
+    sums = np.empty(weights.shape[1])
     for t in range(len(weights)):
-        total, state = 0.0, stream(key[0], key[1] + t, key[2])
+        total, state = 0.0, stream(seed, n_seen + t, call)
         for k in range(len(sums)):
             sums[k] = total = total + weights[t, k]
         for i in range(n_draws):
             u, state = uniform(state)
             chosen[t, i] = first_reaching(sums, (1 - u) * total)
     return chosen
+
+
+@kernel
+def _draw(
+    weights: Array, coordinates: Array, seed: int, n_seen: int, call: int, out: Array
+) -> None:
+    """Fill `out` with draws among the columns of `coordinates`."""
+    chosen = _pick(weights.reshape(1, -1), len(out), seed, n_seen, call)
+    for i in range(len(out)):
+        for j in range(len(coordinates)):
+            out[i, j] = coordinates[j, chosen[0, i]]

@@ -7,6 +7,11 @@ from skhedge._numerics.jit import exp, inline, kernel, stream, uniform
 from skhedge._numerics.vectors import first_reaching
 
 BOOLE = np.array([7, 32, 12, 32, 7]) / 90
+_OVERSHOOT = 1.2  # how far the interpolant may rise above its largest node
+_MOST_TRIES = 100_000  # none passes if rounding has emptied the cell
+_MOST_EXPONENT = 300.0  # so that a sum of densities cannot overflow
+_JUMP_SHARE = 0.7  # a fourth difference above this share of the rise marks a jump
+_STEEP = 2.0  # in nats, the rise within a cell whose walls could hide a valley
 
 
 def rule(n_dims: int) -> tuple[Array, Array]:
@@ -16,9 +21,9 @@ def rule(n_dims: int) -> tuple[Array, Array]:
 
 
 @inline
-def _hidden_floor(f: Array) -> float:
+def _lower_bound(f: Array) -> float:
     """How low a valley between five finite values could go, judged by its walls."""
-    floor = np.inf
+    bound = np.inf
     for i in range(4):
         left = right = -np.inf
         if i >= 1:  # the gentler of two slopes, so that a jump is not taken for a wall
@@ -28,8 +33,8 @@ def _hidden_floor(f: Array) -> float:
         if i <= 2:
             slope = min(f[i + 2] - f[i + 1], f[i + 3] - f[i + 2] if i <= 1 else np.inf)
             right = f[i + 1] - slope
-        floor = min(floor, max(left, right))
-    return floor
+        bound = min(bound, max(left, right))
+    return bound
 
 
 @kernel
@@ -44,7 +49,7 @@ def errors(
     out, line = np.zeros((len(index), n_dims)), np.empty(5)
     density = np.empty(len(exponents))
     for i in range(len(exponents)):
-        density[i] = exp(min(-exponents[i], 300.0))
+        density[i] = exp(min(-exponents[i], _MOST_EXPONENT))
     for c in range(len(index)):
         for axis in range(n_dims):
             step = 5 ** (n_dims - 1 - axis)
@@ -58,12 +63,12 @@ def errors(
                     difference += (1.0, -4.0, 6.0, -4.0, 1.0)[k] * density[node]
                     least, most = min(least, line[k]), max(most, line[k])
                 error = abs(difference) / 12
-                rise = exp(-max(least, -300.0)) - exp(-max(most, -300.0))
-                if n_dims > 1 and abs(difference) > 0.7 * rise:
+                rise = exp(-max(least, -_MOST_EXPONENT)) - exp(-max(most, -_MOST_EXPONENT))
+                if n_dims > 1 and abs(difference) > _JUMP_SHARE * rise:
                     error *= 12  # a jump goes on through the neighbours: errors add up
-                floor = _hidden_floor(line) if least + 2 < most < np.inf else least
-                if floor < least - 1:
-                    error = max(error, exp(min(-floor, 300.0)) / 4)
+                bound = _lower_bound(line) if least + _STEEP < most < np.inf else least
+                if bound < least - 1:
+                    error = max(error, exp(min(-bound, _MOST_EXPONENT)) / 4)
                 out[c, axis] += error * volumes[c] * weights[first] / BOOLE[0]
     return out
 
@@ -78,24 +83,34 @@ def _quartic(f: Array, k: int, x: float) -> float:
 
 @kernel
 def draw(
-    densities: Array,
-    index: Array,
-    volumes: Array,
     weights: Array,
-    n_dims: int,
-    n_draws: int,
-    key: tuple[int, int, int],
-) -> tuple[Array, Array]:
-    """For each round's density in turn, pick cells and a place in each interpolant."""
-    n = len(densities) * n_draws
-    cells, places = np.empty(n, np.int64), np.empty((n, n_dims))
-    masses, partial = np.empty(len(index)), np.empty(len(weights))
-    for t in range(len(densities)):
-        density, state, below = densities[t], stream(key[0], key[1] + t, key[2]), 0.0
+    index: Array,
+    per_weight: Array,
+    volumes: Array,
+    rule_weights: Array,
+    corners: Array,
+    seed: int,
+    n_seen: int,
+    call: int,
+    cells: Array,
+    out: Array,
+) -> None:
+    """For each round's weights in turn, pick cells and a place in each interpolant.
+
+    A node's weight times `per_weight` is the density there. `out` receives the places,
+    between the lower and upper `corners` of their cells, and `cells` those cells.
+    """
+    n_draws, n_dims, n_nodes = len(out) // len(weights), out.shape[1], index.shape[1]
+    masses, partial = np.empty(len(index)), np.empty(n_nodes)
+    density = np.empty(weights.shape[1])
+    for t in range(len(weights)):
+        state, below = stream(seed, n_seen + t, call), 0.0
+        for node in range(len(density)):
+            density[node] = weights[t, node] * per_weight[node]
         for c in range(len(index)):
             mass = 0.0
-            for k in range(len(weights)):
-                mass += weights[k] * density[index[c, k]]
+            for k in range(n_nodes):
+                mass += rule_weights[k] * density[np.uint64(index[c, k])]
             masses[c] = below = below + mass * volumes[c]
         for i in range(t * n_draws, (t + 1) * n_draws):
             u, state = uniform(state)
@@ -103,16 +118,17 @@ def draw(
             top = 0.0
             for node in index[c]:
                 top = max(top, density[node])
-            for _ in range(100_000):  # none passes if rounding has emptied the cell
+            for _ in range(_MOST_TRIES):
                 size = len(partial)
                 for k in range(size):
                     partial[k] = density[index[c, k]]
                 for axis in range(n_dims - 1, -1, -1):
-                    places[i, axis], state = uniform(state)
+                    u, state = uniform(state)
+                    low, high = corners[c, 0, axis], corners[c, 1, axis]
+                    out[i, axis] = min(low + u * (high - low), high)
                     size //= 5
                     for k in range(size):
-                        partial[k] = _quartic(partial, 5 * k, 4 * places[i, axis])
+                        partial[k] = _quartic(partial, 5 * k, 4 * u)
                 u, state = uniform(state)
-                if 1.2 * top * u < partial[0]:
+                if _OVERSHOOT * top * u < partial[0]:
                     break
-    return cells, places

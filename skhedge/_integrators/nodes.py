@@ -2,19 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from skhedge._integrators.base import Setting
-from skhedge._integrators.hedge import weigh
+from skhedge._integrators.hedge import finite_rate, weigh
 from skhedge._integrators.multistart import MultistartSearch
+from skhedge._integrators.shape import Shape
 from skhedge._numerics.arrays import Array, Value
 from skhedge._regret import RULED_OUT
 from skhedge._summaries.cumulative import CumulativeLoss
 
-if TYPE_CHECKING:
-    from skhedge._integrators.dual import Shape
+N_LEADERS = 32  # the best nodes that are handed to a search as its starts
+_VALLEY_VARIANCE = 0.02  # a valley's least variance, over its largest
+_VALLEY_RISE = 3.0  # in nats, the most that the density may fall along its floor
 
 
 class Nodes(Value, ABC):
@@ -25,15 +27,16 @@ class Nodes(Value, ABC):
     log_base: Array  # the log of the volume that each node stands for
     totals: Array  # L at each node
     ceiling: Array  # renew when a weight passes this
-    least_size: float  # or when the effective number of nodes falls below this
+    least_size: float  # or when the effective sample size falls below this
     due: int  # or in this round at the latest
     born = 0  # the round in which the nodes were placed
     shortfall = 0.0  # the estimated error over the one accepted, at the usual cost
     scouts: MultistartSearch
-    shape: "Shape | None" = None  # the density, if exp(-η L) only guides the nodes
+    shape: Shape | None = None  # the density, if exp(-η L) only guides the nodes
+    draws_from_weights = False  # whether `draw_by_weights` is available
 
     def weighed(self, eta: float) -> tuple[Array, float, float]:
-        """The weights at rate `eta`, the log mass and the effective number of nodes."""
+        """The weights at rate `eta`, the log mass and the effective sample size."""
         weights = np.empty(len(self.totals))
         log_mass, size = weigh(self.log_base, self.totals, eta, weights)
         if not size:
@@ -46,7 +49,7 @@ class Nodes(Value, ABC):
             shape, weights = self.shape.fitted(self.log_base, self.totals)
             return weights, shape.__call__
         weights, log_mass, _ = self.weighed(eta)
-        eta = max(eta, 1e-300) if eta < np.inf else 1e-300
+        eta = finite_rate(eta)
         return weights, lambda totals: -eta * totals - log_mass
 
     def is_valley(self, total: CumulativeLoss, eta: float) -> bool:
@@ -55,21 +58,18 @@ class Nodes(Value, ABC):
         mean, frame = weights @ self.points, space.disjoint_pieces[0].body.local_frame
         z = (self.points - mean) @ frame.inverse
         variances, axes = np.linalg.eigh((z.T * weights) @ z)
-        if variances[0] >= 0.02 * variances[-1]:
+        if variances[0] >= _VALLEY_VARIANCE * variances[-1]:
             return False
         along = np.outer(
             [-0.5, 0, 0.5], np.sqrt(variances[-1]) * axes[:, -1] @ frame.basis
         )
         highest = total(space.project(mean + along)).max()
-        return eta * (highest - weights @ np.minimum(self.totals, 1e200)) < 3
+        return eta * (highest - weights @ np.minimum(self.totals, 1e200)) < _VALLEY_RISE
 
-    @property
-    def draws_from_weights(self) -> bool:
-        """Whether `first_draws` is available."""
-        return False
-
-    def first_draws(self, weights: Array, n_seen: int) -> Array:
-        """Each round's first draw, for the rounds after `n_seen` with these weights."""
+    def draw_by_weights(
+        self, weights: Array, n_draws: int, n_seen: int, call: int
+    ) -> Array:
+        """`n_draws` for each row of `weights`, which are the rounds after `n_seen`."""
         raise NotImplementedError
 
     def picked(self, eta: float, n_draws: int, rng: np.random.Generator) -> Array:
@@ -78,7 +78,7 @@ class Nodes(Value, ABC):
 
     def leaders(self) -> Array:
         """The nodes with the least L."""
-        return self.points[np.argsort(self.totals)[:32]]
+        return self.points[np.argsort(self.totals)[:N_LEADERS]]
 
     @abstractmethod
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:

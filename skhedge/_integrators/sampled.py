@@ -4,14 +4,15 @@ from typing import Self
 
 import numpy as np
 
-from skhedge._integrators.base import Density, Setting
+from skhedge._integrators.base import NOT_WANTED, ContinuousDensity, Setting
 from skhedge._integrators.cells import Cells
-from skhedge._integrators.hedge import FRESH, SHAKEN, sweep
+from skhedge._integrators.hedge import (
+ ALL_RULED_OUT, GAP_UNRESOLVED, RESOLVED, RoundLog, is_stale, mixability_gap, play_rounds)
 from skhedge._integrators.mixture import Mixture
 from skhedge._integrators.nodes import Nodes
 from skhedge._integrators.particles import Particles
 from skhedge._numerics.arrays import Array
-from skhedge._rates.kernels import GAP, rate, rescale
+from skhedge._rates.kernels import GAP, rescale
 from skhedge._regret import RULED_OUT, allowed_points, minimize
 from skhedge._saving import Record, WorkingState
 from skhedge._strategy import Trace, Wanted
@@ -19,6 +20,17 @@ from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss
 
 _BLOCK = 2**17  # values computed at a time, so that they stay in the cache
+_LEAST_BLOCK = 32  # rounds, so that many nodes still share the cost of a call
+_MOST_CELL_DIMS = 3  # above this, a cell has too many nodes
+_RUNS_STREAM, _ALLOWED_STREAM = 4, 5  # set apart the random numbers of one round
+
+# When importance sampling takes the place of cells; see `Nodes.shortfall`.
+_TRIAL_SHORTFALL = 0.9  # it is tried once the cells run out
+_TRIAL_GROWTH = 1.5  # and again when the stream has grown by this factor
+_TRIAL_ACCURACY = 0.7  # a dimension, which makes it about as accurate as cells
+_HOPELESS_SHORTFALL = 6.0  # beyond this, the cells' mass cannot check the mixture's
+_LEAST_EFFICIENCY, _GOOD_EFFICIENCY = 0.1, 0.3  # asked for then, and otherwise
+_MASS_AGREEMENT = 0.1  # the most by which the log masses may differ, per shortfall
 
 
 def _finite(eta: float) -> float:
@@ -26,21 +38,28 @@ def _finite(eta: float) -> float:
     return eta if eta < np.inf else 0.0
 
 
-class NodeDensity(Density):
-    """Cells in up to three dimensions, importance sampling above, walkers if sparse."""
+class NodeDensity(ContinuousDensity):
+    """Cells in up to three dimensions, importance sampling above, or particles."""
 
     surveys = True
-    _tried = 0  # when importance sampling was last tried in place of cells
+    _last_trial = 0  # when importance sampling was last tried in place of cells
+    _is_stale = False  # whether the nodes must be renewed before the next round
 
-    def __init__(self, setting: Setting, total: CumulativeLoss, scale: float) -> None:
-        super().__init__(setting, total, scale)
+    def __init__(
+        self, setting: Setting, total: CumulativeLoss, scale: float | None = None
+    ) -> None:
+        super().__init__(setting, total)
+        if scale is not None:
+            self.scale = scale
         self.nodes = self._placed(_finite(self.eta), None)
+        # The weights are carried from round to round; see `hedge.play`.
+        self._weights, self._log_factor, _ = self.nodes.weighed(self.eta)
 
     def _placed(self, eta: float, modes: Array | None) -> Nodes:
         """New nodes for exp(-eta L), which may have narrow `modes`."""
         if self.space.parameter_space.sparse_supports:
             return Particles.start(self.setting, self.total, eta)
-        method = Cells if 1 <= self.space.intrinsic_dims <= 3 else Mixture
+        method = Cells if 1 <= self.space.intrinsic_dims <= _MOST_CELL_DIMS else Mixture
         return method.start(self.setting, self.total, eta, modes)
 
     def record(self) -> Record:
@@ -60,128 +79,158 @@ class NodeDensity(Density):
         eta = _finite(self.eta)
         return self.replace(nodes=self._placed(eta, record["modes"]))._renewed(eta)
 
-    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
+    def _play(self, loss: Loss, wanted: Wanted) -> tuple[Self, RoundLog, Trace]:
         """Learn from rounds up to the end of a block or the next renewal."""
-        setting, total, nodes = self.setting, self.total, self.nodes
-        n, n_nodes = loss.n_rounds, len(nodes.points)
-        # Values past a renewal are wasted, so young nodes take short blocks.
-        n = min(n, nodes.due - total.n_rounds, max(32, _BLOCK // n_nodes))
-        n = min(n, 2 + (total.n_rounds - nodes.born) // (1 if loss.is_analytic else 4))
-        actions = np.empty((0, 0))
+        nodes, actions, n = self.nodes, NOT_WANTED, loss.n_rounds
         if wanted.actions and not nodes.draws_from_weights:
-            n, (nodes, actions) = 1, nodes.draw(total, _finite(self.eta), 1, 0)
-        points = setting.space.to_actions(nodes.points)
-        values = np.ascontiguousarray(loss.take(slice(n)).values_at(points))
-        numerators = setting.rate.numerators(total.n_rounds, n + 1)
-        weights, record = np.empty((n + 1, n_nodes)), np.zeros((4, n + 1))
-        weights[0] = nodes.tilted(self.eta)[0]
-        if wanted.log_masses:
-            record[3, 0] = nodes.weighed(self.eta)[1]
-        nodes = nodes.replace(totals=nodes.totals.copy())
-        if values[:, nodes.totals.argmin()].max() == np.inf:
-            allowed = np.logical_and.accumulate(values < np.inf) & (
-                nodes.totals < np.inf
-            )
-            if not (n := int(allowed.any(axis=1).sum())):
-                return self._advance_on_allowed_nodes(loss.take(slice(1)), wanted)
-            values = values[:n]
-        n, state, scale = self._sweep(nodes, values, weights, numerators, record)
-        means = weights[: n * wanted.means] @ points
-        if wanted.actions:
-            if not len(actions):
-                actions = nodes.first_draws(weights[:n], total.n_rounds)
-            actions = setting.space.to_actions(actions)
-        runs = self._runs(values[:n], weights, wanted.n_runs)
-        losses, rates, ranges, log_masses = record[:, :n]
-        trace = Trace(losses, rates, means, actions, runs, log_masses=log_masses)
-        loss = loss.take(slice(n))
-        total = total.add(loss, losses, ranges)
-        if state == SHAKEN:
-            gap = self._gap(loss, values[0], trace.losses)
-            scale = rescale(GAP, self.scale, total.discount, gap, gap)
-        density = self.replace(total=total, scale=scale, nodes=nodes)
-        if state != FRESH or total.n_rounds == nodes.due:
-            density = density._renewed(_finite(rate(numerators[n], scale)))
-        return density, trace
+            nodes, actions = nodes.draw(self.total, _finite(self.eta), 1, 0)
+        if n > 1:
+            n = 1 if len(actions) else min(n, self._block_size(loss))
+            loss = loss.take(slice(n))
+        points = self.space.to_actions(nodes.points)
+        values = np.ascontiguousarray(loss.values_at(points))
+        log = RoundLog.empty(n)
+        past_weights = np.empty(values.shape) if any(wanted) else NOT_WANTED
 
-    def _advance_on_allowed_nodes(
-        self, loss: Loss, wanted: Wanted
-    ) -> tuple[Self, Trace]:
-        """Learn from one round that rules out every node, if it allows any point."""
-        after, domain = (
-            self.total.unfaded().add(loss, np.zeros(1)),
-            self.space.parameter_space,
+        new = self.replace()
+        new.nodes = nodes.replace()
+        new.nodes.totals, new._weights = nodes.totals.copy(), self._weights.copy()
+        n_played, outcome, rules_out = new._play_values(values, log, past_weights)
+        if outcome == ALL_RULED_OUT and not n_played:
+            return self._play_on_allowed_nodes(loss.take(slice(1)), wanted)
+        # A round that needs other nodes is only played first, so stop before it.
+        if outcome == ALL_RULED_OUT:
+            return self._play(loss.take(slice(n_played)), wanted)
+        if outcome == GAP_UNRESOLVED and n_played > 1:
+            return self._play(loss.take(slice(n_played - 1)), wanted)
+        if n_played < n:
+            loss, log = loss.take(slice(n_played)), log.head(n_played)
+        if outcome == GAP_UNRESOLVED:
+            log.gaps[0] = gap = self._gap(loss, values[0], log.losses)
+            new.scale = rescale(GAP, self.scale, self.discount, gap, gap)
+
+        # A round that rules out a node is the last one played, and must never fade.
+        ranges = np.append(log.ranges[:-1], np.inf) if rules_out else log.ranges
+        new.total = self.total.add(loss, log.losses, ranges)
+        if not nodes.draws_from_weights:  # then each draw reads the sum
+            new.total = new.total.settled()
+        new.n_rounds += n_played
+        new._is_stale = outcome != RESOLVED or new.n_rounds >= nodes.due
+
+        means = runs = NOT_WANTED
+        if any(wanted):
+            weights = past_weights[:n_played]
+            if wanted.means:
+                means = weights @ points / weights.sum(axis=1, keepdims=True)
+            if wanted.actions and not len(actions):
+                actions = nodes.draw_by_weights(weights, 1, self.n_rounds, 0)
+            if wanted.actions:
+                actions = self.space.to_actions(actions)
+            runs = self._runs(values[:n_played], weights, wanted.n_runs)
+        return new, log, log.trace(means, actions, runs)
+
+    def _block_size(self, loss: Loss) -> int:
+        """How many rounds to evaluate at once. Those past a renewal are wasted."""
+        nodes = self.nodes
+        age = self.n_rounds - nodes.born  # young nodes are soon renewed again
+        return min(
+            nodes.due - self.n_rounds,
+            max(_LEAST_BLOCK, _BLOCK // len(nodes.points)),
+            2 + (age if loss.is_analytic else age // 4),
         )
-        rng = np.random.default_rng([self.setting.seed, self.total.n_rounds, 5])
-        if domain.sparse_supports:  # walkers cannot start from given points
-            raise ValueError(RULED_OUT)
-        found = allowed_points(domain, after, rng)
-        nodes = self.replace(total=after)._placed(_finite(self.eta), found)
-        totals = np.where(nodes.totals < np.inf, self.total(nodes.points), np.inf)
-        nodes = nodes.replace(totals=totals, born=self.total.n_rounds)
-        density, trace = self._on(nodes).advance(loss, wanted)
-        if wanted.actions:  # a decision may not depend on the loss to come
-            trace.actions[0] = self.draw(1, 0)[1]
-        trace.means[:] = self.mean()
-        return density, trace
 
-    def _on(self, nodes: Nodes) -> Self:
-        """The same density on other nodes."""
-        return self.replace(nodes=nodes)
-
-    def _sweep(
-        self,
-        nodes: Nodes,
-        values: Array,
-        weights: Array,
-        numerators: Array,
-        record: Array,
-    ) -> tuple[int, int, float]:
-        """Play rounds on `nodes`, which change in place."""
-        return sweep(
+    def _play_values(
+        self, values: Array, log: RoundLog, past_weights: Array
+    ) -> tuple[int, int, bool]:
+        """Play rounds in place, as `hedge.play` does."""
+        nodes, schedule = self.nodes, self.setting.rate
+        arguments = (
             values,
             nodes.log_base,
             nodes.ceiling,
             nodes.least_size,
             nodes.totals,
-            weights,
-            numerators,
-            self.setting.rate.rule,
+            self._weights,
+            self._log_factor,
+            schedule.numerators(self.n_rounds, len(values) + 1),
+            schedule.rule,
             self.scale,
-            self.total.discount,
-            record,
+            self.discount,
+            log,
+            past_weights,
         )
+        n, outcome, rules_out, self.scale, self._log_factor = play_rounds(arguments)
+        return n, outcome, rules_out
+
+    def _at_scale(self, scale: float) -> Self:
+        nodes = self.nodes
+        new = self.replace(scale=scale)._on(nodes)
+        new._is_stale = self._is_stale or is_stale(
+            new._weights, nodes.ceiling, nodes.least_size
+        )
+        return new
+
+    def _resolved(self) -> Self:
+        return self._renewed(_finite(self.eta)) if self._is_stale else self
+
+    def _play_on_allowed_nodes(
+        self, loss: Loss, wanted: Wanted
+    ) -> tuple[Self, RoundLog, Trace]:
+        """Learn from one round that rules out every node, if it allows any point."""
+        after, domain = (
+            self.total.unfaded().add(loss, np.zeros(1)),
+            self.space.parameter_space,
+        )
+        rng = np.random.default_rng([self.setting.seed, self.n_rounds, _ALLOWED_STREAM])
+        if domain.sparse_supports:  # particles cannot start from given points
+            raise ValueError(RULED_OUT)
+        found = allowed_points(domain, after, rng)
+        nodes = self.replace(total=after)._placed(_finite(self.eta), found)
+        totals = np.where(nodes.totals < np.inf, self.total(nodes.points), np.inf)
+        nodes = nodes.replace(totals=totals, born=self.total.n_rounds)
+        density, log, trace = self._on(nodes)._play(loss, wanted)
+        if wanted.actions:  # a decision may not depend on the loss to come
+            trace.actions[0] = self.draw(1, 0)[1]
+        if wanted.means:
+            trace.means[0] = self.mean()
+        return density, log, trace
+
+    def _on(self, nodes: Nodes) -> Self:
+        """The same density on other nodes."""
+        new = self.replace(nodes=nodes, _is_stale=False)
+        new._weights, new._log_factor, _ = nodes.weighed(self.eta)
+        return new
 
     def _runs(self, values: Array, weights: Array, n_runs: int) -> Array:
         """The losses of independent runs that each pick a node in every round."""
         runs = np.empty((len(values), n_runs))
-        for t in range(len(values) if n_runs else 0):
-            rng = np.random.default_rng([self.setting.seed, self.total.n_rounds + t, 4])
-            runs[t] = rng.permuted(
-                values[t].repeat(rng.multinomial(n_runs, weights[t]))
-            )
+        if not n_runs:
+            return runs
+        for t in range(len(values)):
+            rng = np.random.default_rng([self.seed, self.n_rounds + t, _RUNS_STREAM])
+            counts = rng.multinomial(n_runs, weights[t] / weights[t].sum())
+            runs[t] = rng.permuted(values[t].repeat(counts))
         return runs
 
     def _renewed(self, eta: float) -> Self:
-        nodes, t = self.nodes.renewed(self.total, eta), self.total.n_rounds
+        nodes = self.nodes.renewed(self.total, eta)
         if (
-            nodes.shortfall < 0.9
-            or t < 1.5 * self._tried
+            nodes.shortfall < _TRIAL_SHORTFALL
+            or self.n_rounds < _TRIAL_GROWTH * self._last_trial
             or not nodes.is_valley(self.total, eta)
         ):
-            return self.replace(nodes=nodes)
+            return self._on(nodes)
         # A thin, slanted valley takes many cells, but only one Gaussian.
-        setting = self.setting._replace(
-            accuracy=0.7 * self.setting.space.intrinsic_dims * self.setting.accuracy
-        )
+        accuracy = _TRIAL_ACCURACY * self.space.intrinsic_dims * self.setting.accuracy
+        setting = self.setting._replace(accuracy=accuracy)
         mixture = Mixture.start(setting, self.total, eta, nodes.leaders())
-        if nodes.shortfall > 6:  # the cells are past telling right from wrong
-            better = mixture.efficiency > 0.1
+        if nodes.shortfall > _HOPELESS_SHORTFALL:
+            better = mixture.efficiency > _LEAST_EFFICIENCY
         else:
             difference = abs(mixture.weighed(eta)[1] - nodes.weighed(eta)[1])
-            better = mixture.efficiency > 0.3 and mixture.is_unimodal
-            better &= difference < 0.1 * nodes.shortfall
-        return self.replace(nodes=mixture if better else nodes, _tried=t)
+            better = mixture.efficiency > _GOOD_EFFICIENCY and mixture.is_unimodal
+            better &= difference < _MASS_AGREEMENT * nodes.shortfall
+        return self._on(mixture if better else nodes).replace(_last_trial=self.n_rounds)
 
     def _gap(self, loss: Loss, values: Array, expected: Array) -> float:
         """The mixability gap of the coming round, where the nodes cannot resolve it.
@@ -201,16 +250,21 @@ class NodeDensity(Density):
             )
         before = nodes.replace(totals=np.where(values < np.inf, nodes.totals, np.inf))
         ratio = moved.renewed(after, eta).weighed(eta)[1] - before.weighed(eta)[1]
-        return max(ratio / eta, 0.0)
+        return mixability_gap(0.0, ratio, eta)
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """Draws from the continuous density, not from the nodes."""
+        if self.nodes.draws_from_weights:
+            weights = self._weights[None]
+            points = self.nodes.draw_by_weights(weights, n_draws, self.n_rounds, call)
+            return self, self.space.to_actions(points)
         nodes, points = self.nodes.draw(self.total, _finite(self.eta), n_draws, call)
         return self.replace(nodes=nodes), self.setting.space.to_actions(points)
 
     def mean(self) -> Array:
         """The mean action."""
-        return self.nodes.tilted(self.eta)[0] @ self.space.to_actions(self.nodes.points)
+        actions = self.space.to_actions(self.nodes.points)
+        return self._weights @ actions / self._weights.sum()
 
     def hints(self) -> Array:
         """The most promising nodes."""

@@ -6,66 +6,94 @@ has the density q, and changes with the least chance possible, the total variati
 distance (Geulen, Vöcking and Winkler, 2010).
 """
 
-from typing import TYPE_CHECKING
+from abc import abstractmethod
+from typing import Self, cast
 
 import numpy as np
 
+from skhedge._integrators.hedge import finite_rate
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel, stream, uniform
 from skhedge._numerics.vectors import running_sums
-from skhedge._strategy import Trace, Wanted
+from skhedge._strategy import Strategy, Trace, Wanted
 from skhedge.losses import Loss
 
-if TYPE_CHECKING:
-    from skhedge._integrators.base import Density
-
 _CALLS = 2**40  # numbers of calls that no user reaches
+_ACCEPTANCE_STREAM = 5  # sets these random numbers apart from others of the round
+# Candidates for a new action. The last sizes find a rise of about 1e-4 of the mass.
+_BATCH_SIZES = (16, 128, 192, 256, 512, 1024, *[4096] * 8)
 
 
-def advance_held(
-    density: "Density", loss: Loss, wanted: Wanted
-) -> tuple["Density", Trace]:
-    """Learn from rounds up to the next change of action."""
-    density, held = density.draw_held(1)
-    wanted, stride = Wanted(wanted.means, log_masses=True), density.stride
-    after, trace = density.advance(loss.take(slice(stride)), wanted)
-    n, seed = len(trace.losses), density.setting.seed
-    with np.errstate(invalid="ignore"):
-        path = _log_densities(density, after, loss.take(slice(n)), trace, held)
-        stays = np.diff(path) >= _log_uniforms(seed, density.n_rounds, n)
-    if stays.all():
-        after = after.replace(held=held, stride=min(2 * stride, density.longest_stride))
-    elif n == 1:
-        after = after.replace(held=_risen(density, after, held), stride=1)
-    else:  # a change needs the densities on both sides of its round
-        n = int(stays.argmin())
-        if not n:
-            return advance_held(density.replace(stride=1), loss, wanted)
-        after, trace = density.advance(loss.take(slice(n)), wanted)
-        after = after.replace(held=held, stride=1)
-    return after, trace._replace(actions=held.repeat(len(trace.losses), axis=0))
+class StickyStrategy(Strategy):
+    """A strategy with a density ∝ exp(-η L), which can therefore hold an action."""
+
+    seed: int
+    discount: float
+    n_rounds: int = 0
+    held: Array | None = None  # the sticky action, of shape (1, n_dims)
+    stride = 1  # how many rounds it is tried for at a time
+    longest_stride = 256  # 1 if a trace has no `log_masses`
+
+    @abstractmethod
+    def totals_at(self, points: Array) -> Array:
+        """L at points that can be drawn."""
+
+    @abstractmethod
+    def log_density(self, points: Array) -> Array:
+        """The log density at points that can be drawn."""
+
+    def draw_held(self, n_draws: int) -> tuple[Self, Array]:
+        """The action that `advance_held` plays next, again and again."""
+        new, held = self.draw(1, 0) if self.held is None else (self, self.held)
+        return new.replace(held=held), held.repeat(n_draws, axis=0)
+
+    def advance_held(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
+        """Learn from rounds up to the next change of action."""
+        before, held = self.draw_held(1)
+        wanted = Wanted(wanted.means, log_masses=True)
+
+        def advanced(n_rounds: int) -> tuple[Self, Trace]:
+            after, trace = before.advance(loss.take(slice(n_rounds)), wanted)
+            return cast(Self, after), trace
+
+        after, trace = advanced(self.stride)
+        n = len(trace.losses)
+        with np.errstate(invalid="ignore"):
+            path = _log_densities(before, after, loss.take(slice(n)), trace, held)
+            stays = np.diff(path) >= _log_uniforms(self.seed, self.n_rounds, n)
+        if stays.all():
+            stride = min(2 * self.stride, self.longest_stride)
+            after = after.replace(held=held, stride=stride)
+        elif n == 1:
+            after = after.replace(held=_risen(before, after, held), stride=1)
+        elif not stays[0]:  # a change needs the densities on both sides of its round
+            return before.replace(stride=1).advance_held(loss, wanted)
+        else:
+            after, trace = advanced(int(stays.argmin()))
+            after = after.replace(held=held, stride=1)
+        return after, trace._replace(actions=held.repeat(len(trace.losses), axis=0))
 
 
 def _log_densities(
-    before: "Density", after: "Density", loss: Loss, trace: Trace, point: Array
+    before: StickyStrategy, after: StickyStrategy, loss: Loss, trace: Trace, point: Array
 ) -> Array:
     """The log density at a point before each of the rounds, and after the last."""
     path = np.repeat(before.log_density(point), loss.n_rounds + 1)
     if loss.n_rounds > 1:
         steps = np.append(before.totals_at(point), loss.values_at(point)[:-1, 0])
         steps[1:] -= trace.losses[:-1]
-        totals = running_sums(steps[:, None], before.total.discount)[:, 0]
-        rates = np.where(trace.rates < np.inf, trace.rates, 1e-300)
+        totals = running_sums(steps[:, None], before.discount)[:, 0]
+        rates = np.where(trace.rates < np.inf, trace.rates, finite_rate(np.inf))
         energies = rates * totals + trace.log_masses
         path[:-1] -= energies - energies[0]
     path[-1:] = after.log_density(point)
     return path
 
 
-def _risen(before: "Density", after: "Density", held: Array) -> Array:
+def _risen(before: StickyStrategy, after: StickyStrategy, held: Array) -> Array:
     """A draw from the part of `after` that lies above `before`, by rejection."""
-    rng = np.random.default_rng([after.setting.seed, after.n_rounds, 5])
-    for attempt, size in enumerate([16, 128, 192, 256, 512, 1024, *[4096] * 8]):
+    rng = np.random.default_rng([after.seed, after.n_rounds, _ACCEPTANCE_STREAM])
+    for attempt, size in enumerate(_BATCH_SIZES):
         points = after.draw(size, _CALLS + attempt)[1]
         with np.errstate(invalid="ignore"):
             rises = after.log_density(points) - before.log_density(points)

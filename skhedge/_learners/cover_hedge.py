@@ -107,7 +107,7 @@ class CoverHedge(OnlineLearner):
     ) -> FiniteDensity:
         points = self._points(space)
         rate = RateSchedule.for_hedge(self, math.log(max(len(points), 2)))
-        return FiniteDensity(Setting(space, rate, seed), total, points)
+        return FiniteDensity(Setting(space, rate, seed), total.discount, points)
 
     @property
     def _radius(self) -> float | None:

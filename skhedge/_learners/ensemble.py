@@ -181,9 +181,7 @@ class LearnerEnsemble(OnlineLearner):
         setting = Setting(
             simplex, RateSchedule.for_hedge(self, math.log(max(K, 2))), seed
         )
-        hedge = FiniteDensity(
-            setting, CumulativeLoss.on(simplex, total.discount), np.eye(K)
-        )
+        hedge = FiniteDensity(setting, total.discount, np.eye(K))
         return _Mixture(space, total.undiscounted(), learners, hedge)
 
     @property

@@ -1,20 +1,28 @@
 """The sum of the losses seen so far."""
 
 from collections.abc import Callable, Hashable, Iterator
-from typing import NamedTuple, Self
+from itertools import groupby
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from skhedge._numerics.arrays import Array, Value
 from skhedge._numerics.definite import is_semidefinite
-from skhedge._numerics.jit import kernel
+from skhedge._numerics.jit import entry_point, kernel
 from skhedge._saving import Record, describe, rebuild
+from skhedge._summaries.discounting import discounted_sum
 from skhedge._summaries.history import Chunk, History
 from skhedge.losses import Loss, rounding_errors
 from skhedge.spaces import ContinuumSpace
 
 _FORGOTTEN = 1e-6  # the share of L below which discounted rounds are left out
 _SUMMING_ERROR = 1e-12  # what rounding does to a singular Hessian over a long stream
+_LEAST_WEIGHT = 1e-200  # not 0, so that what a faded round ruled out stays so
+_MOST_PENDING = 128  # rounds; folding them costs about as much as folding one
+_MOST_MERGED = 1024  # analytic rounds in a chunk that is still copied to merge it
+
+# A block of rounds that is not folded in yet: (the one before, loss, baselines, ranges)
+_Pending = tuple[Any, Loss, Array, Array | None]
 
 
 class Expansion(NamedTuple):
@@ -40,15 +48,18 @@ def padded(rows: Array, width: int) -> Array:
 
 
 @kernel
-def _folded(start: Array, rows: Array, baselines: Array, discount: float) -> Array:
+def _add_rows(
+    start: Array, rows: Array, baselines: Array, discount: float, out: Array
+) -> None:
     """The discounted sum of `start` and the rows, which are summed by themselves."""
-    total, fade = np.empty(max(len(start), rows.shape[1])), discount ** float(len(rows))
-    for i in range(len(total)):
+    fade = discount ** float(len(rows))
+    for i in range(len(out)):
         part = 0.0
-        for t in range(len(rows) * (i < rows.shape[1])):
-            part = discount * part + (rows[t, i] - baselines[t] * (i == 0))
-        total[i] = part + (fade * start[i] if i < len(start) else 0.0)
-    return total
+        if i < rows.shape[1]:
+            for t in range(len(rows)):
+                term = rows[t, i] - baselines[t] if i == 0 else rows[t, i]
+                part = discounted_sum(part, discount, term)
+        out[i] = discounted_sum(start[i] if i < len(start) else 0.0, fade, part)
 
 
 class CumulativeLoss(Value):
@@ -59,6 +70,10 @@ class CumulativeLoss(Value):
     regret against s. Rounds that are at most quadratic are summed into one
     Taylor row around the first of the `probes`; the others are stored, with their
     values on the probes. If `embed` is given, it maps arguments to actions.
+
+    `add` only links its rounds to the sum. They are folded in when there are enough
+    of them, or into a copy when the sum is read. So reading never changes how later
+    sums are rounded.
     """
 
     def __init__(
@@ -67,12 +82,15 @@ class CumulativeLoss(Value):
         discount: float,
         embed: Callable[[Array], Array] | None = None,
     ) -> None:
-        self.origin, self.discount, self.n_rounds = probes[0], discount, 0
+        self.origin, self.discount, self.n_rounds = probes[0], float(discount), 0
         self._probes, self._embed = probes, embed
-        self.row, self._history = np.zeros(1 + len(self.origin)), History()
+        self._row, self._stored = np.zeros(1 + len(self.origin)), History()
         self._size = 0.0  # the discounted sum of the ranges of the stored rounds
         self._boost = 0  # rounds up to this one are discounted once less
-        self._plain = None if discount == 1 else CumulativeLoss(probes, 1.0, embed)
+        self._pending: _Pending | None = None
+        self._n_folded = 0
+        self._settled: Self | None = None  # the copy with `_pending` folded in
+        self.latest: Loss | None = None  # the block of rounds that `add` took last
 
     @classmethod
     def on(cls, space: ContinuumSpace, discount: float = 1.0) -> Self:
@@ -98,8 +116,7 @@ class CumulativeLoss(Value):
                 }
                 for loss, times, baselines, ranges in self._history
             ],
-            "sum_of_ranges": self._size,
-            "undiscounted": self._plain and self._plain.record(),
+            "sum_of_ranges": self.settled()._size,
         }
 
     def restored(self, record: Record) -> Self:
@@ -113,11 +130,22 @@ class CumulativeLoss(Value):
             n_rounds=record["n_rounds"],
             origin=record["probes"][0],
             _probes=record["probes"],
-            row=record["quadratic"],
-            _history=History(kinds),
+            _row=record["quadratic"],
+            _stored=History(kinds),
+            _pending=None,
+            _n_folded=record["n_rounds"],
+            _settled=None,
             _size=record["sum_of_ranges"],
-            _plain=self._plain and self._plain.restored(record["undiscounted"]),
         )
+
+    @property
+    def row(self) -> Array:
+        """The sum of the rounds that are at most quadratic, as a Taylor row."""
+        return self.settled()._row
+
+    @property
+    def _history(self) -> History:
+        return self.settled()._stored
 
     @property
     def closed_form(self) -> bool:
@@ -175,13 +203,11 @@ class CumulativeLoss(Value):
 
     def undiscounted(self) -> "CumulativeLoss":
         """The plain sum of all rounds."""
-        return self._plain or self
+        return self
 
     def unfaded(self) -> Self:
         """The same sum, but the next round will be added without discounting it."""
-        return self.replace(
-            row=self.row / self.discount, _boost=self.n_rounds, _plain=None
-        )
+        return self.settled().replace(_row=self.row / self.discount, _boost=self.n_rounds)
 
     def plus(self, loss: Loss) -> Self:
         """The sum with one more term, and no further discount."""
@@ -192,48 +218,71 @@ class CumulativeLoss(Value):
 
         `ranges` decide when discounted rounds stop mattering; inf means never.
         """
-        n, chunk = loss.n_rounds, None
-        if n == 1 and loss.is_quadratic:
-            return self.add_rows(loss.taylor_rows(self.origin), baselines)
-        if not loss.is_quadratic:
-            times = self.n_rounds + np.arange(1, n + 1)
-            ranges = np.zeros(n) if ranges is None else ranges
-            chunk = Chunk(
-                loss.with_fingerprints(self._probes, times), times, baselines, ranges
-            )
-        new = self._added(loss, baselines, chunk)
-        if self._plain:
-            new._plain = self._plain._added(loss, baselines, chunk)
-        return new
+        new = self.replace()
+        new.n_rounds += len(baselines)
+        new._pending = self._pending, loss, baselines, ranges
+        new._settled, new.latest = None, loss
+        return new if new.n_rounds - new._n_folded < _MOST_PENDING else new.settled()
 
     def add_rows(self, rows: Array, baselines: Array) -> Self:
         """The sum after rounds that are given as Taylor rows around the origin."""
-        n, gamma = len(rows), self.discount
-        return self.replace(
-            n_rounds=self.n_rounds + n,
-            row=_folded(self.row, rows, baselines, gamma),
-            _size=self._size * gamma**n,
-            _plain=self._plain and self._plain.add_rows(rows, baselines),
-        )
+        new, n = self.settled().replace(), len(rows)
+        row = np.empty(max(len(new._row), rows.shape[1]))
+        contiguous = np.ascontiguousarray
+        arguments = new._row, contiguous(rows), contiguous(baselines), new.discount, row
+        entry_point(_add_rows, *arguments)(*arguments)
+        new._row, new._size = row, new._size * new.discount**n
+        new.n_rounds = new._n_folded = new.n_rounds + n
+        return new
 
-    def _added(self, loss: Loss, baselines: Array, chunk: Chunk | None) -> Self:
+    def settled(self) -> Self:
+        """The same sum, with all its rounds folded in."""
+        if self._pending is None:
+            return self
+        if self._settled is None:
+            blocks, link = [], self._pending
+            while link is not None:
+                link, loss, baselines, ranges = link
+                blocks.append((loss, baselines, ranges))
+            total = self.replace(n_rounds=self._n_folded, _pending=None)
+            for _, run in groupby(reversed(blocks), lambda block: block[0].kind):
+                losses, all_baselines, all_ranges = zip(*run)
+                known_ranges = [
+                    np.zeros(len(baselines)) if ranges is None else ranges
+                    for baselines, ranges in zip(all_baselines, all_ranges)
+                ]
+                total = total._folded(
+                    losses[0].followed_by(losses[1:]),
+                    np.concatenate(all_baselines),
+                    np.concatenate(known_ranges),
+                )
+            self._settled = total
+        return self._settled
+
+    def _folded(self, loss: Loss, baselines: Array, ranges: Array) -> Self:
+        """This settled sum, with more rounds folded in."""
         n, gamma = loss.n_rounds, self.discount
+        if n == 1 and loss.is_quadratic:
+            return self.add_rows(loss.taylor_rows(self.origin), baselines)
         weights = gamma ** np.arange(n - 1, -1, -1.0)
         new = self.replace(
             n_rounds=self.n_rounds + n,
-            row=self.row * gamma**n,
+            _n_folded=self.n_rounds + n,
+            _row=self._row * gamma**n,
             _size=self._size * gamma**n,
         )
-        if chunk is None:
+        if loss.is_quadratic:
             term = loss.taylor_sum(self.origin, weights)
             term[0] -= weights @ baselines
-            new.row = padded(new.row, len(term)) + padded(term, len(new.row))
+            new._row = padded(new._row, len(term)) + padded(term, len(new._row))
             return new
-        new._size += weights @ np.where(chunk.ranges < np.inf, chunk.ranges, 0)
-        new._history = self._history.appended(
-            chunk, 1024 if gamma == 1 and loss.is_analytic else np.inf
+        times = self.n_rounds + np.arange(1, n + 1)
+        chunk = Chunk(loss, times, baselines, ranges)
+        new._size += weights @ np.where(ranges < np.inf, ranges, 0)
+        new._stored = self._stored.appended(
+            chunk, _MOST_MERGED if gamma == 1 and loss.is_analytic else np.inf
         )
-        oldest, *others = new._history.kinds[loss.kind]
+        oldest, *others = new._stored.kinds[loss.kind]
         if loss.is_summable:  # then there is one chunk
             weights = new._weights(oldest)
             summed = (
@@ -241,11 +290,11 @@ class CumulativeLoss(Value):
                 chunk.times[-1:],
                 weights[None] @ oldest.baselines,
             )
-            new._history = new._history.replaced(
+            new._stored = new._stored.replaced(
                 loss.kind, Chunk(*summed, np.full(1, np.inf))
             )
         elif gamma < 1 and not others:
-            new._history = new._history.replaced(
+            new._stored = new._stored.replaced(
                 loss.kind, oldest.select(new._matters(oldest))
             )
         return new
@@ -254,11 +303,11 @@ class CumulativeLoss(Value):
         if self.discount == 1:
             return np.ones(len(chunk.times))
         ages = self.n_rounds - chunk.times - (chunk.times <= self._boost)
-        return np.maximum(self.discount**ages, 1e-200)  # what is ruled out stays so
+        return np.maximum(self.discount**ages, _LEAST_WEIGHT)
 
     def _matters(self, chunk: Chunk) -> Array:
         weights = self._weights(chunk)
-        least = _FORGOTTEN * (1 - self.discount) * self._size
+        least = _FORGOTTEN * (1 - self.discount) * self.settled()._size
         return (weights > _FORGOTTEN) | (weights * chunk.ranges > least)
 
     def _terms(self, since: int = 0) -> Iterator[tuple[Loss, Array, Array]]:
@@ -294,7 +343,7 @@ class CumulativeLoss(Value):
         if not len(points):
             return past, past
         actions = self._embed(points) if self._embed else points
-        past = past * max(self.discount ** (self.n_rounds - since), 1e-200)
+        past = past * max(self.discount ** (self.n_rounds - since), _LEAST_WEIGHT)
         rest = self._summed(actions)
         for loss, weights, baselines in self._terms(since):
             (rest if loss.is_summable else past)[:] += loss.weighted_sum(
@@ -333,7 +382,7 @@ class CumulativeLoss(Value):
                     if len(chunk.times)
                     else [],
                 )
-        return self.replace(_history=history)
+        return self.settled().replace(_stored=history)
 
     def lately(self, since: int, n_rounds: int) -> Self:
         """A few black-box rounds after round `since`; if there are none, all."""
@@ -346,7 +395,7 @@ class CumulativeLoss(Value):
         chosen = np.random.default_rng(since).permutation(times)[: n_rounds - 1]
         picked = (c.select(np.isin(c.times, [*chosen, times[-1]])) for c in chunks)
         history = History(dict(enumerate((c,) for c in picked if len(c.times))))
-        return self.replace(_history=history, row=0 * self.row, discount=1.0)
+        return self.settled().replace(_stored=history, _row=0 * self.row, discount=1.0)
 
     def lipschitz(self, space: ContinuumSpace) -> float:
         """A Lipschitz constant on the space; inf if none is known."""
