@@ -1,6 +1,7 @@
 """Online decisions on continuous sets, in the style of scikit-learn."""
 
 from skhedge import (  # noqa: F401
+    base,
     bounds,
     datasets,
     forecasting,

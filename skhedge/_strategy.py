@@ -1,7 +1,7 @@
 """What a learner holds for the coming round: a density, a point, a mixture."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,9 @@ class Wanted(NamedTuple):
     log_masses: bool = False
 
 
+NOTHING = Wanted()
+
+
 class Trace(NamedTuple):
     """A record of consecutive rounds. Losses are without their offsets."""
 
@@ -34,6 +37,20 @@ class Trace(NamedTuple):
     log_masses: Array = np.empty(
         0
     )  # log ∫ exp(-η L), if wanted and the density is that
+
+    def whole(self, wanted: Wanted) -> "Trace":
+        """Itself. What a point reports works out its fields only here."""
+        return self
+
+    @staticmethod
+    def charged(loss: Loss, blocks: list["Trace"]) -> Array:
+        """The learner's loss in each round of `blocks`."""
+        return np.concatenate([block.losses for block in blocks])
+
+    @property
+    def n_rounds(self) -> int:
+        """The number of rounds."""
+        return len(self.losses)
 
     @classmethod
     def joined(cls, traces: list["Trace"]) -> "Trace":
@@ -49,8 +66,9 @@ class Strategy(Value, ABC):
     """A way to act in the coming round. Learning makes a new one."""
 
     space: ContinuumSpace
-    total: CumulativeLoss  # with the expected losses as baselines
+    total: CumulativeLoss  # if the rule needs it; with the expected losses as baselines
     surveys = False  # whether `hints` come from a search of the whole space
+    is_deterministic = False  # whether all draws of a round are the same
 
     @property
     def n_rounds(self) -> int:
@@ -58,19 +76,28 @@ class Strategy(Value, ABC):
         return self.total.n_rounds
 
     @property
+    def keeps_plain_sum(self) -> bool:
+        """Whether `total` is the undiscounted sum of all rounds, which regret needs."""
+        return False
+
+    def settled(self) -> Self:
+        """The same strategy with no work put off, as it is to be saved."""
+        return self
+
+    @property
     @abstractmethod
     def eta(self) -> float:
         """The learning rate."""
 
     @abstractmethod
-    def advance(self, loss: Loss, wanted: Wanted) -> tuple["Strategy", Trace]:
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple["Strategy", Any]:
         """Learn from the first rounds of `loss`; the trace says how many."""
 
     def suited_to(self, loss: Loss) -> "Strategy":
         """The first strategy, with defaults that follow from the kind of loss."""
         return self
 
-    def advance_held(self, loss: Loss, wanted: Wanted) -> tuple["Strategy", Trace]:
+    def advance_held(self, loss: Loss, wanted: Wanted) -> tuple["Strategy", Any]:
         """As `advance`, with actions that change as rarely as they can."""
         return self.advance(loss, wanted)
 

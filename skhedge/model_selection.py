@@ -114,7 +114,7 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
         prefix = f"{base.steps[-1][0]}__" if isinstance(base, OnlinePipeline) else ""
         if not isinstance(_learner(base), OnlineLearner):
             raise TypeError(f"estimator must be or end in a learner, got {base!r}.")
-        if _learner(base).random_state is None:
+        if _learner(base).get_params().get("random_state", 0) is None:
             base.set_params(**{f"{prefix}random_state": int(rng.integers(2**32))})
         candidates = self._candidates(base, prefix, X, y, int(rng.integers(2**32)))
         # Parameters that may change the losses or the space set candidates apart.
@@ -217,7 +217,7 @@ def _run(
     try:
         model = clone(base).set_params(**clone(candidate, safe=False))
         if scoring is None:
-            score = -_learner(model.fit(X, y))._fitted().loss
+            score = -_learner(model.fit(X, y))._fitted().sums.loss
         elif np.isnan(score := scoring(model, X, y)):
             raise ValueError("The scorer returned NaN.")
     except Exception as error:

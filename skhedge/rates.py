@@ -9,18 +9,20 @@ number     "auto"     θ t^(-1/2)
 "auto"     "auto"     the learner's own adaptive rate
 =========  =========  ===================================================
 
-In their place, `rate` takes a constant or any function of t. Under a discount γ, t
-stands for 1 + γ + … + γ^(t-1), and what a rate has measured fades by γ in each round.
+In their place, `rate` takes a constant, any function of t, or an `AdaptiveRate`.
+Under a discount γ, t stands for 1 + γ + … + γ^(t-1), and what a built-in rate has
+measured fades by γ in each round.
 """
 
 import math
 from dataclasses import dataclass
 
 from skhedge._numerics.arrays import check_count, check_positive
+from skhedge._rates.adaptive import AdaptiveRate
 from skhedge.bounds import log_covering_number
 from skhedge.spaces import ContinuumSpace
 
-__all__ = ["SqrtLogRate", "best_constant_rate"]
+__all__ = ["AdaptiveRate", "SqrtLogRate", "best_constant_rate"]
 
 
 @dataclass(frozen=True)

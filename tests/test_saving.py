@@ -65,7 +65,9 @@ def assert_same(got, expected, case, later=False):
     """Only what is integrated on new nodes may differ, and by its stated accuracy."""
     assert got.keys() == expected.keys()
     for name, value in expected.items():
-        if isinstance(value, list):
+        if name == "parameters":  # a later release may have more
+            assert set(got[name]) >= set(value)
+        elif isinstance(value, list):
             assert got[name] == value, name
         elif case.on_nodes and name == "mean_":
             assert_allclose(got[name], value, atol=0.02, err_msg=name)

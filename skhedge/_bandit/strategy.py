@@ -26,10 +26,6 @@ _LARGEST = 1e100  # squares of losses are summed
 _TOO_LARGE = "BanditHedge takes finite losses, of a size below 1e100."
 
 
-class UnseenLossesError(ValueError, AttributeError):
-    """Regret was asked for, but only the played values are known."""
-
-
 class Bandit(Strategy):
     """A density that is constant on each cell."""
 
@@ -49,7 +45,7 @@ class Bandit(Strategy):
             rate,
             seed,
         )
-        self._discount, self._total = total.discount, total.undiscounted()
+        self._discount = total.discount
         horizon = 1 / (1 - total.discount) if total.discount < 1 else math.inf
         self._memory = int(min(12 * horizon + 1, _MOST_KEPT))
         self._period = int(min(max(2 * horizon, 64), 2**62))
@@ -60,25 +56,9 @@ class Bandit(Strategy):
         self._levels = np.zeros(3)  # the centre of the losses, the least and the most
         self.ledger = PendingFeedback(self.atlas.n_axes, np.ptp(space.bounds, axis=0))
 
-    @property
-    def total(self) -> CumulativeLoss:  # type: ignore[override]
-        """The sum of the loss functions, if those of all rounds were given."""
-        if not self.knows_losses:
-            raise UnseenLossesError(
-                "Regret needs the loss of every action, but only the played values "
-                "were seen. To measure it, run the learner on loss functions."
-            )
-        return self._total
-
-    @property
-    def knows_losses(self) -> bool:
-        """Whether `total` is known."""
-        return self._total.n_rounds == self.n_rounds
-
     def record(self) -> Record:
         """What is saved."""
         return {
-            "losses": self._total.record(),
             "n_rounds": self.n_rounds,
             "clock": self._clock,
             "levels": self._levels,
@@ -92,7 +72,6 @@ class Bandit(Strategy):
     def restored(self, record: Record) -> Self:
         """The bandit in `record`."""
         return self.replace(
-            _total=self._total.restored(record["losses"]),
             n_rounds=record["n_rounds"],
             _clock=record["clock"],
             _levels=record["levels"],
@@ -237,7 +216,6 @@ class Bandit(Strategy):
             actions[t] = rows[0, n:]
             value = loss.take(slice(t, t + 1)).values_at(actions[t : t + 1])[0]
             new, losses[t] = new.observed(value + offset, rows[:, 1:n].copy()), value[0]
-        new._total = self._total.add(loss, losses)
         runs = np.empty((len(losses), 0))
         return new, Trace(losses, rates, np.array(means), actions, runs)
 

@@ -23,7 +23,8 @@ class Sampled:
         self, strategy: Strategy, loss: Loss, wanted: Wanted
     ) -> tuple[Strategy, Trace, float]:
         """As `Strategy.advance`, and by how much the actions beat the expected loss."""
-        return *strategy.advance(loss, wanted), 0.0
+        strategy, trace = strategy.advance(loss, wanted)
+        return strategy, trace, 0.0
 
 
 class Averaged(Sampled):
@@ -39,6 +40,7 @@ class Averaged(Sampled):
     ) -> tuple[Strategy, Trace, float]:
         """As `Strategy.advance`, and by how much the actions beat the expected loss."""
         strategy, trace = strategy.advance(loss, Wanted(means=True))
+        trace = trace.whole(wanted)
         own = loss.take(slice(len(trace.losses))).values_played(trace.means)
         played = trace._replace(
             losses=own,

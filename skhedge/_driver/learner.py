@@ -12,7 +12,6 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from skhedge._driver.decisions import checked_decision
-from skhedge._driver.lane import Lane
 from skhedge._driver.parameters import (
     ChangedParametersError,
     changed_parameters,
@@ -21,7 +20,7 @@ from skhedge._driver.parameters import (
 )
 from skhedge._driver.rounds import Rounds, as_stream, read_rounds, row_reader
 from skhedge._driver.state import Run, State
-from skhedge._estimator import Estimator, locked
+from skhedge._estimator import Estimator
 from skhedge._numerics.arrays import Array, Seed, check_count
 from skhedge._numerics.limits import check_size
 from skhedge._saving import Record
@@ -32,17 +31,25 @@ from skhedge.spaces import ContinuumSpace, Simplex
 
 
 class OnlineLearner(Estimator, ABC):
-    """The base class of learners. A subclass gives its `_first_strategy`."""
+    """The base class of all learners. To write one, subclass `RuleLearner`.
+
+    Examples
+    --------
+    >>> from skhedge import ContinuumHedge
+    >>> from skhedge.base import OnlineLearner
+    >>> isinstance(ContinuumHedge(), OnlineLearner)
+    True
+    """
 
     space: ContinuumSpace | None
     loss: Any
     discount: float
     decision: Any = "sample"
+    track_regret = True
     random_state: Seed
-    _state: State | Lane | None = None
+    _state: State | None = None
     _takes_unbounded = False
     _takes_missing = False  # whether a table may lack some relatives
-    _lane_class: type[Lane] | None = None
     _costly = frozenset(
         ["best_action_", "regret_", "average_regret_", "optimality_gap_"]
     )
@@ -95,20 +102,12 @@ class OnlineLearner(Estimator, ABC):
         -------
         self
         """
-        with self._lock:
-            if (lane := self._lane()) and lane.takes(X, y):
-                return self
         # Read without the lock: copying a learner that a loss refers to takes another.
         if is_empty(X := as_stream(X, self._seen), y):
             return self
         rounds = self._read(X, y, one_row=True)
         with self._lock:
-            state, kind = self._after(self._going(), rounds), self._lane_class
-            if kind and len(rounds.losses) == 1 and kind.suits(state, rounds):
-                size = 4 + 4 * (lane.count if lane else 0)
-                self._state = kind(state, rounds.losses[0], size)
-            else:
-                self._state = state
+            self._state = self._ready(self._going(), rounds).after(rounds.losses)
         return self
 
     def play(self, X: Any, y: Any = None) -> Array | pd.DataFrame:
@@ -185,8 +184,6 @@ class OnlineLearner(Estimator, ABC):
         """
         is_one = type(n_samples) is int and n_samples == 1
         with self._lock:
-            if is_one and (lane := self._lane()):
-                return lane.sample()
             state = self._now()
             if not is_one:
                 n_samples = check_count(n_samples, "n_samples")
@@ -226,8 +223,8 @@ class OnlineLearner(Estimator, ABC):
     @property
     def cumulative_loss_(self) -> float:
         """The sum of expected losses; of the mean's, under ``decision="mean"``."""
-        state = self._now()
-        return float(state.loss + state.offsets)
+        sums = self._now().sums
+        return float(sums.loss + sums.offsets)
 
     @property
     def best_action_(self) -> Array:
@@ -277,7 +274,7 @@ class OnlineLearner(Estimator, ABC):
 
     @property
     def _seen(self) -> Labels | None:
-        """The labels of the tables so far. Those of a lane have no column names."""
+        """The labels of the tables so far."""
         return getattr(self._state, "labels", None)
 
     def _set_loss(self, loss: Any) -> Self:
@@ -305,8 +302,10 @@ class OnlineLearner(Estimator, ABC):
 
     def _grid(self, rounds: Rounds) -> list[dict[str, list[Any]]]:
         """Settings to search: the default rate, and others scaled to the losses."""
-        if not hasattr(self, "theta"):
-            return [{"discount": [1.0, 0.999, 0.99, 0.9]}]
+        if "theta" not in (names := self.get_params(deep=False)):
+            return [
+                {"discount": [1.0, 0.999, 0.99, 0.9]} if "discount" in names else {}
+            ]
         own: dict[str, Any] = {"theta": "auto", "alpha": "auto"}
         if getattr(self, "rate", None) is not None:
             own["rate"] = None
@@ -330,28 +329,10 @@ class OnlineLearner(Estimator, ABC):
     def _parameters(self) -> tuple[Any, ...]:
         return parameter_getter(type(self))(self)
 
-    def _lane(self) -> Lane | None:
-        """The lane, if one is open and no parameter has changed."""
-        lane: Any = self._state
-        if type(lane) is self._lane_class and same(lane.parameters, self._parameters()):
-            return lane
-        return None
-
-    @locked
-    def _settled(self) -> State | None:
-        state: Any = self._state
-        if type(state) is self._lane_class:
-            state = self._state = state.settled()
-        return state
-
-    @locked
-    def __copy__(self) -> Self:
-        self._settled()  # a lane changes in place
-        return super().__copy__()
-
     def _record(self) -> Record:
-        if (state := self._settled()) is None:
+        if self._state is None:
             return {}
+        state = self._state = self._state.settled()
         changed = changed_parameters(self, state.parameters)
         return state.record() | {"parameters_at_start": changed}
 
@@ -368,10 +349,9 @@ class OnlineLearner(Estimator, ABC):
         state = frozen._start(record["space"], record["seed"]).restored(record)
         return state.replace(parameters=self._parameters())
 
-    @locked
     def _going(self) -> State | None:
         """The state to go on from, if there is one."""
-        state = self._settled()
+        state = self._state
         if state is None or same(state.parameters, self._parameters()):
             return state
         if state.fitted:
@@ -379,19 +359,20 @@ class OnlineLearner(Estimator, ABC):
             raise ChangedParametersError(", ".join(changed))
         return None
 
-    @locked
     def _now(self) -> State:
         """The state of the coming round, which exists once the space is known."""
-        if (state := self._going()) is None:
-            if (space := self._space) is None:
-                raise NotFittedError(
-                    "Without a space, there is no action before the first loss."
-                )
-            state = self._state = self._start(space)
+        if (state := self._going()) is not None:
+            return state
+        if (space := self._space) is None:
+            raise NotFittedError(
+                "Without a space, there is no action before the first loss."
+            )
+        with self._lock:
+            state = self._state = self._going() or self._start(space)
         return state
 
     def _fitted(self) -> State:
-        if (state := self._settled()) is None or not state.fitted:
+        if (state := self._state) is None or not state.fitted:
             raise NotFittedError(f"This {type(self).__name__} has seen no loss yet.")
         return state
 
@@ -407,13 +388,17 @@ class OnlineLearner(Estimator, ABC):
                 f"{type(self).__name__} needs a bounded space, such as a Box. Only "
                 f"learners that follow gradients take {space!r}."
             )
+        if self.track_regret not in (True, False):
+            raise ValueError(
+                f"track_regret must be True or False, got {self.track_regret!r}."
+            )
         decision = checked_decision(self._decision(space), space)
         row_reader(self._loss)
         if seed is None:
             seed = int(np.random.default_rng(self.random_state).integers(2**62))
         total = CumulativeLoss.on(space, float(self.discount))
         strategy = self._first_strategy(space, total, seed)
-        return State(self._parameters(), strategy, decision, seed)
+        return State(self._parameters(), strategy, decision, seed, self.track_regret)
 
     def _start_on_columns(self, labels: Labels) -> State:
         """The first state of a learner that has been given no space."""

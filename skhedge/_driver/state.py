@@ -1,6 +1,6 @@
 """What a learner knows, and the record of a run that its bound is taken from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,17 +8,21 @@ from numpy.typing import ArrayLike
 
 from skhedge._driver.decisions import DECISIONS
 from skhedge._integrators.sampled import NodeDensity
-from skhedge._numerics.arrays import Array, Value, check_action, summed
+from skhedge._numerics.arrays import Array, Value, check_action
 from skhedge._rates.kernels import GAP
 from skhedge._regret import Optimum, minimize
+from skhedge._regret.record import RegretRecord, Sums
 from skhedge._saving import Record
-from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge._strategy import NOTHING, Strategy, Trace, Wanted
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge._tables import Labels
 from skhedge.bounds import loss_constants
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace
 
-_NOTHING = Wanted()
+
+class UnknownRegretError(ValueError, AttributeError):
+    """Regret was asked for, but the rounds that it needs were not kept or not seen."""
 
 
 class State(Value):
@@ -29,80 +33,68 @@ class State(Value):
 
     fitted = False
     labels: Labels | None = None  # of the tables seen
-    loss = offsets = 0.0  # the cumulative loss is their sum
-    saved = 0.0  # by how much decisions have beaten the strategy's expected loss
     n_calls = 0  # of `sample` in this round
-    optimum: Optimum | None = None  # kept once it has been asked for
-    likeliest: Array | None = None  # likewise
 
     def __init__(
-        self, parameters: tuple[Any, ...], strategy: Strategy, decision: str, seed: int
+        self,
+        parameters: tuple[Any, ...],
+        strategy: Strategy,
+        decision: str,
+        seed: int,
+        tracks_regret: bool,
     ) -> None:
         self.parameters, self.strategy, self.decision = parameters, strategy, decision
-        self.space, self.seed = strategy.space, seed
-
-    def record(self) -> Record:
-        """What is saved."""
-        return {
-            "space": self.space,
-            "seed": self.seed,
-            "is_fitted": self.fitted,
-            "labels": self.labels and self.labels.record(),
-            "loss": self.loss,
-            "offsets": self.offsets,
-            "gain_of_mean": self.saved,
-            "n_calls": self.n_calls,
-            "rule": self.strategy.record(),
-        }
-
-    def restored(self, record: Record) -> Self:
-        """The state in `record`, given that this is the same learner's first one."""
-        return self.replace(
-            fitted=record["is_fitted"],
-            labels=record["labels"] and Labels.restored(record["labels"]),
-            loss=record["loss"],
-            offsets=record["offsets"],
-            saved=record["gain_of_mean"],
-            n_calls=record["n_calls"],
-            strategy=self.strategy.restored(record["rule"]),
-        )
+        self.space, self.seed, self.tracks_regret = strategy.space, seed, tracks_regret
+        needs_sum = tracks_regret and not strategy.keeps_plain_sum
+        total = CumulativeLoss.on(self.space) if needs_sum else None
+        self.regret_record = RegretRecord(Sums(total))
 
     def decide(self, n_samples: int, call: int) -> tuple[Self, Array]:
         """The actions of one call of `sample`, and the state after it."""
         strategy, actions = DECISIONS[self.decision].act(self.strategy, n_samples, call)
+        if strategy is self.strategy and strategy.is_deterministic:
+            return self, actions
         return self.replace(strategy=strategy, n_calls=call + 1), actions
+
+    def step(self, loss: Loss, wanted: Wanted) -> tuple[Self, Loss, Any, Loss | None]:
+        """Play the first rounds of `loss`, as many as the rule takes in one block.
+
+        Gives the new state, those rounds, their trace, and the other rounds if any.
+        """
+        strategy, rest = self.strategy, None
+        if not (n_seen := strategy.n_rounds):
+            strategy = strategy.suited_to(loss)
+        if not loss.is_analytic:
+            times = np.arange(n_seen + 1, n_seen + 1 + loss.n_rounds)
+            loss = loss.with_fingerprints(self.space.probe_points, times)
+        strategy, trace, gain = DECISIONS[self.decision].advance(strategy, loss, wanted)
+        if (n := trace.n_rounds) < loss.n_rounds:
+            loss, rest = loss.take(slice(n)), loss.take(slice(n, None))
+        record = self.regret_record.add(loss, n, trace)
+        if gain and strategy.keeps_plain_sum:
+            record = record.with_gain(gain)
+        state = self.replace(strategy=strategy, regret_record=record, n_calls=0)
+        return state, loss, trace, rest
+
+    def after(self, losses: list[Loss]) -> Self:
+        """The state after `losses`."""
+        state = self
+        rest: Loss | None
+        for rest in losses:
+            while rest is not None and rest.n_rounds:
+                state, _, _, rest = state.step(rest, NOTHING)
+        return state
 
     def run(
         self, losses: list[Loss], wanted: Wanted
     ) -> Iterator[tuple[Self, Loss, Trace]]:
         """Yield, block by block, the new state, the rounds played and their trace."""
-        state, decision = self, DECISIONS[self.decision]
-        if losses and not self.strategy.n_rounds:
-            state = self.replace(strategy=self.strategy.suited_to(losses[0]))
-        for rest in losses:
-            left = rest.n_rounds
-            while left:
-                strategy, trace, saved = decision.advance(state.strategy, rest, wanted)
-                loss, left = rest, left - (n := len(trace.losses))
-                if left:
-                    loss, rest = rest.take(slice(n)), rest.take(slice(n, None))
-                state = state.replace(
-                    strategy=strategy,
-                    loss=state.loss + summed(trace.losses),
-                    offsets=state.offsets + summed(loss.offsets),
-                    saved=state.saved + saved,
-                    n_calls=0,
-                    optimum=None,
-                    likeliest=None,
-                )
-                yield state, loss, trace
-
-    def after(self, losses: list[Loss]) -> Self:
-        """The state after `losses`."""
         state = self
-        for state, _, _ in self.run(losses, _NOTHING):  # noqa: B007
-            pass
-        return state
+        rest: Loss | None
+        for rest in losses:
+            while rest is not None and rest.n_rounds:
+                state, loss, trace, rest = state.step(rest, wanted)
+                yield state, loss, trace.whole(wanted)
 
     def played(self, losses: list[Loss], wanted: Wanted) -> tuple[Self, Trace]:
         """The state after `losses`, and their whole trace."""
@@ -111,24 +103,44 @@ class State(Value):
             traces.append(trace)
         return state, Trace.joined(traces)
 
+    @property
+    def sums(self) -> Sums:
+        """The learner's own cumulative loss, in its parts."""
+        return self.regret_record.sums
+
+    def plain_sum(self) -> CumulativeLoss:
+        """The undiscounted sum of the losses, each less the learner's."""
+        if not self.tracks_regret:
+            raise UnknownRegretError(
+                "Regret and the best action need every round, but this learner has "
+                "track_regret=False."
+            )
+        total = self.sums.total or self.strategy.total
+        if total.n_rounds < self.strategy.n_rounds:
+            raise UnknownRegretError(
+                "Regret needs the loss of every action, but only the played values "
+                "were seen. To measure it, run the learner on loss functions."
+            )
+        return total
+
+    def _remembered(self, name: str, work_out: Callable[[], Any]) -> Any:
+        record = self.regret_record  # there is a new one after each round
+        if name not in (results := record.results or {}):
+            record.results = results = results | {name: work_out()}
+        return results[name]
+
     def best(self) -> Optimum:
         """The best fixed action; its value is minus the strategy's regret."""
-        if self.optimum is None:
-            total, hints = self.strategy.total, self.strategy.hints()
-            surveyed = self.strategy.surveys and total.discount == 1
-            self.optimum = minimize(
-                self.space,
-                total.undiscounted(),
-                hints,
-                surveyed=surveyed and not total.analytic,
-            )
-        return self.optimum
+        total, strategy = self.plain_sum(), self.strategy
+        surveyed = strategy.surveys and strategy.keeps_plain_sum and not total.analytic
+        return self._remembered(
+            "best",
+            lambda: minimize(self.space, total, strategy.hints(), surveyed=surveyed),
+        )
 
     def mode(self) -> Array:
         """The likeliest action."""
-        if self.likeliest is None:
-            self.likeliest = self.strategy.mode()
-        return self.likeliest
+        return self._remembered("mode", self.strategy.mode)
 
     def n_seen(self) -> int:
         """The number of rounds to average over."""
@@ -138,13 +150,42 @@ class State(Value):
 
     def regret(self, against: ArrayLike | None = None) -> float:
         """The regret of the decisions, against the best action or a given one."""
-        if self.loss == np.inf:
+        total = self.plain_sum()
+        if self.sums.loss == np.inf:
             return np.inf
         if against is None:
-            return float(0.0 - self.best().value - self.saved)
-        action = check_action(against, self.space.n_dims)
-        value = self.strategy.total.undiscounted().on_actions(action[None])[0]
-        return float(0.0 - value - self.saved)
+            value = self.best().value
+        else:
+            value = total.on_actions(check_action(against, self.space.n_dims)[None])[0]
+        return float(0.0 - value - self.sums.gain)
+
+    def settled(self) -> Self:
+        """The same state with no work put off, so that a saved copy goes on alike."""
+        record = self.regret_record.changed()
+        record.results = self.regret_record.results
+        return self.replace(strategy=self.strategy.settled(), regret_record=record)
+
+    def record(self) -> Record:
+        """What is saved."""
+        return {
+            "space": self.space,
+            "seed": self.seed,
+            "is_fitted": self.fitted,
+            "labels": self.labels and self.labels.record(),
+            "n_calls": self.n_calls,
+            "regret": self.regret_record.record(),
+            "rule": self.strategy.record(),
+        }
+
+    def restored(self, record: Record) -> Self:
+        """The state in `record`, given that this is the same learner's first one."""
+        return self.replace(
+            fitted=record["is_fitted"],
+            labels=record["labels"] and Labels.restored(record["labels"]),
+            n_calls=record["n_calls"],
+            regret_record=self.regret_record.restored(record["regret"]),
+            strategy=self.strategy.restored(record["rule"]),
+        )
 
 
 class Run(NamedTuple):
@@ -180,7 +221,7 @@ class Run(NamedTuple):
 
     def gaps(self, complexity: float) -> Array | None:
         """The mixability gaps, if the rate is `complexity` over their sum."""
-        if self.last.setting.rate.rule != GAP:
+        if (rate := self.last.setting.rate).rule != GAP or rate.user_rate:
             return None
         return np.maximum(np.diff(complexity / np.append(self.rates, self.last.eta)), 0)
 

@@ -54,6 +54,11 @@ class ExactDensity(Density):
             and setting.space.n_dims <= 2
         )
 
+    @property
+    def keeps_plain_sum(self) -> bool:
+        """Whether `total` is the undiscounted sum of all rounds."""
+        return self.total.discount == 1
+
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Density, Trace]:
         """Learn from a block of rounds, or hand over to nodes if they do not sum."""
         setting, total = self.setting, self.total

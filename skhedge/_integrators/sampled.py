@@ -60,6 +60,11 @@ class NodeDensity(Density):
         eta = _finite(self.eta)
         return self.replace(nodes=self._placed(eta, record["modes"]))._renewed(eta)
 
+    @property
+    def keeps_plain_sum(self) -> bool:
+        """Whether `total` is the undiscounted sum of all rounds."""
+        return self.total.discount == 1
+
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Learn from rounds up to the end of a block or the next renewal."""
         setting, total, nodes = self.setting, self.total, self.nodes

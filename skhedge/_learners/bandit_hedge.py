@@ -47,6 +47,8 @@ class BanditHedge(DensityLearner):
         One rate ``η_t = theta * t**-alpha`` for all cells. See `skhedge.rates`.
     discount : float in (0, 1], default=1.0
         Below 1, old feedback fades, so that a moving optimum is followed.
+    track_regret : bool, default=True
+        As for `ContinuumHedge`.
     random_state : int, Generator, RandomState or None, default=None
 
     Attributes
@@ -89,6 +91,7 @@ class BanditHedge(DensityLearner):
         theta: Auto = "auto",
         alpha: Auto = "auto",
         discount: float = 1.0,
+        track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:
         self.space = space
@@ -96,6 +99,7 @@ class BanditHedge(DensityLearner):
         self.theta = theta
         self.alpha = alpha
         self.discount = discount
+        self.track_regret = track_regret
         self.random_state = random_state
 
     def _first_strategy(
@@ -170,8 +174,10 @@ class BanditHedge(DensityLearner):
     @property
     def best_action_(self) -> Array:
         """The best fixed action in hindsight, or else the estimate of it."""
-        bandit = cast(Bandit, self._fitted().strategy)
-        return super().best_action_ if bandit.knows_losses else bandit.mode()
+        state = self._fitted()
+        if (total := state.sums.total) and total.n_rounds == state.strategy.n_rounds:
+            return super().best_action_
+        return state.strategy.mode()
 
     @property
     def _loss(self) -> Any:
@@ -211,8 +217,9 @@ class BanditHedge(DensityLearner):
             _place(bandit, table, heights, ledger.ticks[1], draws)
         bandit = bandit.observed(losses, draws)
         bandit.ledger = ledger
-        loss = state.loss + summed(losses)
-        return state.replace(strategy=bandit, loss=loss, n_calls=0, optimum=None)
+        record = state.regret_record
+        record = record.changed(loss=record.sums.loss + summed(losses))
+        return state.replace(strategy=bandit, regret_record=record, n_calls=0)
 
 
 def _column(X: Any) -> Any:

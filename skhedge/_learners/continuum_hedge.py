@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from skhedge._driver.decisions import Decision
-from skhedge._driver.lane import QuadraticLane
 from skhedge._driver.state import Run
 from skhedge._integrators import Density, Setting, gibbs_density
 from skhedge._learners.density import DensityLearner
@@ -56,6 +55,9 @@ class ContinuumHedge(DensityLearner):
     accuracy : float from 0.1 to 100, default=1.0
         Where integrals are numerical, this multiplies the number of nodes allowed
         and divides the error accepted.
+    track_regret : bool, default=True
+        If False, only what decisions need is kept, and `regret_` and `best_action_`
+        raise an error. With a discount, memory then stays flat on any loss.
     random_state : int, Generator, RandomState or None, default=None
         Seeds the draws, and the nodes where integrals are sampled.
 
@@ -93,8 +95,6 @@ class ContinuumHedge(DensityLearner):
     True
     """
 
-    _lane_class = QuadraticLane
-
     def __init__(
         self,
         space: ContinuumSpace | None = None,
@@ -107,6 +107,7 @@ class ContinuumHedge(DensityLearner):
         decision: Decision = "sample",
         prior: Callable[[Array], Array] | None = None,
         accuracy: float = 1.0,
+        track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:
         self.space = space
@@ -118,6 +119,7 @@ class ContinuumHedge(DensityLearner):
         self.decision = decision
         self.prior = prior
         self.accuracy = accuracy
+        self.track_regret = track_regret
         self.random_state = random_state
 
     def _first_strategy(

@@ -47,7 +47,7 @@ class CoverHedge(OnlineLearner):
     horizon : int, optional
     lipschitz : float, optional
         Or, with both, cells within which a loss varies by ``1 / sqrt(horizon)``.
-    theta, alpha, rate, discount, decision, random_state
+    theta, alpha, rate, discount, decision, track_regret, random_state
         As for `ContinuumHedge`, whose attributes it has too.
 
     Attributes
@@ -87,6 +87,7 @@ class CoverHedge(OnlineLearner):
         rate: Schedule = None,
         discount: float = 1.0,
         decision: Decision = "sample",
+        track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:
         self.space = space
@@ -100,6 +101,7 @@ class CoverHedge(OnlineLearner):
         self.rate = rate
         self.discount = discount
         self.decision = decision
+        self.track_regret = track_regret
         self.random_state = random_state
 
     def _first_strategy(

@@ -42,7 +42,7 @@ class DualAveraging(DensityLearner):
         As for `ContinuumHedge`. Where f grows as ``x**p`` with p above 1, the default
         is ``alpha = 1 / (2 + n * (p - 1))``, which makes the bound smallest, with
         `theta` from the range of the losses.
-    discount, decision, accuracy, random_state
+    discount, decision, accuracy, track_regret, random_state
         As for `ContinuumHedge`, whose attributes it has too.
 
     References
@@ -72,6 +72,7 @@ class DualAveraging(DensityLearner):
         discount: float = 1.0,
         decision: Decision = "sample",
         accuracy: float = 1.0,
+        track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:
         self.space = space
@@ -83,6 +84,7 @@ class DualAveraging(DensityLearner):
         self.discount = discount
         self.decision = decision
         self.accuracy = accuracy
+        self.track_regret = track_regret
         self.random_state = random_state
 
     def _first_strategy(

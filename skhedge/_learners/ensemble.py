@@ -50,6 +50,8 @@ class LearnerEnsemble(OnlineLearner):
     decision : {"sample", "mean", "sticky"}, default="sample"
         Play the action of a learner that is drawn, or the weighted mean of their means.
         "sticky" changes the learner as rarely as possible; make each learner sticky.
+    track_regret : bool, default=True
+        As for `ContinuumHedge`.
     random_state : int, Generator, RandomState or None, default=None
         Seeds the choice of a learner, and the learners that have no seed.
 
@@ -83,6 +85,7 @@ class LearnerEnsemble(OnlineLearner):
         rate: Schedule = None,
         discount: float = 1.0,
         decision: Decision = "sample",
+        track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:
         self.space = space
@@ -94,6 +97,7 @@ class LearnerEnsemble(OnlineLearner):
         self.rate = rate
         self.discount = discount
         self.decision = decision
+        self.track_regret = track_regret
         self.random_state = random_state
 
     @property
@@ -177,6 +181,7 @@ class LearnerEnsemble(OnlineLearner):
         for k, learner in enumerate(learners, 1):
             if learner.random_state is None:
                 learner.random_state = seed + k
+            learner.track_regret = learner.track_regret and self.track_regret
         K, simplex = len(learners), Simplex(len(learners))
         setting = Setting(
             simplex, RateSchedule.for_hedge(self, math.log(max(K, 2))), seed
@@ -184,7 +189,7 @@ class LearnerEnsemble(OnlineLearner):
         hedge = FiniteDensity(
             setting, CumulativeLoss.on(simplex, total.discount), np.eye(K)
         )
-        return _Mixture(space, total.undiscounted(), learners, hedge)
+        return _Mixture(space, learners, hedge)
 
     @property
     def learners_(self) -> list[OnlineLearner]:
@@ -228,17 +233,21 @@ class _Mixture(Strategy):
     def __init__(
         self,
         space: ContinuumSpace,
-        total: CumulativeLoss,
         learners: list[OnlineLearner],
         hedge: FiniteDensity,
     ) -> None:
-        self.space, self.total, self.learners, self.hedge = (
-            space,
-            total,
-            learners,
-            hedge,
-        )
+        self.space, self.learners, self.hedge = space, learners, hedge
         self.states: list[State] = [one._start(one._space or space) for one in learners]
+
+    @property
+    def n_rounds(self) -> int:
+        """The number of rounds learnt."""
+        return self.hedge.n_rounds
+
+    def settled(self) -> Self:
+        """The same ensemble with no work put off."""
+        states = [state.settled() for state in self.states]
+        return self.replace(states=states, hedge=self.hedge.settled())
 
     @property
     def eta(self) -> float:
@@ -249,7 +258,6 @@ class _Mixture(Strategy):
         """What is saved."""
         members = zip(self.learners, self.states)
         return {
-            "losses": self.total.record(),
             "functions": self.hedge.setting.rate.snapshots,
             "weights": self.hedge.record(),
             "members": [
@@ -260,7 +268,6 @@ class _Mixture(Strategy):
     def restored(self, record: Record) -> Self:
         """The ensemble in `record`."""
         return self.replace(
-            total=self.total.restored(record["losses"]),
             hedge=self.hedge.restored(record["weights"]),
             learners=[member["learner"] for member in record["members"]],
             states=[m["learner"]._resumed(m["state"]) for m in record["members"]],
@@ -300,8 +307,7 @@ class _Mixture(Strategy):
             runs = np.take_along_axis(
                 np.array([t.runs for t in traces]), picks[None], 0
             )[0]
-        total = self.total.add(loss, own.losses)
-        new = self.replace(total=total, states=list(states), hedge=hedge)
+        new = self.replace(states=list(states), hedge=hedge)
         return new, Trace(own.losses, own.rates, means, actions, runs)
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:

@@ -1,12 +1,18 @@
 """Online gradient descent."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._driver.state import Run
+from skhedge._learners.gradient_loop import (
+    Feedback,
+    RateFormula,
+    limited_rate,
+    scale_after,
+)
 from skhedge._learners.point import (
     GradientLearner,
     Point,
@@ -16,13 +22,10 @@ from skhedge._learners.point import (
     limited,
     reach,
 )
-from skhedge._learners.scaling import Geometry, observe, scale_point, to_action
 from skhedge._numerics.arrays import Array, Seed
-from skhedge._numerics.jit import kernel
-from skhedge._numerics.pointers import Code, FunctionPointer, call, loop
-from skhedge._numerics.vectors import add, assign, is_moderate
-from skhedge._rates.clipping import admit
-from skhedge._rates.kernels import NORM, rate, rescale
+from skhedge._numerics.pointers import Code, FunctionPointer, call
+from skhedge._numerics.vectors import add
+from skhedge._rates.kernels import NORM
 from skhedge._rates.schedule import Auto, RateLaw, RateSchedule, Schedule, is_unit_free
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.bounds import gradient_descent_bound
@@ -53,6 +56,8 @@ class OnlineGradientDescent(GradientLearner):
         Below 1, the rate stops falling, so the action keeps following the losses.
     start : array-like of shape (n_dims,) or "random", optional
         The first action. By default, the middle of the set.
+    track_regret : bool, default=True
+        As for `ContinuumHedge`.
     random_state : int, Generator, RandomState or None, default=None
         Seeds a random start.
 
@@ -84,6 +89,7 @@ class OnlineGradientDescent(GradientLearner):
         rate: Schedule = None,
         discount: float = 1.0,
         start: ArrayLike | Literal["random"] | None = None,
+        track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:
         self.space = space
@@ -93,6 +99,7 @@ class OnlineGradientDescent(GradientLearner):
         self.rate = rate
         self.discount = discount
         self.start = start
+        self.track_regret = track_regret
         self.random_state = random_state
 
     @property
@@ -109,12 +116,9 @@ class OnlineGradientDescent(GradientLearner):
             start = space.sample(1, seed)[0]
         else:
             start = given_start(space, self.start)
-        descent = _Descent(space, total, start).in_units(
-            units, scaled, self._is_unit_free
-        )
-        D = reach(scaled)
-        descent.rate = RateSchedule(self, RateLaw(NORM, D / math.sqrt(2)), D)
-        descent.scale = descent.rate.first_scale
+        descent, D = _Descent(space, total.discount, start), reach(scaled)
+        descent.set_up(units, scaled, self._is_unit_free)
+        descent.set_rate(RateSchedule(self, RateLaw(NORM, D / math.sqrt(2)), D))
         return descent
 
     def _bound(self, run: Run) -> Array | None:
@@ -128,52 +132,29 @@ class OnlineGradientDescent(GradientLearner):
         )
 
 
+class DescentRule(NamedTuple):
+    """s ← project(s - η g)."""
+
+    schedule: RateFormula
+    project: FunctionPointer
+
+    def step(
+        self, point: Array, own: Array, scale: float, seen: Feedback
+    ) -> tuple[float, float]:
+        """As `GradientRule.step`."""
+        scale = scale_after(self.schedule, scale, seen)
+        eta = limited_rate(self.schedule, seen.numerator, scale)
+        if seen.norm and eta < np.inf:
+            add(point, -eta * seen.share, seen.gradient)
+            call(self.project[0], point, self.project[1])
+        return eta, scale
+
+
 class _Descent(Stepper):
     @property
     def most_rate(self) -> float:
         return limited(reach(self.scaled_space) ** 2 / 2, self.least_penalty)
 
-    def bind(
-        self, gradients: FunctionPointer, actions: Array, record: Array
-    ) -> tuple[Any, tuple[Any, ...]]:
-        projector, geometry = self.scaled_space.projection_pointer, self.geometry
-        numerators = self.rate.numerators(self.n_rounds, len(actions))
-        self.history = self.history.copy()
-        return loop(_descend, gradients[0], projector[0], geometry.project[0]), (
-            gradients,
-            geometry,
-            projector,
-            (numerators, self.rate.rule, self.discount, self.most_rate, self.history),
-            self.point,
-            actions,
-            record,
-        )
-
-
-@kernel
-def _descend(
-    scale: float,
-    start: int,
-    stop: int,
-    gradients: tuple[Code, Array],
-    geometry: Geometry,
-    projector: tuple[Code, Array],
-    pace: tuple[Array, int, float, float, Array],
-    point: Array,
-    actions: Array,
-    record: Array,
-) -> float:
-    (gradient, rows), (numerators, rule, discount, most_rate, history) = gradients, pace
-    g = np.empty(len(point))
-    for t in range(start, stop):
-        assign(actions[t], 1.0, point)
-        record[1, t] = norm = observe(gradient, rows[t], geometry, point, g)
-        share, past_share = admit(history, norm)
-        scale = rescale(rule, past_share * scale, discount, 0.0, share * norm)
-        record[0, t] = eta = min(rate(numerators[t], scale), most_rate)
-        if norm and eta < np.inf:
-            scale_point(geometry.scaling, point)
-            add(point, -eta * share, g)
-            call(projector[0], point, projector[1])
-            to_action(geometry, point)
-    return scale if is_moderate(point) else np.nan
+    def rule(self) -> tuple[DescentRule, Code]:
+        project = self.scaled_space.projection_pointer
+        return DescentRule(self.schedule, project), project[0]

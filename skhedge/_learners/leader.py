@@ -4,12 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from skhedge._learners.point import Point, PointLearner, reach
+from skhedge._learners.gradient_loop import NORM, RATE
+from skhedge._learners.point import Played, Point, PointLearner, reach
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.vectors import running_sums
 from skhedge._regret import exact_minima, minimize
 from skhedge._saving import Record
-from skhedge._strategy import Trace, Wanted
+from skhedge._strategy import Wanted
 from skhedge._summaries.cumulative import CumulativeLoss, padded
 from skhedge.losses import LinearLoss, Loss
 from skhedge.spaces import ContinuumSpace
@@ -32,6 +33,8 @@ class FollowTheLeader(PointLearner):
         As for `ContinuumHedge`.
     linearize : bool, default=False
         Whether to replace each loss by its tangent plane at the action played.
+    track_regret : bool, default=True
+        As for `ContinuumHedge`.
     random_state : int, Generator, RandomState or None, default=None
         Seeds the search for the leader, where the sum is not convex.
 
@@ -56,32 +59,29 @@ class FollowTheLeader(PointLearner):
         loss: Any = "linear",
         discount: float = 1.0,
         linearize: bool = False,
+        track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:
         self.space = space
         self.loss = loss
         self.discount = discount
         self.linearize = linearize
+        self.track_regret = track_regret
         self.random_state = random_state
 
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Point:
-        return Leader(space, total, space.middle_point, seed, bool(self.linearize))
+        leader = Leader(space, total.discount, space.middle_point)
+        leader.lead(total, seed, bool(self.linearize))
+        return leader
 
 
 class Leader(Point):
     """The minimiser of `led`: the discounted sum of the losses or their tangents."""
 
-    def __init__(
-        self,
-        space: ContinuumSpace,
-        total: CumulativeLoss,
-        point: Array,
-        seed: int,
-        linearize: bool = False,
-    ) -> None:
-        super().__init__(space, total, point)
+    def lead(self, total: CumulativeLoss, seed: int, linearize: bool = False) -> None:
+        """Give a first point the empty sum that it will minimise."""
         self.led, self._seed, self._linearize = (
             total.replace(_plain=None),
             seed,
@@ -103,14 +103,14 @@ class Leader(Point):
             super().restored(record).replace(led=self.led.restored(record["objective"]))
         )
 
-    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Played]:
         """Learn from a block of rounds, of which the sums must fit in memory."""
         return super().advance(
             loss.take(slice(1 + 2**16 // len(self.point) ** 2)), wanted
         )
 
-    def _move(self, loss: Loss, actions: Array, record: Array) -> None:
-        record[0], record[1] = np.inf, np.nan
+    def _move(self, loss: Loss, table: Array) -> None:
+        actions, table[:, RATE], table[:, NORM] = table[:, :RATE], np.inf, np.nan
         if loss.is_quadratic and self.led.closed_form and not self._linearize:
             return self._move_by_formula(loss, actions)
         for t in range(len(actions)):
@@ -157,7 +157,8 @@ class Leader(Point):
             actions[:], self.point = points[:-1], points[-1].copy()
             return
         for t, row in enumerate(rows):
-            actions[t], self.point = self.point, self._minimum(led.replace(row=row))
+            actions[t] = self.point
+            self.point = self._minimum(led.replace(row=row))
 
     def _minimum(self, objective: CumulativeLoss) -> Array:
         if objective.closed_form and not objective.row[1:].any():

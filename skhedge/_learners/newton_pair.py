@@ -6,48 +6,44 @@ lean against past winners, so their regret can grow in proportion to t. A step w
 so together they lose at most log 2 more than the better one.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from skhedge._learners.point import Stepper
+from skhedge._learners.point import Point, ScaledPoint, Stepper
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import entry_point, kernel
-from skhedge._numerics.pointers import Code, FunctionPointer, call, loop
+from skhedge._numerics.jit import kernel
+from skhedge._numerics.pointers import Code, call, loop
 from skhedge._numerics.vectors import add, assign, dot
 from skhedge._saving import Record
-from skhedge._summaries.cumulative import CumulativeLoss
+from skhedge._strategy import NOTHING
 from skhedge.losses import Loss
 
-_LEAST_GROWTH = (
-    1e-100  # of a share in one round, so that a ruined one cannot go below 0
-)
+_LEAST_GROWTH = 1e-100  # of a share in one round, so that a ruined one stays above 0
 
 
-class NewtonPair(Stepper):
+class NewtonPair(ScaledPoint):
     """The mean of two `members`, weighted by their `shares` of the wealth."""
 
     def __init__(self, safe: Stepper, published: Stepper) -> None:
-        super().__init__(safe.space, safe.total, safe.point)
-        # The first action was fixed before the kind of loss was known.
-        self.members = [safe, published.replace(point=safe.point)]
-        self.shares, self.scaling = np.full(2, 0.5), safe.scaling
+        super().__init__(safe.space, safe.discount, safe.point)
+        published = published.copied()
+        published.point = safe.point  # played before the kind of loss was known
+        self.members, self.shares = [safe, published], np.full(2, 0.5)
+        self.scaling = safe.scaling
 
     @property
     def eta(self) -> float:
         """That of the member with δ = 1."""
         return self.members[0].eta
 
-    def suited_to(self, loss: Loss) -> Self:
+    def suited_to(self, loss: Loss) -> Point:
         """It is suited already."""
         return self
 
     def record(self) -> Record:
         """What is saved."""
-        empty = CumulativeLoss.on(
-            self.space
-        )  # the rounds are saved once, as the pair's
-        members = [member.replace(total=empty).record() for member in self.members]
+        members = [member.record() for member in self.members]
         return super().record() | {"members": members, "shares": self.shares}
 
     def restored(self, record: Record) -> Self:
@@ -57,55 +53,31 @@ class NewtonPair(Stepper):
             super().restored(record).replace(members=members, shares=record["shares"])
         )
 
-    def bind(
-        self, gradients: FunctionPointer, actions: Array, record: Array
-    ) -> tuple[Any, tuple[Any, ...]]:
-        """Each member's kernel, and then the one that mixes them."""
-        points = np.array([member.point for member in self.members])
-        self.members = members = [
-            m.replace(point=s, total=self.total) for m, s in zip(self.members, points)
-        ]
-        self.shares, played = self.shares.copy(), np.empty((2, *actions.shape))
-        steps = []
-        for member, own, notes in zip(members, played, [record, record.copy()]):
-            step, bound = member.bind(gradients, own, notes)
-            steps.append((member, entry_point(step, 0.0, 0, 0, *bound), bound))
-        for_mix = *gradients, played, points, self.shares, self.point, actions
-        mix = entry_point(loop(_mix, gradients[0]), 0, 0, *for_mix)
-
-        def both(scale: float, start: int, stop: int) -> float:
-            for member, step, bound in steps:
-                member.scale = step(member.scale, start, stop, *bound)
-            mix(start, stop, *for_mix)
-            return members[0].scale + members[1].scale
-
-        return both, ()
+    def _move(self, loss: Loss, table: Array) -> None:
+        (safe, played), (published, others) = (
+            m.advance(loss, NOTHING) for m in self.members
+        )
+        self.members, self.shares = [safe, published], self.shares.copy()
+        gradient, rows = loss.gradient_pointer(self.space)
+        table[:] = played.table
+        loop(_mix, gradient)(gradient, rows, table, others.table, self.shares)
+        self.point = self.shares[0] * safe.point + self.shares[1] * published.point
 
 
 @kernel
 def _mix(
-    start: int,
-    stop: int,
-    gradient: Code,
-    rows: Array,
-    played: Array,
-    points: Array,
-    shares: Array,
-    point: Array,
-    actions: Array,
+    gradient: Code, rows: Array, table: Array, others: Array, shares: Array
 ) -> None:
-    """Weigh the members' actions in each round, and last their next `points`."""
-    g = np.empty(len(point))
-    for t in range(start, stop):
-        assign(actions[t], shares[0], played[0, t])
-        add(actions[t], shares[1], played[1, t])
-        assign(g, 1.0, actions[t])
+    """Replace the first member's actions in `table` by the mix of both."""
+    n = table.shape[1] - 2
+    g, mixed = np.empty(n), np.empty(n)
+    for t in range(len(rows)):
+        assign(mixed, shares[0], table[t])
+        add(mixed, shares[1], others[t])
+        assign(g, 1.0, mixed)
         call(gradient, g, rows[t])
         # With g = -x / (x·s), this is a member's growth over that of the mix.
-        for k in range(2):
-            shares[k] *= max(
-                1 + dot(g, actions[t]) - dot(g, played[k, t]), _LEAST_GROWTH
-            )
+        shares[0] *= max(1 + dot(g, mixed) - dot(g, table[t]), _LEAST_GROWTH)
+        shares[1] *= max(1 + dot(g, mixed) - dot(g, others[t]), _LEAST_GROWTH)
         assign(shares, 1 / (shares[0] + shares[1]), shares)
-    assign(point, shares[0], points[0])
-    add(point, shares[1], points[1])
+        assign(table[t, :n], 1.0, mixed)

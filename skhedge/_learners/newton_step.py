@@ -1,10 +1,11 @@
 """The online Newton step."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skhedge._driver.rounds import Rounds
+from skhedge._learners.gradient_loop import Feedback, RateFormula
 from skhedge._learners.newton_pair import NewtonPair
 from skhedge._learners.point import (
     GradientLearner,
@@ -13,21 +14,19 @@ from skhedge._learners.point import (
     logarithmic_regret,
     reach,
 )
-from skhedge._learners.scaling import (
-    Geometry,
-    Scaling,
-    scale_gradient,
-    scale_point,
-    to_action,
-)
 from skhedge._numerics.active_set import ActiveSet, descend, refactor, update
 from skhedge._numerics.arrays import Array, Seed
-from skhedge._numerics.jit import kernel, vector_kernel
+from skhedge._numerics.jit import inline, kernel, vector_kernel
 from skhedge._numerics.limits import within_limit
-from skhedge._numerics.pointers import Code, FunctionPointer, call, interpreted, loop
+from skhedge._numerics.pointers import (
+    Code,
+    FunctionPointer,
+    call,
+    subloop,
+)
 from skhedge._numerics.polyhedra import Slabs
-from skhedge._numerics.vectors import add, along, assign, dot, is_moderate
-from skhedge._rates.clipping import admit, new_history
+from skhedge._numerics.vectors import add, assign, dot
+from skhedge._rates.kernels import FIXED
 from skhedge._rates.schedule import Auto, read_number
 from skhedge._regret import minimize
 from skhedge._saving import Record, WorkingState
@@ -70,6 +69,8 @@ class OnlineNewtonStep(GradientLearner):
         to the papers' settings, which costs at most log 2 and often gains more.
     discount : float in (0, 1], default=1.0
         Below 1, old rounds fade from both sums.
+    track_regret : bool, default=True
+        As for `ContinuumHedge`.
     random_state : int, Generator, RandomState or None, default=None
         Seeds the search for the projection onto a set with holes.
 
@@ -102,6 +103,7 @@ class OnlineNewtonStep(GradientLearner):
         epsilon: Auto = "auto",
         delta: Auto = "auto",
         discount: float = 1.0,
+        track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:
         self.space = space
@@ -110,6 +112,7 @@ class OnlineNewtonStep(GradientLearner):
         self.epsilon = epsilon
         self.delta = delta
         self.discount = discount
+        self.track_regret = track_regret
         self.random_state = random_state
 
     @property
@@ -124,7 +127,7 @@ class OnlineNewtonStep(GradientLearner):
         epsilon = read_number(self.epsilon, "epsilon", zero_allowed=False) or 0.0
         delta = read_number(self.delta, "delta", zero_allowed=False)
         constants = _Constants(beta, epsilon, delta or 1.0)
-        newton = _Newton(space, total, constants, self._units_of(space), seed)
+        newton = _Newton(space, total.discount, constants, self._units_of(space), seed)
         return newton.replace(may_pair=not (beta or epsilon or delta))
 
     def _grid(self, rounds: Rounds) -> list[dict[str, list[Any]]]:
@@ -157,23 +160,30 @@ class _Newton(Stepper):
     def __init__(
         self,
         space: ContinuumSpace,
-        total: CumulativeLoss,
+        discount: float,
         constants: _Constants,
         units: Array,
         seed: int,
     ) -> None:
         scaled, n = in_units(space, units), space.n_dims
-        first = np.zeros(n) if constants.epsilon else units * scaled.middle_point
-        super().__init__(space, total, space.project(first)[0])
-        self.scaled_space, self.scaling = scaled, Scaling.of_units(units)
-        self.history = new_history(clips=not (constants.beta and constants.epsilon))
-        self._constants, self._seed = constants._replace(diameter=reach(scaled)), seed
         normals = scaled.flat_directions
-        self._faces = scaled.polyhedral_faces or Slabs(
-            normals, *np.zeros((2, len(normals)))
+        faces = scaled.polyhedral_faces or Slabs(normals, *np.zeros((2, len(normals))))
+        first = np.zeros(n) if constants.epsilon else units * scaled.middle_point
+        super().__init__(
+            space, discount, space.project(first)[0], _sizes(n, len(faces.low))[-1]
         )
-        self._active = ActiveSet.inside(self._faces)
-        self._sums = np.zeros((n + 2, n))  # of g gᵀ, g gᵀ (δ s - middle), and g
+        self.set_up(units, scaled, clips=not (constants.beta and constants.epsilon))
+        self._constants, self._seed = constants._replace(diameter=reach(scaled)), seed
+        self._faces = Slabs(*map(np.ascontiguousarray, faces))
+        self._solve()
+
+    @property
+    def _own(self) -> tuple[Array, ActiveSet, Array, Array]:
+        return _views(self.parts[-1], self.n_dims, len(self._faces.low))
+
+    @property
+    def schedule(self) -> RateFormula:
+        return RateFormula(FIXED, 1.0, 0.0, self.discount, np.inf)
 
     @property
     def eta(self) -> float:
@@ -188,89 +198,153 @@ class _Newton(Stepper):
             mixability=loss.mixability,
             least_penalty=logarithmic_regret(self.space, loss),
         )
-        safe = self.replace(_constants=constants)
+        safe = self.copied(_constants=constants)
         return safe._paired() if self.may_pair and self.space.is_convex else safe
 
     def _paired(self) -> NewtonPair:
         ones = np.ones(len(self.point))
-        published = _Newton(self.space, self.total, _PUBLISHED, ones, self._seed)
-        return NewtonPair(
-            self.replace(may_pair=False), published.replace(discount=self.discount)
-        )
+        published = _Newton(self.space, self.discount, _PUBLISHED, ones, self._seed)
+        return NewtonPair(self.copied(may_pair=False), published)
 
     def record(self) -> Record:
+        sums = self._own[0]
         return super().record() | {
             "least_penalty": self._constants.least_penalty,
             "mixability": self._constants.mixability,
-            "sums": self._sums,
-            "active_set": WorkingState(self._active),
+            "sums": sums,
+            "active_set": WorkingState(self.parts[-1][sums.size :]),
         }
 
     def restored(self, record: Record) -> Any:
         if "members" in record:
             return self._paired().restored(record)
-        new = (
-            super()
-            .restored(record)
-            .replace(_sums=record["sums"], _active=record["active_set"])
-        )
+        new = super().restored(record)
         new._constants = self._constants._replace(
             mixability=record["mixability"], least_penalty=record["least_penalty"]
         )
-        return new if new._active else new._solved()
+        new._own[0][:] = record["sums"]
+        if record["active_set"] is None:
+            new._solve()
+        else:
+            new.parts[-1][record["sums"].size :] = record["active_set"]
+        return new
 
-    def _with_gradients_times(self, change: Array) -> Self:
-        sums = self._sums @ change
+    def _change_gradients(self, change: Array) -> None:
+        sums = self._own[0]
+        sums[:] = sums @ change
         sums[:-2] = change.T @ sums[:-2]
-        return self.replace(_sums=sums)._solved()
+        self._solve()
 
-    def _solved(self) -> Self:
-        """With the active set worked out from the sums alone."""
-        active, sums = ActiveSet.inside(self._faces), self._sums
+    def _solve(self) -> None:
+        """Work out the active set from the sums alone."""
+        sums, active, _, _ = self._own
+        for part, first in zip(active, ActiveSet.inside(self._faces)):
+            part[:] = first
         if (epsilon := _tuned(self._constants, self.scale)[1]) >= _FLAT:
             middle = self.scaled_space.middle_point
             _solve_afresh(
                 active, self._faces, sums, self._constants, self.scale, middle
             )
             descend(active, self._faces, sums, epsilon)
-        return self.replace(_active=active)
 
-    def bind(
-        self, gradients: FunctionPointer, actions: Array, record: Array
-    ) -> tuple[Any, tuple[Any, ...]]:
-        space, geometry = self.scaled_space, self.geometry
-        self._sums, self.history = self._sums.copy(), self.history.copy()
-        self._active = ActiveSet(*map(np.ndarray.copy, self._active))
-        used = np.zeros(1)
+    def rule(self) -> tuple["NewtonRule", Code]:
+        space = self.scaled_space
+        is_curved = space.is_bounded and len(self._faces.low) == len(
+            space.flat_directions
+        )
         # On a polyhedron, the plain projection only undoes rounding.
-        finish = (
-            len(self._faces.low) > len(space.flat_directions) or not space.is_bounded
+        project = (
+            (self._nearest, np.empty(0)) if is_curved else space.projection_pointer
         )
-        project, limits = (
-            space.projection_pointer
-            if finish
-            else interpreted(lambda s: self._nearest(s, used[0]))
+        middle = np.array(space.middle_point)
+        rule = NewtonRule(
+            self._constants, self.discount, middle, self._faces, project, is_curved
         )
-        return loop(_step, gradients[0], project, geometry.project[0]), (
-            gradients,
-            geometry,
-            (project, limits, space.middle_point, self._faces),
-            (self._constants, self.discount, self.n_rounds),
-            (self._sums, self._active, used, self.history),
-            self.point,
-            actions,
-            record,
-        )
+        return rule, project[0]
 
-    def _nearest(self, point: Array, epsilon: float) -> Array:
-        """The projection in the norm of A."""
-        if (space := self.scaled_space).contains(point)[0]:
-            return point
-        A = self._sums[:-2] + epsilon * np.eye(len(point))
-        distance = CumulativeLoss.on(space).plus(QuadraticLoss(A, point))
-        return minimize(
-            space, distance, surveyed=True, prove=False, seed=self._seed
-        ).point
+    def _nearest(self, point: Array, own: Array) -> None:
+        """Project in the norm of A."""
+        if not (space := self.scaled_space).contains(point)[0]:
+            sums, _, _, epsilon = _views(own, len(point), len(self._faces.low))
+            A = sums[:-2] + epsilon * np.eye(len(point))
+            distance = CumulativeLoss.on(space).plus(QuadraticLoss(A, point))
+            point[:] = minimize(
+                space, distance, surveyed=True, prove=False, seed=self._seed
+            ).point
+
+
+class NewtonRule(NamedTuple):
+    """s ← project_A(δ A⁻¹ b), followed from round to round by an active set."""
+
+    constants: _Constants
+    discount: float
+    middle: Array
+    faces: Slabs
+    project: FunctionPointer
+    is_curved: bool  # whether `project` is in the norm of A, and so reads the memory
+
+    def step(
+        self, point: Array, own: Array, scale: float, seen: Feedback
+    ) -> tuple[float, float]:
+        """As `GradientRule.step`. The scale is the length of the longest gradient."""
+        n, delta, middle, faces = (
+            len(point),
+            self.constants.delta,
+            self.middle,
+            self.faces,
+        )
+        sums, active, g, last_epsilon = _views(own, n, len(faces.low))
+        # With δ = 1 the part across the set has no effect, but to lose precision.
+        assign(g, seen.share, seen.gradient if delta == 1 else seen.whole_gradient)
+        if seen.past_share < 1:
+            for i in range(n + 2):
+                assign(sums[i], seen.past_share ** (2 if i <= n else 1), sums[i])
+        retuned = seen.past_share < 1 or seen.norm > scale * (1 + 1e-9)
+        longest = seen.norm if retuned else scale * np.sqrt(self.discount)
+        pull, epsilon = _tuned(self.constants, longest)
+        last_epsilon[0] = epsilon
+
+        assign(point, delta, point)
+        add(point, -1.0, middle)
+        level = dot(g, point)
+        _accumulate(sums, self.discount, g, level)
+        if epsilon >= _FLAT:
+            if retuned or self.discount < 1 or seen.number % _REFACTOR == 0:
+                _solve_afresh(active, faces, sums, self.constants, longest, middle)
+            else:
+                update(active, g, level - dot(g, active.u) - delta * pull)
+            descend(active, faces, sums, epsilon)
+        assign(point, 1.0, middle)
+        add(point, 1.0, active.u)
+        call(self.project[0], point, own if self.is_curved else self.project[1])
+        return pull if pull else np.inf, longest
+
+
+@inline
+def _sizes(n: int, n_faces: int) -> tuple[int, int, int, int, int]:
+    """Where the sums, the operators, the vectors, the work space and all of it end."""
+    sums = (n + 2) * n
+    operators = sums + 2 * n * n
+    vectors = operators + 4 * n + 1 + 2 * n_faces
+    work = vectors + 2 * max(2 * n, n_faces)
+    return sums, operators, vectors, work, work + n + 1
+
+
+@subloop
+def _views(own: Array, n: int, m: int) -> tuple[Array, ActiveSet, Array, Array]:
+    """The sums of g gᵀ, g gᵀ (δ s - middle) and g; the active set; room for g; ε."""
+    sums, operators, vectors, work, _ = _sizes(n, m)
+    rest = own[operators:vectors]
+    active = ActiveSet(
+        rest[:n],
+        own[sums:operators].reshape((2 * n, n)),
+        rest[n : 3 * n],
+        rest[3 * n : 3 * n + m],
+        rest[3 * n + m : 3 * n + 2 * m],
+        rest[3 * n + 2 * m :].view(np.int64),
+        own[vectors:work].reshape((2, max(2 * n, m))),
+    )
+    return own[:sums].reshape((n + 2, n)), active, own[work:-1], own[-1:]
 
 
 @kernel
@@ -311,57 +385,3 @@ def _solve_afresh(
     add(b, 1.0, sums[n])
     add(b, -constants.delta * pull, sums[n + 1])
     refactor(active, faces, sums, epsilon, b)
-
-
-@kernel
-def _step(
-    longest: float,
-    start: int,
-    stop: int,
-    gradients: tuple[Code, Array],
-    geometry: Geometry,
-    scaled_set: tuple[Code, Array, Array, Slabs],
-    setting: tuple[_Constants, float, int],
-    memory: tuple[Array, ActiveSet, Array, Array],
-    point: Array,
-    actions: Array,
-    record: Array,
-) -> float:
-    (gradient, rows), (project, shape, middle, faces) = gradients, scaled_set
-    (constants, discount, n_seen), (sums, active, used, history) = setting, memory
-    n, delta = len(point), constants.delta
-    g, tangent, b = np.empty(n), np.empty(n), np.empty(n)
-    for t in range(start, stop):
-        assign(actions[t], 1.0, point)
-        assign(g, 1.0, point)
-        call(gradient, g, rows[t])
-        scale_gradient(geometry.scaling, g)
-        assign(tangent, 1.0, g)
-        record[1, t] = norm = along(geometry.normals, tangent)
-        share, past_share = admit(history, norm)
-        # With δ = 1 the rest of g has no effect, but to lose precision.
-        assign(g, share, tangent if delta == 1 else g)
-        if past_share < 1:
-            for i in range(n + 2):
-                assign(sums[i], past_share**2 if i <= n else past_share, sums[i])
-        retuned = past_share < 1 or share * norm > longest * (1 + 1e-9)
-        longest = share * norm if retuned else longest * np.sqrt(discount)
-        pull, epsilon = _tuned(constants, longest)
-        record[0, t], used[0] = pull if pull else np.inf, epsilon
-        assign(b, delta, point)
-        scale_point(geometry.scaling, b)
-        add(b, -1.0, middle)
-        level = dot(g, b)
-        _accumulate(sums, discount, g, level)
-        if epsilon < _FLAT:
-            continue
-        if retuned or discount < 1 or (n_seen + t) % _REFACTOR == 0:
-            _solve_afresh(active, faces, sums, constants, longest, middle)
-        else:
-            update(active, g, level - dot(g, active.u) - delta * pull)
-        descend(active, faces, sums, epsilon)
-        assign(point, 1.0, middle)
-        add(point, 1.0, active.u)
-        call(project, point, shape)
-        to_action(geometry, point)
-    return longest if is_moderate(point) else np.nan

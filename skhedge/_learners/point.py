@@ -3,27 +3,38 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy
+from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
+from numba import typeof
 from numpy.typing import ArrayLike
 
-from skhedge._driver.lane import RowLane
 from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.state import Run, State
+from skhedge._learners.gradient_loop import (
+    NO_NUMERATORS,
+    NORM,
+    RATE,
+    GradientRule,
+    RateFormula,
+    follow_gradients,
+    parts_of,
+)
 from skhedge._learners.scaling import Geometry, Scaling
 from skhedge._numerics.arrays import Array, check_action
-from skhedge._numerics.pointers import FunctionPointer
+from skhedge._numerics.pointers import Code
 from skhedge._numerics.vectors import is_moderate
 from skhedge._rates import kernels
 from skhedge._rates.clipping import LARGEST, counted_sizes, new_history
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
-from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.bounds import never_rise
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace, natural_units
 
+_TABLE_SIZE = 2**17  # numbers in the table of a block: 1 MB
+_OVERFLOW = "The action has overflowed: the rate is too large for these losses."
 # On mixable losses, regret of n log t is to be had in n dimensions. A default rate is
 # no larger than one whose penalty costs as much, with log t for a dozen years of days.
 _LOG_HORIZON = 8.0
@@ -32,7 +43,7 @@ _LOG_HORIZON = 8.0
 class PointLearner(OnlineLearner):
     """A learner whose action is one point."""
 
-    _takes_unbounded, _lane_class = True, RowLane
+    _takes_unbounded = True
 
     @property
     def mean_(self) -> Array:
@@ -100,70 +111,121 @@ def reach(space: ContinuumSpace) -> float:
     return space.diameter if 0 < space.diameter < np.inf else 1.0
 
 
+class Played:
+    """What a point reports of a block: for each round its action, rate and norm.
+
+    The losses are worked out when they are needed, which is cheaper for many blocks.
+    """
+
+    __slots__ = ("_losses", "loss", "n_rounds", "table")
+
+    def __init__(self, loss: Loss, table: Array) -> None:
+        self.loss, self.table, self.n_rounds = loss, table, len(table)
+        # The user's code may raise, which it must do before the state is swapped.
+        self._losses = None if loss.is_builtin else loss.values_played(table[:, :RATE])
+
+    @staticmethod
+    def charged(loss: Loss, blocks: list["Played"]) -> Array:
+        """The loss of each action of `blocks`."""
+        if blocks[0]._losses is not None:
+            return np.concatenate([block._losses for block in blocks])
+        table = np.concatenate([block.table for block in blocks])
+        return loss.values_played(np.ascontiguousarray(table[:, :RATE]))
+
+    def whole(self, wanted: Wanted) -> Trace:
+        """The trace."""
+        losses, table = self.charged(self.loss, [self]), self.table
+        actions, runs = table[:, :RATE], losses[:, None].repeat(wanted.n_runs, axis=1)
+        return Trace(losses, table[:, RATE], actions, actions, runs, table[:, NORM])
+
+
 class Point(Strategy):
-    """One action. A subclass says how it moves, in `_move`."""
+    """One action. A subclass says how it moves, in `_move`.
+
+    All that changes is in `memory`, which `parts_of` takes apart.
+    """
 
     rate: kernels.Rate
-    scale = 0.0
+    n_rounds, is_deterministic = 0, True
 
     def __init__(
-        self, space: ContinuumSpace, total: CumulativeLoss, point: Array
+        self, space: ContinuumSpace, discount: float, point: Array, n_own: int = 0
     ) -> None:
-        self.space, self.point, self.discount = space, point, total.discount
-        self.total, self._sum = total.undiscounted(), np.zeros(len(point))
+        self.space, self.discount, self.n_dims = space, discount, len(point)
+        self.memory = np.zeros(2 * len(point) + 3 + n_own)
+        self.point = point
+
+    @property
+    def parts(self) -> tuple[Array, Array, Array, Array, Array]:
+        """As `parts_of`."""
+        return parts_of(self.memory, self.n_dims)
+
+    @property
+    def point(self) -> Array:
+        """The action."""
+        return self.memory[: self.n_dims]
+
+    @point.setter
+    def point(self, point: Array) -> None:
+        self.memory[: self.n_dims] = point
+
+    @property
+    def scale(self) -> float:
+        """The denominator of the rate."""
+        return float(self.parts[2][0])
+
+    @scale.setter
+    def scale(self, scale: float) -> None:
+        self.parts[2][0] = scale
+
+    def copied(self, **changes: Any) -> Self:
+        """A copy whose memory may be changed in place."""
+        return self.replace(memory=self.memory.copy(), **changes)
 
     @property
     def eta(self) -> float:
         """The learning rate, as far as it is known before the round's gradient."""
         return kernels.rate(self.rate.numerators(self.n_rounds, 1)[0], self.scale)
 
-    @abstractmethod
-    def _move(self, loss: Loss, actions: Array, record: Array) -> None:
-        """Learn in place. Fill in `actions`, and the rates and norms in `record`."""
+    def _move(self, loss: Loss, table: Array) -> None:
+        """Learn in place, and fill in a row of `table` for each round."""
+        raise NotImplementedError
 
-    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
+    def _block(self, loss: Loss, wanted: Wanted) -> Loss:
+        """The first rounds of `loss`: so many that their table stays in the cache."""
+        size = 1 + _TABLE_SIZE // (self.n_dims + wanted.n_runs)
+        return loss.take(slice(size)) if loss.n_rounds > size else loss
+
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Played]:
         """Learn from a block of rounds."""
-        n_dims = len(self.point)
-        if loss.n_rounds > (size := 1 + 2**17 // (n_dims + wanted.n_runs)):
-            loss = loss.take(slice(size))
-        actions, record = (
-            np.empty((loss.n_rounds, n_dims)),
-            np.empty((2, loss.n_rounds)),
-        )
-        new = self.replace(point=self.point.copy())
-        new._move(loss, actions, record)
+        loss, new = self._block(loss, wanted), self.copied()
+        new._move(loss, table := np.empty((loss.n_rounds, self.n_dims + 2)))
         if not is_moderate(new.point):
-            raise ValueError(
-                "The action has overflowed: the rate is too large for these losses."
-            )
-        losses = loss.values_played(actions)
-        new._sum = self._sum + np.ones(len(actions)) @ actions
-        new.total = self.total.add(loss, np.where(losses < np.inf, losses, 0))
-        runs = losses[:, None].repeat(wanted.n_runs, axis=1)
-        return new, Trace(losses, record[0], actions, actions, runs, record[1])
+            raise ValueError(_OVERFLOW)
+        new.parts[1][:] += table[:, :RATE].sum(axis=0)
+        new.n_rounds += len(table)
+        return new, Played(loss, table)
 
     def record(self) -> Record:
         """What is saved."""
         return {
-            "losses": self.total.record(),
+            "n_rounds": self.n_rounds,
             "scale": self.scale,
             "functions": self.rate.snapshots if hasattr(self, "rate") else {},
             "action": self.point,
-            "sum_of_actions": self._sum,
+            "sum_of_actions": self.parts[1],
         }
 
     def restored(self, record: Record) -> Self:
         """The point in `record`."""
-        return self.replace(
-            total=self.total.restored(record["losses"]),
-            scale=record["scale"],
-            point=record["action"],
-            _sum=record["sum_of_actions"],
-        )
+        new = self.copied(n_rounds=record["n_rounds"])
+        new.point, new.scale = record["action"], record["scale"]
+        new.parts[1][:] = record["sum_of_actions"]
+        return new
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """The point, again and again."""
-        return self, self.point[None].repeat(n_draws, axis=0)
+        return self, self.memory[None, : self.n_dims].repeat(n_draws, 0)
 
     def mean(self) -> Array:
         """The point."""
@@ -173,7 +235,7 @@ class Point(Strategy):
 
     def average(self) -> Array:
         """The mean of the points played."""
-        return self._sum / self.n_rounds if self.n_rounds else self.mean()
+        return self.parts[1] / self.n_rounds if self.n_rounds else self.mean()
 
     def hints(self) -> Array | None:
         """The point, and the mean of those played."""
@@ -185,22 +247,37 @@ class ScaledPoint(Point):
     """A point that moves in scaled coordinates, in which the set is `scaled_space`."""
 
     scaling = Scaling()
-    history = new_history(clips=False)  # of the gradients' norms
     least_penalty = 0.0  # the least that the rate may charge for crossing the set
+    by_range = False
+    rate_memory: Any = None  # that of a user's adaptive rate
 
     def __init__(
-        self, space: ContinuumSpace, total: CumulativeLoss, point: Array
+        self, space: ContinuumSpace, discount: float, point: Array, n_own: int = 0
     ) -> None:
-        super().__init__(space, total, point)
+        super().__init__(space, discount, point, n_own)
         self.scaled_space = space
 
-    def in_units(self, units: Array, scaled_space: ContinuumSpace, clips: bool) -> Self:
-        """The same first point, which will move in these units."""
-        return self.replace(
-            scaling=Scaling.of_units(units),
-            scaled_space=scaled_space,
-            history=new_history(clips),
+    def set_up(self, units: Array, scaled_space: ContinuumSpace, clips: bool) -> None:
+        """Say of a first point in which units it will move."""
+        self.scaling, self.scaled_space = Scaling.of_units(units), scaled_space
+        self.history[:] = new_history(clips)
+
+    def set_rate(self, rate: kernels.Rate) -> None:
+        """Give a first point its rate."""
+        self.rate, self.scale = rate, rate.first_scale
+        self.rate_memory = rate.user_rate and rate.user_rate.start()[0]
+
+    def _at_users_rate(self, norm: float) -> None:
+        """Let the user's adaptive rate see a round."""
+        self.rate_memory, eta = self.rate.user_rate.after(
+            self.rate_memory, norm, np.nan
         )
+        self.scale = 1 / eta
+
+    @property
+    def history(self) -> Array:
+        """That of the gradients' norms, for clipping."""
+        return self.parts[3]
 
     @property
     def clips(self) -> bool:
@@ -224,43 +301,50 @@ class ScaledPoint(Point):
             self.scaling,
             self.scaled_space.flat_directions,
             self.space.projection_pointer,
+            self.by_range,
         )
 
     def rescaled(self, scaling: Scaling) -> Self:
         """The same action and memory in other coordinates, on an unbounded space."""
         n_dims = len(self.point)
         change = np.linalg.solve(self.scaling.matrix(n_dims), scaling.matrix(n_dims))
-        history = self.history if self.n_rounds else new_history()
-        return self.replace(scaling=scaling, history=history)._with_gradients_times(
-            change
-        )
+        new = self.copied(scaling=scaling)
+        if not self.n_rounds:
+            new.history[:] = new_history()
+        new._change_gradients(change)
+        return new
 
-    def _with_gradients_times(self, change: Array) -> Self:
-        """The memory as if each gradient g had been ``g @ change``."""
-        return self
+    def _change_gradients(self, change: Array) -> None:
+        """Make the memory as if each gradient g had been ``g @ change``."""
 
     def suited_to(self, loss: Loss) -> Strategy:
         """On a mixable loss, a default rate is held down, or it would chase noise."""
         if not (loss.mixability and self.rate.is_default and self.space.is_bounded):
             return self
-        return self.replace(least_penalty=logarithmic_regret(self.space, loss))
+        return self.copied(least_penalty=logarithmic_regret(self.space, loss))
 
     def record(self) -> Record:
         """What is saved."""
-        own = {"clipping": self.history, "least_penalty": self.least_penalty}
-        return super().record() | self.scaling._asdict() | own
+        return (
+            super().record()
+            | self.scaling._asdict()
+            | {
+                "clipping": self.history,
+                "least_penalty": self.least_penalty,
+                "rate_memory": self.rate_memory,
+            }
+        )
 
     def restored(self, record: Record) -> Self:
         """The point in `record`."""
-        return (
-            super()
-            .restored(record)
-            .replace(
-                scaling=Scaling(record["units"], record["means"]),
-                history=record["clipping"],
-                least_penalty=record["least_penalty"],
-            )
+        new = super().restored(record)
+        new.scaling = Scaling(record["units"], record["means"])
+        new.least_penalty, new.rate_memory = (
+            record["least_penalty"],
+            record["rate_memory"],
         )
+        new.history[:] = record["clipping"]
+        return new
 
 
 def logarithmic_regret(space: ContinuumSpace, loss: Loss) -> float:
@@ -274,23 +358,77 @@ def limited(penalty: float, least_penalty: float) -> float:
 
 
 class Stepper(ScaledPoint):
-    """A point that a kernel moves, from the gradients alone."""
+    """A point that `follow_gradients` moves by a compiled rule."""
 
-    @property
-    def looks_ahead(self) -> bool:
-        """Whether the rates of rounds that may never come can be worked out."""
-        return not getattr(self, "rate", None) or self.rate.is_formula
+    looks_ahead = False  # whether a step takes the rate of the round that follows
 
     @abstractmethod
-    def bind(
-        self, gradients: FunctionPointer, actions: Array, record: Array
-    ) -> tuple[Any, tuple[Any, ...]]:
-        """The kernel that learns in place, and its arguments after the first three.
+    def rule(self) -> tuple[GradientRule, Code]:
+        """The rule, and the code of the function pointer that its step calls."""
 
-        Those are the scale, and the first and last row to play. It returns the
-        scale, or NaN if the point has overflowed.
-        """
+    @property
+    def schedule(self) -> RateFormula:
+        """The rate, as a compiled rule takes it."""
+        rate: Any = self.rate
+        return RateFormula(
+            rate.rule, rate.theta, float(rate.alpha), self.discount, self.most_rate
+        )
 
-    def _move(self, loss: Loss, actions: Array, record: Array) -> None:
-        step, bound = self.bind(loss.gradient_pointer(self.space), actions, record)
-        self.scale = step(self.scale, 0, len(actions), *bound)
+    @cached_property
+    def _loop(self) -> "_Loop":
+        return _Loop(self)
+
+    def copied(self, **changes: Any) -> Self:
+        """A copy that may be set up anew."""
+        new = super().copied(**changes)
+        new.__dict__.pop("_loop", None)
+        return new
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self.copied())  # without the addresses of compiled code
+
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Played]:
+        """Learn from a block of rounds."""
+        loop, n_seen = self._loop, self.n_rounds
+        loss = loss.take(slice(1)) if loop.has_user_rate else self._block(loss, wanted)
+        gradient, rows = loss.gradient_pointer(self.space)
+        n, memory = len(rows), self.memory.copy()
+        table = np.empty((n + 2, self.n_dims + 2))
+        numerators = (
+            self.rate.numerators(n_seen, n + self.looks_ahead)
+            if loop.has_function
+            else NO_NUMERATORS
+        )
+        follow = loop.interpreted if callable(gradient) else loop.fastest
+        if not follow(
+            *loop.constants,
+            gradient,
+            np.ascontiguousarray(rows),
+            numerators,
+            n_seen,
+            memory,
+            table,
+        ):
+            raise ValueError(_OVERFLOW)
+        new = self.replace(memory=memory, n_rounds=n_seen + n)
+        if loop.has_user_rate:
+            new._at_users_rate(table[0, NORM])
+        return new, Played(loss, table[:n])
+
+
+class _Loop:
+    """`follow_gradients` for one learner, with the arguments that never change."""
+
+    def __init__(self, point: Stepper) -> None:
+        (rule, code), geometry = point.rule(), point.geometry
+        self.constants = rule, point.schedule, geometry
+        rate = getattr(point, "rate", None)
+        self.has_user_rate = bool(rate and rate.user_rate)
+        self.has_function = bool(rate and not rate.is_formula)
+        kernel: Any = follow_gradients
+        self.interpreted = self.fastest = kernel.py_func
+        if not (callable(code) or callable(geometry.project[0])):
+            # Compiled for these types once, it is called without a look at them.
+            vector, matrix = np.empty(0), np.empty((0, 0))
+            example = *self.constants, 0, matrix, vector, 0, vector, matrix
+            self.fastest = kernel.compile(tuple(map(typeof, example)))

@@ -1,11 +1,19 @@
 """Follow the regularized leader."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._driver.state import Run
+from skhedge._learners import gradient_loop
+from skhedge._learners.gradient_loop import (
+    RATE,
+    Feedback,
+    RateFormula,
+    limited_rate,
+    scale_after,
+)
 from skhedge._learners.leader import Leader
 from skhedge._learners.mirror import Mirror
 from skhedge._learners.point import (
@@ -17,11 +25,10 @@ from skhedge._learners.point import (
     given_start,
     limited,
 )
-from skhedge._learners.scaling import Geometry, observe, to_action
+from skhedge._learners.scaling import observe, to_action
 from skhedge._numerics.arrays import Array, Seed
-from skhedge._numerics.jit import kernel
-from skhedge._numerics.pointers import Code, FunctionPointer, call, loop
-from skhedge._numerics.vectors import add, assign, half_range, is_moderate
+from skhedge._numerics.pointers import Code, FunctionPointer, call, subloop
+from skhedge._numerics.vectors import add, assign
 from skhedge._rates.clipping import admit
 from skhedge._rates.kernels import FIXED, NORM, rate, rescale
 from skhedge._rates.schedule import Auto, RateLaw, RateSchedule, Schedule, is_unit_free
@@ -61,6 +68,8 @@ class FollowTheRegularizedLeader(GradientLearner):
     start : array-like of shape (n_dims,), optional
         The first action: Ψ is tilted to be least there. By default it is left as it
         is if `theta` or `rate` is given, and else made least in the middle of the set.
+    track_regret : bool, default=True
+        As for `ContinuumHedge`.
     random_state : int, Generator, RandomState or None, default=None
         Seeds the search for the leader of full losses, where their sum is not convex.
 
@@ -93,6 +102,7 @@ class FollowTheRegularizedLeader(GradientLearner):
         discount: float = 1.0,
         linearize: bool = True,
         start: ArrayLike | None = None,
+        track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:
         self.space = space
@@ -104,6 +114,7 @@ class FollowTheRegularizedLeader(GradientLearner):
         self.discount = discount
         self.linearize = linearize
         self.start = start
+        self.track_regret = track_regret
         self.random_state = random_state
 
     @property
@@ -126,16 +137,13 @@ class FollowTheRegularizedLeader(GradientLearner):
         )
         point: _Lazy | _Full
         if self.linearize:
-            point = _Lazy(space, total, first)
-            point.gradients = np.zeros(space.n_dims)
+            point = _Lazy(space, total.discount, first, n_own=space.n_dims)
         else:
-            point = _Full(space, total, first, seed)
-        point = point.in_units(units, scaled, self._is_unit_free)
-        point.mirror, point.rate = (
-            mirror,
-            RateSchedule(self, RateLaw(NORM, mirror.unit), mirror.unit),
-        )
-        point.scale = point.rate.first_scale
+            point = _Full(space, total.discount, first)
+            point.lead(total, seed)
+        point.mirror, point.by_range = mirror, mirror.by_range
+        point.set_up(units, scaled, self._is_unit_free)
+        point.set_rate(RateSchedule(self, RateLaw(NORM, mirror.unit), mirror.unit))
         return point
 
     def _bound(self, run: Run) -> Array | None:
@@ -173,92 +181,82 @@ class _Regularized(ScaledPoint):
         return limited(self.mirror.penalty, self.least_penalty)
 
 
+class LeaderRule(NamedTuple):
+    """s ← argmin η (Σ g)·s + Ψ(s). Its own memory is the discounted Σ g."""
+
+    schedule: RateFormula
+    leader: FunctionPointer  # from x to the point that minimises Σ f(s_i) - x·s
+    anchor: Array
+
+    def step(
+        self, point: Array, own: Array, scale: float, seen: Feedback
+    ) -> tuple[float, float]:
+        """As `GradientRule.step`."""
+        played_rate = limited_rate(self.schedule, seen.numerator, scale)
+        scale = scale_after(self.schedule, scale, seen)
+        assign(own, seen.past_share * self.schedule.discount, own)
+        add(own, seen.share, seen.gradient)
+        _lead(self, point, own, limited_rate(self.schedule, seen.next_numerator, scale))
+        return played_rate, scale
+
+
+@subloop
+def _lead(rule: LeaderRule, point: Array, gradients: Array, eta: float) -> None:
+    assign(point, -eta if eta < np.inf else 0.0, gradients)
+    add(point, 1.0, rule.anchor)
+    call(rule.leader[0], point, rule.leader[1])
+
+
 class _Lazy(_Regularized, Stepper):
-    gradients: Array  # their discounted sum
+    looks_ahead = True
+
+    def rule(self) -> tuple[LeaderRule, Code]:
+        leader = self.mirror.routine
+        return LeaderRule(self.schedule, leader, self.mirror.anchor), leader[0]
+
+    def _at_users_rate(self, norm: float) -> None:
+        super()._at_users_rate(norm)
+        _lead(self.rule()[0], self.point, self.parts[-1], self.eta)
+        to_action(self.geometry, self.point)
+
+    def _change_gradients(self, change: Array) -> None:
+        self.parts[-1][:] = self.parts[-1] @ change
 
     def record(self) -> Record:
-        return super().record() | {"sum_of_gradients": self.gradients}
+        return super().record() | {"sum_of_gradients": self.parts[-1]}
 
     def restored(self, record: Record) -> Self:
-        return super().restored(record).replace(gradients=record["sum_of_gradients"])
-
-    def _with_gradients_times(self, change: Array) -> Self:
-        return self.replace(gradients=self.gradients @ change)
-
-    def bind(
-        self, gradients: FunctionPointer, actions: Array, record: Array
-    ) -> tuple[Any, tuple[Any, ...]]:
-        mirror, geometry = self.mirror, self.geometry
-        self.gradients, self.history = self.gradients.copy(), self.history.copy()
-        leader, limits = mirror.routine
-        numerators = self.rate.numerators(self.n_rounds, len(actions) + 1)
-        return loop(_follow, gradients[0], leader, geometry.project[0]), (
-            gradients,
-            geometry,
-            (leader, limits, mirror.anchor, mirror.by_range),
-            (numerators, self.rate.rule, self.discount, self.most_rate, self.history),
-            self.point,
-            self.gradients,
-            actions,
-            record,
-        )
-
-
-@kernel
-def _follow(
-    scale: float,
-    start: int,
-    stop: int,
-    gradients: tuple[Code, Array],
-    geometry: Geometry,
-    mirror: tuple[Code, Array, Array, bool],
-    pace: tuple[Array, int, float, float, Array],
-    point: Array,
-    total: Array,
-    actions: Array,
-    record: Array,
-) -> float:
-    (gradient, rows), (numerators, rule, discount, most_rate, history) = gradients, pace
-    (leader, limits, anchor, by_range), g = mirror, np.empty(len(point))
-    for t in range(start, stop):
-        assign(actions[t], 1.0, point)
-        norm = observe(gradient, rows[t], geometry, point, g)
-        record[0, t] = min(rate(numerators[t], scale), most_rate)
-        record[1, t] = norm = half_range(g) if by_range else norm
-        share, past_share = admit(history, norm)
-        scale = rescale(rule, past_share * scale, discount, 0.0, share * norm)
-        assign(total, past_share * discount, total)
-        add(total, share, g)
-        eta = min(rate(numerators[t + 1], scale), most_rate)
-        assign(point, -eta if eta < np.inf else 0.0, total)
-        add(point, 1.0, anchor)
-        call(leader, point, limits)
-        to_action(geometry, point)
-    return scale if is_moderate(point) else np.nan
+        new = super().restored(record)
+        new.parts[-1][:] = record["sum_of_gradients"]
+        return new
 
 
 class _Full(Leader, _Regularized):
     eta = ScaledPoint.eta
 
-    def _move(self, loss: Loss, actions: Array, record: Array) -> None:
-        numerators = self.rate.numerators(self.n_rounds, len(actions) + 1)
-        inverse = np.linalg.inv(self.scaling.matrix(len(self.point)))
-        term, self.history = self.mirror.term(1.0, inverse), self.history.copy()
+    def _move(self, loss: Loss, table: Array) -> None:
+        numerators = self.rate.numerators(self.n_rounds, len(table) + 1)
+        inverse = np.linalg.inv(self.scaling.matrix(self.n_dims))
+        term = self.mirror.term(1.0, inverse)
+        is_measured = self.rate.rule != FIXED or self.rate.user_rate
         sums = loss.is_quadratic and self.led.closed_form and term.is_quadratic
-        if sums and self.rate.rule == FIXED:
-            record[0], record[1] = numerators[:-1], np.nan
+        if sums and not is_measured:
+            table[:, RATE], table[:, gradient_loop.NORM] = numerators[:-1], np.nan
             penalties = term.taylor_rows(self.led.origin) / numerators[1:, None]
-            return self._move_by_formula(loss, actions, penalties)
-        for t in range(len(actions)):
-            actions[t], one, norm = self.point, loss.take(slice(t, t + 1)), np.nan
-            if self.rate.rule != FIXED:
-                (code, rows), g = (
+            return self._move_by_formula(loss, table[:, :RATE], penalties)
+        for t, row in enumerate(table):
+            one, norm = loss.take(slice(t, t + 1)), np.nan
+            if is_measured:
+                (code, rows), work = (
                     one.gradient_pointer(self.space),
-                    np.empty(len(self.point)),
+                    np.empty((2, self.n_dims)),
                 )
-                norm = observe(code, rows[0], self.geometry, self.point, g)
-                norm = half_range(g) if self.mirror.by_range else norm
-            record[:, t] = min(rate(numerators[t], self.scale), self.most_rate), norm
+                norm = observe(code, rows[0], self.geometry, self.point, *work)
+            row[:] = (
+                *self.point,
+                min(rate(numerators[t], self.scale), self.most_rate),
+                norm,
+            )
             share, past_share = admit(self.history, norm)
             self.scale = rescale(
                 self.rate.rule,
@@ -267,6 +265,8 @@ class _Full(Leader, _Regularized):
                 0.0,
                 share * norm,
             )
+            if self.rate.user_rate:
+                self._at_users_rate(norm)
             self._add(one)
             if (
                 eta := min(rate(numerators[t + 1], self.scale), self.most_rate)

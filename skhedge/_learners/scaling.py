@@ -13,7 +13,7 @@ import numpy as np
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline
 from skhedge._numerics.pointers import Code, FunctionPointer, call, subloop
-from skhedge._numerics.vectors import along, assign, dot
+from skhedge._numerics.vectors import along, assign, dot, half_range
 
 
 class Scaling(NamedTuple):
@@ -42,6 +42,7 @@ class Geometry(NamedTuple):
     scaling: Scaling
     normals: Array  # of the scaled set: the directions in which it has no extent
     project: FunctionPointer  # onto the set itself, which here only undoes rounding
+    by_range: bool  # whether a gradient's size is half its range, and not its length
 
 
 @inline
@@ -75,13 +76,15 @@ def scale_gradient(scaling: Scaling, g: Array) -> None:
 
 @subloop
 def observe(
-    code: Code, row: Array, geometry: Geometry, point: Array, g: Array
+    code: Code, row: Array, geometry: Geometry, point: Array, whole: Array, g: Array
 ) -> float:
-    """Set g to the scaled gradient at `point` along the set, and give its length."""
-    assign(g, 1.0, point)
-    call(code, g, row)
-    scale_gradient(geometry.scaling, g)
-    return along(geometry.normals, g)
+    """Fill in the scaled gradient, `whole` and along the set, and give its size."""
+    assign(whole, 1.0, point)
+    call(code, whole, row)
+    scale_gradient(geometry.scaling, whole)
+    assign(g, 1.0, whole)
+    length = along(geometry.normals, g)
+    return half_range(g) if geometry.by_range else length
 
 
 @subloop

@@ -42,6 +42,11 @@ def kernel(function: F) -> F:
     return compiled(function, fastmath=False)
 
 
+def allocation_free_kernel(function: F) -> F:
+    """Compile a `kernel` that makes no array, and so need not count references."""
+    return compiled(function, fastmath=False, _nrt=False)
+
+
 def vector_kernel(function: F) -> F:
     """Compile so that sums vectorise. Infinities work; NaN must not occur."""
     return compiled(function, fastmath=_VECTOR)

@@ -4,6 +4,7 @@ Numerators are known in advance. The scale is measured from the losses, by one
 of the rules below.
 """
 
+import math
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,6 +24,7 @@ class Rate(Protocol):
     rule: int
     first_scale: float
     is_formula: bool  # as opposed to a function of the user's
+    user_rate: Any  # a `UserRate`, if the user's own object sets the scale
     is_default: bool  # whether no parameter has set it
 
     @property
@@ -50,3 +52,14 @@ def rescale(
         # On an easy stream, faded gaps would tend to zero and η would overflow.
         return max(discount * scale + gap, 1e-6 * spread if discount < 1 else 0.0)
     return max(discount * scale, spread) if rule == RANGE else scale
+
+
+@inline
+def power_law(theta: float, alpha: float, discount: float, n_seen: int) -> float:
+    """θ t^(-α) for the round after `n_seen`; t counts rounds with their discounts."""
+    if alpha == 0:
+        return theta
+    t = n_seen + 1.0
+    if discount < 1:
+        t = math.expm1(t * math.log(discount)) / math.expm1(math.log(discount))
+    return theta * t**-alpha

@@ -10,10 +10,11 @@ import numpy as np
 from skhedge._numerics.arrays import Array, check_positive
 from skhedge._numerics.functions import FrozenFunction
 from skhedge._numerics.jit import kernel
-from skhedge._rates.kernels import FIXED, GAP, RANGE
+from skhedge._rates.adaptive import AdaptiveRate, UserRate
+from skhedge._rates.kernels import FIXED, GAP, RANGE, power_law
 
 Auto = float | Literal["auto"]
-Schedule = float | Callable[[float], float] | None
+Schedule = float | Callable[[float], float] | AdaptiveRate | None
 
 
 class _Tuned(Protocol):
@@ -41,10 +42,14 @@ class RateSchedule:
         theta = read_number(learner.theta, "theta", zero_allowed=False)
         alpha = read_number(learner.alpha, "alpha", zero_allowed=True)
         self._function, self._discount = None, float(learner.discount)
+        self.user_rate: UserRate | None = None
         if learner.rate is not None:
             if theta is not None or alpha is not None:
                 raise ValueError('With a rate, theta and alpha must be left at "auto".')
-            if callable(learner.rate):
+            if isinstance(learner.rate, AdaptiveRate):
+                self.user_rate = UserRate(learner.rate)
+                law = RateLaw(GAP if adaptive.rule == GAP else FIXED, 1.0)
+            elif callable(learner.rate):
                 self._function = FrozenFunction(learner.rate, "rate")
                 law = RateLaw(FIXED, 1.0, -1.0)  # that is, t
             else:
@@ -53,8 +58,10 @@ class RateSchedule:
             law = RateLaw(FIXED, theta, 0.5 if alpha is None else alpha)
         else:
             law = adaptive if alpha is None else RateLaw(RANGE, unit, alpha)
-        self.rule, self._theta, self._alpha = law.rule, float(law.theta), law.alpha
+        self.rule, self.theta, self.alpha = law.rule, float(law.theta), law.alpha
         self.first_scale = float(self.rule == FIXED)
+        if self.user_rate:
+            self.first_scale = 1 / self.user_rate.start()[1]
         self.is_formula = self._function is None
         self.is_default = law is adaptive
 
@@ -66,11 +73,13 @@ class RateSchedule:
     @property
     def snapshots(self) -> dict[str, Any]:
         """The user's function, if there is one, under the name of its parameter."""
+        if self.user_rate:
+            return {"rate": self.user_rate.snapshot}
         return {} if self._function is None else {"rate": self._function.snapshot}
 
     def numerators(self, n_seen: int, count: int) -> Array:
         """The numerators of the `count` rounds that follow round `n_seen`."""
-        values = _power_law(self._theta, self._alpha, self._discount, n_seen, count)
+        values = _power_law(self.theta, self.alpha, self._discount, n_seen, count)
         if self._function is None:
             return values
         times = (values if self._discount < 1 else values.astype(int)).tolist()
@@ -93,12 +102,9 @@ def read_number(value: Auto, name: str, zero_allowed: bool) -> float | None:
 def _power_law(
     theta: float, alpha: float, discount: float, n_seen: int, count: int
 ) -> Array:
-    out = np.full(count, theta)
-    for i in range(count * (alpha != 0)):
-        t = n_seen + i + 1.0
-        if discount < 1:
-            t = math.expm1(t * math.log(discount)) / math.expm1(math.log(discount))
-        out[i] *= t**-alpha
+    out = np.empty(count)
+    for i in range(count):
+        out[i] = power_law(theta, alpha, discount, n_seen + i)
     return out
 
 

@@ -228,6 +228,8 @@ def _density(old: _Old) -> Record:
     setting = old["setting"]
     record = {
         "losses": _sum(old["total"]),
+        "n_rounds": old["total"]["n_rounds"],
+        "rate_memory": None,
         "scale": old["scale"],
         "functions": _given(rate=setting["rate"]["_function"], prior=setting["prior"]),
         "sticky_action": old.get("held"),
@@ -255,7 +257,8 @@ def _density(old: _Old) -> Record:
 
 def _point(old: _Old) -> Record:
     return {
-        "losses": _sum(old["total"]),
+        "n_rounds": old["total"]["n_rounds"],
+        "rate_memory": None,
         "scale": old.get("scale", 0.0),
         "functions": _given(rate=old.get("rate") and old["rate"]["_function"]),
         "action": old["point"],
@@ -276,7 +279,6 @@ def _point(old: _Old) -> Record:
 def _ensemble(old: _Old) -> Record:
     weights, members = _density(old["hedge"]), zip(old["learners"], old["states"])
     return {
-        "losses": _sum(old["total"]),
         "functions": weights["functions"],
         "weights": weights,
         "members": [{"learner": one, "state": _state(state)} for one, state in members],
@@ -286,7 +288,6 @@ def _ensemble(old: _Old) -> Record:
 def _bandit(old: _Old) -> Record:
     ledger = old["ledger"]
     return {
-        "losses": _sum(old["_total"]),
         "n_rounds": old.get("n_rounds", 0),
         "clock": old.get("_clock", 0.0),
         "levels": old["_levels"],
@@ -306,6 +307,7 @@ def _bandit(old: _Old) -> Record:
 
 def _state(old: _Old) -> Record:
     rule = old["strategy"]
+    total = rule.get("total") or rule["_total"]
     if rule.kind == "_Mixture":
         record, seed = _ensemble(rule), rule["hedge"]["setting"]["seed"]
     elif rule.kind == "Bandit":
@@ -319,9 +321,12 @@ def _state(old: _Old) -> Record:
         "seed": seed,
         "is_fitted": old.get("fitted", False),
         "labels": _labels(old.get("labels")),
-        "loss": old.get("loss", 0.0),
-        "offsets": old.get("offsets", 0.0),
-        "gain_of_mean": old.get("saved", 0.0),
+        "regret": {
+            "losses": _sum(total["_plain"] or total),
+            "loss": old.get("loss", 0.0),
+            "offsets": old.get("offsets", 0.0),
+            "gain_of_mean": old.get("saved", 0.0),
+        },
         "n_calls": old.get("n_calls", 0),
         "rule": record,
     }

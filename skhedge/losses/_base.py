@@ -114,6 +114,18 @@ class Loss(SavedValue, ABC):
             raise IndexError("Losses have one axis, the rounds.")
         return self.take(key)
 
+    def one_round(self, t: int) -> Self:
+        """Round t as the loss of a single round."""
+        return self.take(slice(t, t + 1)).replace(is_one_round=True)
+
+    @property
+    def table(self) -> Array | None:
+        """The rows of the table that it was read from, if there was one."""
+        record = self._record()
+        return record.get(
+            "X", record.get("coef", next(iter(record.get("table", [])), None))
+        )
+
     def __call__(self, points: ArrayLike) -> Array:
         """Evaluate the loss.
 

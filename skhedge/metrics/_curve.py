@@ -92,13 +92,14 @@ def regret_curve(
     if not all(0 <= q <= 1 for q in quantiles):
         raise ValueError(f"quantiles must lie between 0 and 1, got {quantiles}.")
     learner, X, y = learner_and_rows(as_online(learner), X, y)
+    learner.track_regret = True  # of this clone
     stream = learner._read(X, y)
     before = learner._ready(None, stream)
     if against is not None:
         against = check_action(against, before.space.n_dims)
     sums = against is not None or (
         all(loss.is_quadratic for loss in stream.losses)
-        and before.strategy.total.closed_form
+        and before.space.parameter_space is before.space
     )
     reported = _choose(rounds, sum(loss.n_rounds for loss in stream.losses), sums)
     whole = _cut(stream.losses, reported[-1:])
@@ -122,7 +123,7 @@ def regret_curve(
         else:
             regret = np.array([state.regret() for _ in t])
             gap = np.array([state.best().gap for _ in t])
-        cumulative = before.loss + before.offsets + np.cumsum(losses)[at]
+        cumulative = before.sums.loss + before.sums.offsets + np.cumsum(losses)[at]
         columns = [losses[at], trace.rates[at], cumulative, regret, regret / t]
         if n_runs:  # a run's regret is the expected regret plus its luck
             lucks = trace.runs - trace.losses[:, None]
@@ -255,12 +256,12 @@ def _running_regret(
     before: State, loss: Loss, trace: Trace, at: Array
 ) -> tuple[Array, Array]:
     """The regret and its gap after the rounds `at` of a block that sums."""
-    total = before.strategy.total.undiscounted()
+    total = before.plain_sum()
     rows = padded(loss.taylor_rows(total.origin), len(total.row))
     rows[:, 0] -= trace.losses
     rows = padded(total.row, rows.shape[1]) + np.cumsum(rows, axis=0)[at]
     minima, gaps = running_minima(before.space, total, rows)
-    return -minima - before.saved, gaps
+    return -minima - before.sums.gain, gaps
 
 
 def _summarise(rows: Array, quantiles: Sequence[float]) -> list[Array]:

@@ -41,7 +41,7 @@ class UniversalPortfolio(ContinuumHedge):
     decision : {"auto", "mean", "sticky", "sample"}, default="auto"
         "auto" is the mean if the constraints are convex, and else "sticky".
     theta, alpha : float or "auto", default=1 and 0
-    discount, accuracy, random_state
+    discount, accuracy, track_regret, random_state
         As for `ContinuumHedge`, whose attributes it has too.
 
     References
@@ -79,6 +79,7 @@ class UniversalPortfolio(ContinuumHedge):
         alpha: Auto = 0.0,
         discount: float = 1.0,
         accuracy: float = 1.0,
+        track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:
         self.space = space
@@ -93,6 +94,7 @@ class UniversalPortfolio(ContinuumHedge):
         self.alpha = alpha
         self.discount = discount
         self.accuracy = accuracy
+        self.track_regret = track_regret
         self.random_state = random_state
 
     @property

@@ -1,4 +1,4 @@
-"""Round by round, learners take a faster way, which must end where a batch does."""
+"""One round at a time, a learner ends where a batch does."""
 
 import copy
 import pickle
@@ -15,7 +15,6 @@ from skhedge import (
     OnlineGradientDescent,
     OnlineNewtonStep,
 )
-from skhedge._driver.state import State
 from skhedge.datasets import make_quadratic_losses, make_s_shape
 from skhedge.losses import LinearLoss, Logistic, Pinball
 from skhedge.spaces import Ball, Euclidean, Simplex
@@ -25,37 +24,28 @@ X, Y = RNG.uniform(0.5, 1.5, (400, 3)), RNG.integers(2, size=400)
 GRADIENT = [OnlineGradientDescent, FollowTheRegularizedLeader, OnlineNewtonStep]
 
 
-@pytest.fixture
-def batches(monkeypatch):
-    calls, after = [], State.after
-    monkeypatch.setattr(State, "after", lambda *a: calls.append(0) or after(*a))
-    return calls
-
-
 @pytest.mark.parametrize("kind", GRADIENT)
 @pytest.mark.parametrize("space", [Simplex(3), Ball([1, 1, 1], 1)])
 @pytest.mark.parametrize(
     "loss", ["linear", "log_wealth", "squared", Pinball(0.8), Logistic()]
 )
-def test_rows(kind, space, loss, batches):
+def test_rows(kind, space, loss):
     learner = kind(space, loss=loss, discount=0.99)
     actions = (whole := clone(learner)).play(X[:100], Y[:100])
     for t in range(100):
         assert_allclose(learner.sample()[0], actions[t], atol=1e-9)
         learner.partial_fit(*[(X[t], Y[t]), (X[t].tolist(), Y[t : t + 1])][t % 2])
-    assert len(batches) < 10
     assert learner.regret_ == pytest.approx(whole.regret_)
 
 
 @pytest.mark.parametrize("parameters", [{}, {"theta": 2}, {"discount": 0.9}])
-def test_quadratics(parameters, batches):
+def test_quadratics(parameters):
     losses = make_quadratic_losses(make_s_shape(), 200, random_state=0)
     learner = ContinuumHedge(make_s_shape(), random_state=0, **parameters)
     actions = (whole := clone(learner)).play(losses)
     for loss, action in zip(losses, actions):
         assert_allclose(learner.sample()[0], action, atol=1e-9)
         learner.partial_fit(loss)
-    assert len(batches) < 10
     assert_allclose(learner.sample(), whole.sample(), atol=1e-9)
     assert_allclose(learner.sample(2), whole.sample(2), atol=1e-9)
     flat = LinearLoss([1, 0])
@@ -91,7 +81,7 @@ def test_an_overflow_is_refused_and_changes_nothing():
     assert_array_equal(learner.sample(), before)
 
 
-def test_copies_and_changed_parameters_leave_the_lane():
+def test_copies_and_changed_parameters_are_kept_apart():
     learner = OnlineGradientDescent().partial_fit(X[0]).partial_fit(X[1])
     copies = copy.copy(learner), pickle.loads(pickle.dumps(learner.partial_fit(X[2])))
     learner.partial_fit(X[3]).partial_fit(X[4])
@@ -100,7 +90,7 @@ def test_copies_and_changed_parameters_leave_the_lane():
         learner.set_params(theta=1).partial_fit(X[5])
 
 
-def test_a_lane_checks_column_names():
+def test_loss_objects_have_their_column_names_checked():
     frame, learner = pd.DataFrame(X[:2, :2]), ContinuumHedge(make_s_shape())
     learner.partial_fit(LinearLoss(frame)[0]).partial_fit(LinearLoss([1, 1]))
     with pytest.raises(ValueError, match="feature names"):
