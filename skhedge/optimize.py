@@ -9,7 +9,7 @@ import numpy as np
 from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
 from skhedge._learners.secants import Secants
 from skhedge._numerics.arrays import Array, check_count, check_positive
-from skhedge.losses import FunctionLoss, Loss, TableLoss
+from skhedge.losses import FunctionLoss, Loss
 from skhedge.spaces import ContinuumSpace
 
 __all__ = ["minimize_convex"]
@@ -86,7 +86,7 @@ def minimize_convex(
         start=space.middle_point,
     )
     bound = B * L * math.sqrt(2 / T)
-    if not isinstance(loss, FunctionLoss | TableLoss) or loss._rows[3][0] is not None:
+    if loss.has_gradient:
         x = space.project(learner.fit(loss.take(np.zeros(T, int))).average_action_)
         return Minimum(x[0], float(loss(x).item()), bound)
 

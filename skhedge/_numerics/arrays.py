@@ -10,6 +10,7 @@ from skhedge._numerics.jit import kernel
 
 Array = NDArray[Any]
 Seed = int | np.random.Generator | np.random.RandomState | None
+FLOAT = np.dtype(np.float64)
 
 
 def finite_array(values: Any, name: str) -> Array:
@@ -36,9 +37,10 @@ def first_not_finite(values: Array) -> int:
     count = 0
     for i in range(len(values)):  # with no way out, so that it vectorises
         count += not abs(values[i]) < np.inf
-    for i in range(len(values) * (count > 0)):
-        if not np.isfinite(values[i]):
-            return i
+    if count:
+        for i in range(len(values)):
+            if not np.isfinite(values[i]):
+                return i
     return -1
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from skhedge._numerics.arrays import Array
+from skhedge._numerics.arrays import FLOAT, Array
 from skhedge._numerics.snapshot import Snapshots, is_installed
 
 _FIX = (
@@ -19,21 +19,26 @@ _FIX = (
 class FrozenFunction:
     """A snapshot of a function, which later changes to its variables do not reach."""
 
+    __slots__ = ("_copies", "_function", "_role")
+
     def __init__(
         self,
         function: Callable[..., Any],
         role: str,
-        *,
         n_arguments: int = 1,
         snapshots: Snapshots | None = None,
     ) -> None:
-        if not callable(function):
-            raise TypeError(f"The {role} must be a function, got {function!r}.")
         snapshots = snapshots or Snapshots()
-        method = type(function).__call__
-        if isinstance(method, FunctionType) and not is_installed(method):
-            function = MethodType(method, function)  # so that its globals are kept too
-        self._function = snapshots.take(function, n_arguments)
+        self._function: Callable[..., Any]
+        if type(function) is FunctionType:
+            self._function = snapshots.take_function(function, n_arguments)
+        elif callable(function):
+            method = type(function).__call__
+            if isinstance(method, FunctionType) and not is_installed(method):
+                function = MethodType(method, function)  # to keep its globals too
+            self._function = snapshots.take(function)
+        else:
+            raise TypeError(f"The {role} must be a function, got {function!r}.")
         self._copies, self._role = snapshots.copies, role
 
     def __call__(self, *arguments: Any) -> Any:
@@ -72,10 +77,16 @@ class UserFunction(FrozenFunction):
     of such numbers for each row of the table.
     """
 
+    __slots__ = ()
     _vectors = False
 
     def __call__(self, points: Array, *table: Array) -> Array:
         """The function's values, as floats."""
+        # Column by column, sums over coordinates are several times faster.
+        return self.on_copy(points.copy("F"), table)
+
+    def on_copy(self, points: Array, table: tuple[Array, ...] = ()) -> Array:
+        """The same, for a copy of the points, which the function may overwrite."""
         n, n_dims = points.shape
         shape = (len(table[0]), n) if table else (n,)
         # With as many points as coordinates or rounds, a wrong shape could look right.
@@ -83,15 +94,17 @@ class UserFunction(FrozenFunction):
             values = self(np.vstack([points, points[:1]]), *table)
             return values[:, :n] if table else values[:n]
         try:
-            # Column by column, sums over coordinates are several times faster.
-            result = self._function(points.copy("F"), *map(np.array, table))
+            if table:
+                result = self._function(points, *map(np.array, table))
+            else:
+                result = self._function(points)
         except (TypeError, ValueError, IndexError) as error:
             if not table and self._works_on(points[0].copy()):
                 message = f"The {self._role} function is written for one point. {_FIX}"
                 raise ValueError(message) from error
             raise
         result = np.asarray(result)
-        if result.shape == shape and result.dtype == np.float64 and not self._vectors:
+        if result.shape == shape and result.dtype is FLOAT and not self._vectors:
             return result
         return self._conformed(result, shape)
 
@@ -122,4 +135,5 @@ class UserFunction(FrozenFunction):
 class VectorFunction(UserFunction):
     """A `UserFunction` that returns a row for each point."""
 
+    __slots__ = ()
     _vectors = True

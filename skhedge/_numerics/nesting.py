@@ -16,20 +16,16 @@ _MOST_POINT_SETS = 1000
 
 
 class Evaluation:
-    """The outermost evaluation of a loss in this thread, as a context manager."""
+    """The outermost evaluation of a loss in this thread."""
 
-    def __init__(self) -> None:
-        self._known: dict[Hashable, dict[Hashable, Array]] = {}
-        self._n_nested = 0
-
-    def __enter__(self) -> None:
-        self._token = _CURRENT.set(self)
-
-    def __exit__(self, *error: object) -> None:
-        _CURRENT.reset(self._token)
+    # Few evaluations nest, so the memo is made only when the first one does.
+    _known: dict[Hashable, dict[Hashable, Array]]
+    _n_nested = 0
 
     def caller_at(self, points: Array) -> Callable[..., Array]:
         """A memoizing ``call(function, points, *table)``, for these points alone."""
+        if not self._n_nested:
+            self._known = {}
         self._n_nested += 1
         where = points.shape, points.tobytes()
         known = self._known.get(where, {})
@@ -59,9 +55,5 @@ class Evaluation:
             )
 
 
-_CURRENT: ContextVar[Evaluation | None] = ContextVar("evaluation", default=None)
-
-
-def current_evaluation() -> Evaluation | None:
-    """The evaluation that the caller is nested in, if there is one."""
-    return _CURRENT.get()
+# The evaluation that the caller is nested in, if there is one.
+CURRENT: ContextVar[Evaluation | None] = ContextVar("evaluation", default=None)

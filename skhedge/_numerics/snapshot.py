@@ -18,7 +18,7 @@ from operator import attrgetter
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NoReturn, Self
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 import cloudpickle
 import numpy as np
@@ -28,6 +28,13 @@ from skhedge._numerics.variables import usage_of
 
 _ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_)
 _SHARED = (ModuleType, type, np.ufunc, CodeType, Value)
+_KEPT_AS_IS = _ATOMS + _SHARED
+# The commonest of those. Looking a type up is five times faster than isinstance.
+_USUAL_ATOMS = frozenset({float, int, bool, str, np.float64, np.int64, ModuleType})
+_INDEXED = (np.ndarray, list, tuple, dict)  # of which `data[t]` keeps one item
+_MODULE_NAMES = ("__builtins__", "__name__", "__package__")  # what imports read
+_SMALL_ARRAY_BYTES = 1024  # up to here, a copy costs less than the call that makes it
+_MOST_REMEMBERED = 1024  # entries in a cache: more than a program uses in turn
 _INSTALLED = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parents[1]) + os.sep,  # this package, even if run from a clone
@@ -87,7 +94,7 @@ def _is_importable(function: FunctionType) -> bool:
 
 def _is_set_aside(part: Any) -> bool:
     return (
-        part.nbytes > 1024
+        part.nbytes > _SMALL_ARRAY_BYTES
         if is_plain_array(part)
         else isinstance(part, (FunctionType, CopiesItself, *_SHARED))
     )
@@ -159,47 +166,201 @@ def load(code: bytes, parts: list[Any]) -> Any:
 class _Copy:
     """A copy, and what its original was made of at the time."""
 
-    def __init__(
-        self, value: Any, code: Any = None, parts: list[Any] | None = None
-    ) -> None:
-        self.value, self.code, self.parts = value, code, parts or []
+    __slots__ = ("__weakref__", "code", "parts", "value")
+
+    def __init__(self, value: Any, code: Any = None, parts: Any = ()) -> None:
+        self.value, self.code, self.parts = value, code, parts
+
+
+class _RecentCopies(dict[Hashable, ref[_Copy]]):
+    """Weak references to copies that are cheap to make again, so may be forgotten."""
+
+    def remember(self, key: Hashable, copy: _Copy) -> None:
+        if len(self) >= _MOST_REMEMBERED:
+            self.clear()
+        self[key] = ref(copy)
 
 
 _COPIES: WeakValueDictionary[Hashable, _Copy] = WeakValueDictionary()
+_SMALL_ARRAYS = _RecentCopies()
+
+
+class _Plan:
+    """How to copy the functions of one code object, worked out once."""
+
+    def __init__(self, function: FunctionType, n_arguments: int | None) -> None:
+        self.code = code = function.__code__
+        usage = usage_of(code)
+        self.is_installed = is_installed(function)
+        self.global_names = () if self.is_installed else sorted(usage.global_names)
+        self.free_names = code.co_freevars
+        self.parameters = code.co_varnames[: code.co_argcount]
+        given = self.parameters[:n_arguments] if n_arguments else code.co_varnames
+        self.indices = {
+            name: index
+            for name, index in usage.indices.items()
+            if name not in given and index not in given
+        }
+        self.copies = _RecentCopies()
+
+    def variables(self, function: FunctionType) -> dict[str, Any]:
+        """The present values of the globals, closure cells and defaults."""
+        values, scope = {}, function.__globals__
+        for name in self.global_names:
+            if name in scope:
+                values[name] = scope[name]
+        if closure := function.__closure__:
+            for name, cell in zip(self.free_names, closure):
+                try:
+                    values[name] = cell.cell_contents
+                except ValueError:  # not yet assigned
+                    continue
+        if defaults := function.__defaults__:
+            for name, value in zip(self.parameters[-len(defaults) :], defaults):
+                values[name] = value
+        if function.__kwdefaults__:
+            values.update(function.__kwdefaults__)
+        return values
+
+    def blank(self, function: FunctionType) -> FunctionType:
+        """A function with the same code, whose variables are yet to be filled in."""
+        scope = original = function.__globals__
+        if not self.is_installed:
+            scope = {}
+            for name in _MODULE_NAMES:
+                if name in original:
+                    scope[name] = original[name]
+        cells = tuple([CellType() for _ in self.free_names]) if self.free_names else ()
+        return FunctionType(self.code, scope, function.__name__, None, cells)
+
+    def fill(
+        self, copy: FunctionType, function: FunctionType, values: dict[str, Any]
+    ) -> None:
+        """Give a result of `blank` these values of the `variables`."""
+        scope = copy.__globals__
+        for name in self.global_names:
+            if name in values:
+                scope[name] = values[name]
+        if closure := copy.__closure__:
+            for name, cell in zip(self.free_names, closure):
+                if name in values:
+                    cell.cell_contents = values[name]
+        if defaults := function.__defaults__:
+            names = self.parameters[-len(defaults) :]
+            copy.__defaults__ = tuple([values[name] for name in names])
+        if function.__kwdefaults__:
+            copy.__kwdefaults__ = {k: values[k] for k in function.__kwdefaults__}
+
+
+# By the id of the code, which the plan keeps alive: equal code may be of another file.
+_PLANS: dict[tuple[int, int | None], _Plan] = {}
+
+
+def _new_plan(function: FunctionType, n_arguments: int | None) -> _Plan:
+    if len(_PLANS) >= _MOST_REMEMBERED:
+        _PLANS.clear()
+    plan = _PLANS[id(function.__code__), n_arguments] = _Plan(function, n_arguments)
+    return plan
 
 
 class Snapshots:
     """Takes snapshots at one instant, so that each object is inspected once."""
 
     def __init__(self) -> None:
-        self._seen: dict[
-            int, tuple[Any, Any]
-        ] = {}  # holds originals, so ids stay theirs
+        # The original and its copy. While the original is held, its id stays its own.
+        self._seen: dict[int, tuple[Any, Any]] = {}
         self.copies: list[_Copy] = []  # keep these, and later snapshots can share them
         # For each object being copied, how to point functions in it to the copy.
         self._unfinished: dict[int, list[Callable[[], None]]] = {}
 
-    def take(self, value: Any, n_arguments: int | None = None) -> Any:
-        """A copy of `value`; `n_arguments` is what a function will be called with."""
-        if isinstance(value, _ATOMS + _SHARED):
+    def take(self, value: Any) -> Any:
+        """A copy of `value`."""
+        if (seen := self._seen.get(id(value))) is not None:
+            return seen[1]
+        copy: Any
+        if is_plain_array(value):
+            is_small = value.nbytes <= _SMALL_ARRAY_BYTES
+            copy = self._small_array(value) if is_small else self._array(value)
+        elif type(value) is FunctionType:
+            copy = self.take_function(value, None)
+        elif isinstance(value, _KEPT_AS_IS):
             return value
-        if n_arguments and isinstance(value, FunctionType):
-            return self._function(value, n_arguments)  # a copy for such calls alone
-        if id(value) not in self._seen:
-            copy: Any
-            if isinstance(value, FunctionType):
-                copy = self._function(value, None)
-            elif is_plain_array(value):
-                copy = self._array(value)
-            else:
-                self._seen[id(value)] = value, value  # in case it refers to itself
-                self._unfinished[id(value)] = []
-                is_own = isinstance(value, CopiesItself)
-                copy = value._snapshot(self.take) if is_own else self._object(value)
+        else:
+            self._seen[id(value)] = value, value  # in case it refers to itself
+            self._unfinished[id(value)] = []
+            is_own = isinstance(value, CopiesItself)
+            copy = value._snapshot(self.take) if is_own else self._object(value)
             self._seen[id(value)] = value, copy
-            for bind in self._unfinished.pop(id(value), ()):
+            for bind in self._unfinished.pop(id(value)):
                 bind()
-        return self._seen[id(value)][1]
+        self._seen[id(value)] = value, copy
+        return copy
+
+    def take_function(
+        self, function: FunctionType, n_arguments: int | None
+    ) -> FunctionType:
+        """A copy that serves calls with `n_arguments` alone, or any call if None."""
+        plan = _PLANS.get((id(function.__code__), n_arguments))
+        plan = plan or _new_plan(function, n_arguments)
+        if plan.is_installed and _is_importable(function):
+            return function
+        copy = None
+        if n_arguments is None:
+            copy = plan.blank(function)
+            self._seen[id(function)] = function, copy  # it may call itself
+        values = plan.variables(function)
+        taken = self._variables(values, plan)
+        key = tuple(map(id, taken.values()))  # a copy holds these, so the ids stay
+        if attributes := function.__dict__:
+            attributes = dict(zip(attributes, map(self.take, attributes.values())))
+            key += (*attributes, *map(id, attributes.values()))
+        is_finished = not self._unfinished or self._unfinished.keys().isdisjoint(
+            map(id, values.values())
+        )
+        if is_finished and (known := plan.copies.get(key)) and (old := known()):
+            self.copies.append(old)
+            return old.value
+
+        copy = copy or plan.blank(function)
+        plan.fill(copy, function, taken)
+        if attributes:
+            copy.__dict__.update(attributes)
+        if is_finished:
+            self.copies.append(new := _Copy(copy, None, taken))
+            plan.copies.remember(key, new)
+        else:
+            self._fill_later(plan, copy, function, values)
+        return copy
+
+    def _variables(self, values: dict[str, Any], plan: _Plan) -> dict[str, Any]:
+        """Copies of a function's variables. Of ``data[t]``, that row alone is kept."""
+        taken = values.copy()
+        for name, value in values.items():
+            if type(value) in _USUAL_ATOMS:
+                continue
+            if name in plan.indices and type(value) in _INDEXED:
+                at = values.get(plan.indices[name])
+                if isinstance(at, (int, np.integer)):
+                    try:
+                        taken[name] = {at: self.take(value[at])}
+                        continue
+                    except LookupError:  # the function may never get to that line
+                        pass
+            taken[name] = self.take(value)
+        return taken
+
+    def _fill_later(
+        self,
+        plan: _Plan,
+        copy: FunctionType,
+        function: FunctionType,
+        values: dict[str, Any],
+    ) -> None:
+        """Point `copy` to the copies of the objects that hold it, once those exist."""
+        for owner in self._unfinished.keys() & map(id, values.values()):
+            self._unfinished[owner].append(
+                lambda: plan.fill(copy, function, self._variables(values, plan))
+            )
 
     def _keep(self, key: Hashable, copy: _Copy) -> Any:
         _COPIES[key] = copy
@@ -223,74 +384,18 @@ class Snapshots:
             old = _Copy(array.copy(order="K"))
         return self._keep(key, old)
 
-    def _function(
-        self, function: FunctionType, n_arguments: int | None
-    ) -> FunctionType:
-        code, usage = function.__code__, usage_of(function.__code__)
-        installed = is_installed(function)
-        if installed and _is_importable(function):
-            return function
-        scope = function.__globals__
-        own = (
-            {}
-            if installed
-            else {k: scope[k] for k in sorted(usage.global_names) if k in scope}
-        )
-        cells = {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-            with suppress(ValueError):  # not yet assigned
-                cells[name] = cell.cell_contents
-        positional = code.co_varnames[: code.co_argcount]
-        defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1]))
-        keywords = function.__kwdefaults__ or {}
-        values = own | cells | defaults | keywords
-        given = positional[:n_arguments] if n_arguments else code.co_varnames
-        rows = {}
-        for name, index in usage.indices.items():  # of data[t], keep that row alone
-            whole, at = values.get(name, ()), values.get(index)
-            simple = type(whole) in (np.ndarray, list, tuple, dict) and isinstance(
-                at, int | np.integer
-            )
-            if simple and name not in given and index not in given:
-                with suppress(LookupError):
-                    rows[name] = {at: self.take(whole[at])}
-
-        closure = tuple(CellType() for _ in code.co_freevars)
-        if not installed:
-            scope = {
-                k: scope[k]
-                for k in ("__builtins__", "__name__", "__package__")
-                if k in scope
-            }
-        copy = FunctionType(code, scope, function.__name__, None, closure)
-        if not n_arguments:
-            self._seen[id(function)] = function, copy  # it may call itself
-        taken: dict[str, Any] = {}
-
-        def bind() -> None:
-            taken.update({k: rows.get(k) or self.take(v) for k, v in values.items()})
-            scope.update({k: taken[k] for k in own})
-            for name, cell in zip(code.co_freevars, closure):
-                if name in cells:
-                    cell.cell_contents = taken[name]
-            copy.__defaults__ = tuple(taken[k] for k in reversed(defaults)) or None
-            copy.__kwdefaults__ = {k: taken[k] for k in keywords} or None
-
-        bind()
-        vars(copy).update({k: self.take(v) for k, v in vars(function).items()})
-        if self._unfinished and (
-            owners := self._unfinished.keys() & map(id, values.values())
+    def _small_array(self, array: np.ndarray) -> np.ndarray:
+        copy = (known := _SMALL_ARRAYS.get(id(array))) and known()
+        if not (
+            copy
+            and copy.value.tobytes() == array.tobytes()
+            and copy.value.shape == array.shape
+            and copy.value.dtype == array.dtype
         ):
-            for owner in owners:
-                self._unfinished[owner].append(bind)
-            return copy
-        parts = [*taken.values(), *vars(copy).values()]
-        key = (
-            code,
-            *vars(copy),
-            *map(id, parts),
-        )  # a copy holds its parts, so the ids stay theirs
-        return self._keep(key, _COPIES.get(key) or _Copy(copy, code, parts))
+            copy = _Copy(array.copy("K"))
+            _SMALL_ARRAYS.remember(id(array), copy)
+        self.copies.append(copy)
+        return copy.value
 
     def _object(self, value: Any) -> Any:
         """Copy by pickling, with functions and arrays set aside for `take`."""

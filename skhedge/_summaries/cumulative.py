@@ -201,6 +201,7 @@ class CumulativeLoss(Value):
             chunk = Chunk(
                 loss.with_fingerprints(self._probes, times), times, baselines, ranges
             )
+            chunk.loss.record_fingerprints()
         new = self._added(loss, baselines, chunk)
         if self._plain:
             new._plain = self._plain._added(loss, baselines, chunk)

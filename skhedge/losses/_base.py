@@ -224,6 +224,11 @@ class Loss(SavedValue, ABC):
         return self.taylor_rows(point)[0, 1 : 1 + len(point)]
 
     @property
+    def has_gradient(self) -> bool:
+        """Whether the gradient is known, and not taken by finite differences."""
+        return self.is_analytic
+
+    @property
     def all_convex(self) -> bool:
         """Whether every round is convex, which may take work to find out."""
         return self.is_convex
@@ -243,5 +248,14 @@ class Loss(SavedValue, ABC):
         return np.zeros(self.n_rounds)
 
     def with_fingerprints(self, probes: Array, times: Array) -> Self:
-        """The loss as it is to be stored, for rounds numbered `times`."""
+        """The loss as a learner holds it, for rounds numbered `times`.
+
+        A function's values at the `probes` are recorded when a round is first
+        evaluated, here or in a slice, and are compared in each later evaluation. A
+        loss that has probes already is returned as it is. Neither array is copied.
+        """
         return self
+
+    def record_fingerprints(self) -> None:
+        """Evaluate at the probes now, if some round has not been evaluated yet."""
+        return

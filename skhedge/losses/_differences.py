@@ -3,13 +3,25 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from skhedge._numerics.arrays import Array
+from skhedge._numerics.arrays import Array, first_not_finite
 from skhedge.losses._rounding import is_single
 from skhedge.spaces import ContinuumSpace
 
 _STEP = 2.0**-17  # of the set's width: about the cube root of the rounding error
 _SINGLE_STEP = 0.0049  # likewise for float32; no float32 itself, so a double shows
+
+
+def checked_gradient(gradient: ArrayLike, point: Array) -> Array:
+    """What a user gave as the gradient at `point`, once it is known to be one."""
+    gradient = np.asarray(gradient, float).ravel()
+    if gradient.shape != point.shape or first_not_finite(gradient) >= 0:
+        raise ValueError(
+            f"The gradient at {point} must be {len(point)} finite numbers, "
+            f"got {gradient}."
+        )
+    return gradient
 
 
 def gradient_within(

@@ -61,7 +61,7 @@ class Fee(SavedValue):
 
     def __call__(self, trades: ArrayLike) -> Array:
         """The cost of each row of `trades`, at a wealth of 1."""
-        return sum(self._parts(np.atleast_2d(np.asarray(trades, float))), np.zeros(1))
+        return sum(self.parts(np.atleast_2d(np.asarray(trades, float))), np.zeros(1))
 
     def _record(self) -> Record:
         function = (
@@ -79,8 +79,18 @@ class Fee(SavedValue):
     def _attributes(self) -> dict[str, Any]:
         return {k: v for k, v in super()._attributes().items() if k != "function"}
 
-    def _parts(self, trades: Array) -> tuple[Array, Array]:
-        """The cost that grows with wealth, and the one that does not."""
+    def parts(self, trades: Array) -> tuple[Array, Array]:
+        """The cost that grows with wealth, and the one that does not.
+
+        Parameters
+        ----------
+        trades : ndarray of shape (n, n_assets)
+
+        Returns
+        -------
+        shares, fixed : ndarray of shape (n,)
+            As shares of the wealth at the time, and of the starting wealth.
+        """
         sizes = np.abs(trades)
         shares = self.proportional * sizes.sum(axis=1)
         if self.function is not None:

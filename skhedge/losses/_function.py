@@ -1,9 +1,9 @@
 """Losses that are given as Python functions."""
 
-import operator
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from inspect import Parameter, signature
 from itertools import groupby, islice, repeat
+from types import CodeType, FunctionType
 from typing import Any, Self
 
 import numpy as np
@@ -12,55 +12,112 @@ from numpy.typing import ArrayLike
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.functions import UserFunction, VectorFunction
 from skhedge._numerics.late_binding import check_late_binding
-from skhedge._numerics.nesting import Evaluation, current_evaluation
+from skhedge._numerics.nesting import CURRENT, Evaluation
 from skhedge._numerics.snapshot import Snapshots
 from skhedge._saving import Record
 from skhedge.losses._base import Loss
-from skhedge.losses._differences import gradient_within
+from skhedge.losses._differences import checked_gradient, gradient_within
+from skhedge.losses._fingerprints import (
+    NO_FINGERPRINTS,
+    blank_fingerprints,
+    check_unchanged,
+    has_blanks,
+    record_and_match,
+    with_probes,
+)
 from skhedge.spaces import ContinuumSpace
+
+# The attributes with an entry for each round, and the entry of a round that has none.
+_OPTIONAL_ROWS = {"_gradients": None, "_lipschitz": np.inf}
 
 
 class _BlackBox(Loss):
-    """Rows are (function, Lipschitz constant, fingerprint, gradient, *table)."""
+    """A function for each round. `_rows` is the table that it is given, if any."""
 
     is_analytic = False
-    _probes: Array | None = None  # where the fingerprints were taken
+    _rows: tuple[Array, ...] = ()
+    _functions: Array  # of UserFunction
+    _gradients: Array | None = None  # of VectorFunction or None
+    _lipschitz: Array | None = None
+    # Those of a loss that a learner holds:
+    _probes: Array | None = None
+    _times: Any = None  # the numbers of the rounds
+    _fingerprints: Array = NO_FINGERPRINTS  # the only array that is written to
 
     def _set_functions(
         self,
-        functions: list[UserFunction],
-        gradients: list[VectorFunction] | None,
+        functions: Array,
+        gradients: Array | None,
         lipschitz: ArrayLike | None,
         convex: bool,
-        *table: Array,
     ) -> None:
-        n = len(functions)
-        constants = np.asarray(np.inf if lipschitz is None else lipschitz, float)
-        if constants.shape not in ((), (n,)) or not (constants >= 0).all():
-            raise ValueError(
-                f"lipschitz must be at least 0, and a number or of shape ({n},)."
-            )
-        self._rows = (
-            np.array(functions, object),
-            np.full(n, constants),
-            np.empty((n, 0)),
-            np.array(gradients, object) if gradients else np.full(n, None),
-            *table,
-        )
+        self._functions, self._gradients = functions, gradients
         self.is_convex = bool(convex)
+        if lipschitz is not None:
+            constants, n = np.asarray(lipschitz, float), len(functions)
+            if constants.shape not in ((), (n,)) or not (constants >= 0).all():
+                raise ValueError(
+                    f"lipschitz must be at least 0, and a number or of shape ({n},)."
+                )
+            self._lipschitz = np.full(n, constants)
 
     @property
-    def kind(self) -> Hashable:
-        return type(self), self.is_convex, *(row.shape[1:] for row in self._rows[4:])
+    def n_rounds(self) -> int:
+        """Number of rounds held."""
+        return len(self._functions)
+
+    @property
+    def has_gradient(self) -> bool:
+        """Whether a gradient was given for every round."""
+        return self._gradients is not None and all(self._gradients)
+
+    def _filled(self, name: str) -> Array:
+        """One of the `_OPTIONAL_ROWS`, whether or not it was given."""
+        rows = getattr(self, name)
+        return np.full(self.n_rounds, _OPTIONAL_ROWS[name]) if rows is None else rows
+
+    def take(self, key: Any) -> Self:
+        new = self.replace(_functions=self._functions[key], is_one_round=False)
+        if self._rows:
+            new._rows = tuple([row[key] for row in self._rows])
+        if self._gradients is not None:
+            new._gradients = self._gradients[key]
+        if self._lipschitz is not None:
+            new._lipschitz = self._lipschitz[key]
+        if self._probes is not None:  # a slice is a view, so it records for both
+            new._times, new._fingerprints = self._times[key], self._fingerprints[key]
+        return new
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        new, parts = super().followed_by(others), (self, *others)
+        if not others:
+            return new
+        new._functions = np.concatenate([part._functions for part in parts])
+        for name in _OPTIONAL_ROWS:
+            if any(getattr(part, name) is not None for part in parts):
+                setattr(new, name, np.concatenate([p._filled(name) for p in parts]))
+        if self._probes is not None:
+            new._times = np.concatenate([part._times for part in parts])
+            new._fingerprints = np.concatenate(
+                [part._fingerprints_at(self._probes) for part in parts]
+            )
+        return new
+
+    def _fingerprints_at(self, probes: Array) -> Array:
+        if self._probes is probes or np.array_equal(self._probes, probes):  # type: ignore[arg-type]
+            return self._fingerprints
+        return blank_fingerprints(self.n_rounds, len(probes))
 
     def _record(self) -> Record:
-        functions, lipschitz, fingerprints, gradients, *table = self._rows
+        fingerprints = np.empty((self.n_rounds, 0))
+        if self._probes is not None:
+            fingerprints = np.column_stack([self._times, self._fingerprints])
         return super()._record() | {
-            "functions": _runs_of(functions),
-            "gradients": _runs_of(gradients),
-            "lipschitz": lipschitz,
+            "functions": _runs_of(self._functions),
+            "gradients": _runs_of(self._filled("_gradients")),
+            "lipschitz": self._filled("_lipschitz"),
             "convex": self.is_convex,
-            "table": table,
+            "table": list(self._rows),
             "probes": self._probes,
             "fingerprints": fingerprints,
         }
@@ -68,84 +125,78 @@ class _BlackBox(Loss):
     def _restore(self, record: Record) -> None:
         super()._restore(record)
         self.is_convex, self._probes = record["convex"], record["probes"]
-        self._rows = (
-            _from_runs(record["functions"], UserFunction, "loss"),
-            record["lipschitz"],
-            record["fingerprints"],
-            _from_runs(record["gradients"], VectorFunction, "gradient"),
-            *record["table"],
-        )
+        self._functions = _from_runs(record["functions"], UserFunction, "loss")
+        self._gradients = _from_runs(record["gradients"], VectorFunction, "gradient")
+        self._lipschitz, self._rows = record["lipschitz"], tuple(record["table"])
+        if self._probes is not None:
+            self._times = record["fingerprints"][:, 0].astype(int)
+            self._fingerprints = np.array(record["fingerprints"][:, 1:], order="C")
 
-    def _call(self, points: Array, call: Callable[..., Array]) -> Array:
+    def _call(self, points: Array) -> Array:
+        """The rounds' values, at points that the last function may overwrite."""
+        raise NotImplementedError
+
+    def _call_through(self, call: Callable[..., Array], points: Array) -> Array:
         """The rounds' values, each from ``call(function, points, *table)``."""
         raise NotImplementedError
 
     def values_at(self, points: Array) -> Array:
-        n, probes = len(points), self._probes
-        if outer := current_evaluation():
-            # The outer loss has probes. More would make new points at each depth.
-            is_stored = probes is not None  # only a learner's rounds can recur
-            call = outer.caller_at(points) if is_stored else operator.call
-            values, probes = self._call(points, call), None
-        else:
-            if probes is not None:
-                points = np.concatenate([points, probes])
-            with Evaluation():
-                values = self._call(points, operator.call)
-        if not values.min(initial=0) > -np.inf:
-            t, i = np.argwhere(~(values > -np.inf))[0]
+        probes, outer = self._probes, CURRENT.get()
+        if outer is None:
+            copy = points.copy("F") if probes is None else with_probes(points, probes)
+            token = CURRENT.set(Evaluation())
+            try:
+                values = self._call(copy)
+            finally:
+                CURRENT.reset(token)
+            fingerprints = self._fingerprints
+        else:  # The outer loss has probes. More would make new points at each depth.
+            if probes is None:
+                values = self._call(points.copy("F"))
+            else:  # only a learner's rounds can recur
+                values = self._call_through(outer.caller_at(points), points)
+            fingerprints = NO_FINGERPRINTS
+        if not record_and_match(values, fingerprints):
+            self._check(values, points)
+        return values[:, : len(points)]
+
+    def _check(self, values: Array, points: Array) -> None:
+        """Raise the error for values that are invalid, or that have changed."""
+        if not (is_valid := values > -np.inf).all():
+            t, i = np.argwhere(~is_valid)[0]
             what = "NaN" if np.isnan(values[t, i]) else "-inf"
+            if self._probes is not None:
+                points = with_probes(points, self._probes)
             raise ValueError(
-                f"The loss function {self._rows[0][t]!r} returned {what} at "
+                f"The loss function {self._functions[t]!r} returned {what} at "
                 f"{points[i]}. To rule a point out, return +inf."
             )
-        if probes is not None and not np.array_equal(
-            values[:, n:], self._rows[2][:, 1:]
-        ):
-            self._compare(values[:, n:], self._rows[2][:, 1:], self._rows[2][:, 0])
-        return values[:, :n]
-
-    def _compare(self, now: Array, then: Array, times: Array) -> None:
-        size = np.abs(then).max(axis=1, keepdims=True, where=then < np.inf, initial=0)
-        level = then.min(axis=1, keepdims=True)
-        spread = (
-            then.max(axis=1, keepdims=True, where=then < np.inf, initial=-np.inf)
-            - level
-        )
-        same = np.isclose(
-            now,
-            then,
-            rtol=0,
-            atol=1e-6 * np.minimum(size, 10 * np.maximum(spread, 0)) + 1e-12 * size,
-        )
-        if not same.all():
-            raise RuntimeError(
-                f"The loss of round {times[same.all(axis=1).argmin()]:.0f} now gives "
-                "other values than it did at first. A loss function must treat each "
-                "point by itself, and must not be random or read anything that "
-                "changes and cannot be copied, such as a file or an attribute of a "
-                "module or class. Bind such values: lambda s, c=config.value: ..."
-            )
+        check_unchanged(values[:, len(points) :], self._fingerprints, self._times)
 
     def gradient_at(self, point: Array, space: ContinuumSpace) -> Array:
-        if (given := self._rows[3][0]) is None:
+        if self._gradients is None or (given := self._gradients[0]) is None:
             return gradient_within(space, lambda s: self.values_at(s)[0], point)
-        gradient = given(point[None], *self._rows[4:]).ravel()
-        if gradient.shape != point.shape or not np.isfinite(gradient).all():
-            raise ValueError(
-                f"The gradient at {point} must be {len(point)} finite numbers, "
-                f"got {gradient}."
-            )
-        return gradient
+        self.record_fingerprints()
+        return checked_gradient(given(point[None], *self._rows), point)
 
     def lipschitz_on(self, space: ContinuumSpace) -> Array:
-        return self._rows[1]
+        return self._filled("_lipschitz")
 
     def with_fingerprints(self, probes: Array, times: Array) -> Self:
-        prints = np.column_stack([times, self.values_at(probes)])
-        return self.replace(
-            _rows=(*self._rows[:2], prints, *self._rows[3:]), _probes=probes
-        )
+        if self._probes is not None:
+            return self
+        blank = blank_fingerprints(len(times), len(probes))
+        return self.replace(_probes=probes, _times=times, _fingerprints=blank)
+
+    def record_fingerprints(self) -> None:
+        if self._probes is not None and has_blanks(self._fingerprints):
+            self.values_at(self._probes[:0])
+
+
+def _repeated(function: UserFunction, n: int) -> Array:
+    functions = np.empty(n, object)
+    functions.fill(function)
+    return functions
 
 
 def _runs_of(functions: Array) -> list[tuple[Any, int]]:
@@ -167,10 +218,39 @@ def _frozen(
     snapshots: Snapshots | None,
 ) -> Iterator[Any]:
     """A snapshot of each function, taken before the next one is asked for."""
-    if isinstance(functions, Collection):
+    if isinstance(functions, Collection) and len(functions) > 1:
         check_late_binding(functions, role)
     for function in functions:
-        yield kind(function, role, snapshots=snapshots)
+        yield kind(function, role, 1, snapshots)
+
+
+def _frozen_in_step(function: Any, gradient: Any) -> tuple[Array, Array | None]:
+    """Snapshots of the functions and gradients that `FunctionLoss` is given.
+
+    They are taken in turn, so that each gradient sees the variables of its own round.
+    """
+    functions = [function] if callable(function) else function
+    # A generator changes variables between its items, so each is a new instant.
+    shared = Snapshots() if isinstance(functions, Collection) else None
+    losses = _frozen(functions, UserFunction, "loss", shared)
+    if gradient is None:
+        return np.fromiter(losses, object), None
+    given = repeat(gradient) if callable(gradient) else gradient
+    if not (callable(gradient) or isinstance(gradient, Collection)):
+        shared = None
+    gradients = _frozen(given, VectorFunction, "gradient", shared)
+    copies: list[UserFunction] = []
+    slopes: list[VectorFunction] = []
+    for loss in losses:
+        copies.append(loss)
+        slopes.extend(islice(gradients, 1))
+    if not callable(gradient):
+        slopes.extend(gradients)
+    if len(slopes) != len(copies):
+        raise ValueError(
+            f"There are {len(copies)} functions, but {len(slopes)} gradients."
+        )
+    return np.fromiter(copies, object), np.fromiter(slopes, object)
 
 
 class FunctionLoss(_BlackBox):
@@ -194,7 +274,7 @@ class FunctionLoss(_BlackBox):
         ``optimality_gap_``.
     convex : bool, default=False
         A promise that the function is convex. It yields a proven gap too, and
-        spares the search for other wells.
+        spares the search for other modes.
 
     Examples
     --------
@@ -214,35 +294,27 @@ class FunctionLoss(_BlackBox):
         lipschitz: ArrayLike | None = None,
         convex: bool = False,
     ) -> None:
+        if callable(function) and gradient is None:
+            functions, gradients = _repeated(UserFunction(function, "loss"), 1), None
+        else:
+            functions, gradients = _frozen_in_step(function, gradient)
         self.is_one_round = callable(function)
-        functions = [function] if callable(function) else function
-        # A generator changes variables between its items, so each is a new instant.
-        shared = Snapshots() if isinstance(functions, Collection) else None
-        losses = _frozen(functions, UserFunction, "loss", shared)
-        if gradient is None:
-            self._set_functions(list(losses), None, lipschitz, convex)
-            return
-        given = repeat(gradient) if callable(gradient) else gradient
-        if not (callable(gradient) or isinstance(gradient, Collection)):
-            shared = None
-        gradients = _frozen(given, VectorFunction, "gradient", shared)
-        copies: list[UserFunction] = []
-        slopes: list[VectorFunction] = []
-        for loss in losses:  # in step, so that each gradient sees its own round
-            copies.append(loss)
-            slopes.extend(islice(gradients, 1))
-        if not callable(gradient):
-            slopes.extend(gradients)
-        if len(slopes) != len(copies):
-            raise ValueError(
-                f"There are {len(copies)} functions, but {len(slopes)} gradients."
-            )
-        self._set_functions(copies, slopes, lipschitz, convex)
+        self._set_functions(functions, gradients, lipschitz, convex)
 
-    def _call(self, points: Array, call: Callable[..., Array]) -> Array:
+    @property
+    def kind(self) -> Hashable:
+        return type(self), self.is_convex
+
+    def _call(self, points: Array) -> Array:
+        functions = self._functions.tolist()
+        values, last = np.empty((len(functions), len(points))), len(functions) - 1
+        for t, function in enumerate(functions):
+            values[t] = function.on_copy(points if t == last else points.copy("F"))
+        return values
+
+    def _call_through(self, call: Callable[..., Array], points: Array) -> Array:
         values = np.empty((self.n_rounds, len(points)))
-        points = np.asfortranarray(points)
-        for t, function in enumerate(self._rows[0]):
+        for t, function in enumerate(self._functions):
             values[t] = call(function, points)
         return values
 
@@ -286,32 +358,70 @@ class TableLoss(_BlackBox):
         lipschitz: ArrayLike | None = None,
         convex: bool = False,
     ) -> None:
-        takes_y = function_takes_y(function, y is not None)
-        if takes_y and y is None:
-            raise ValueError(
-                "The loss function requires y to be passed, but the target y is None."
-            )
+        takes_y = _takes_target(function, y)
         self._set_rows(X=(X, 1), y=(y if takes_y else 0, 0))
-        copy = UserFunction(function, "loss", n_arguments=2 + takes_y)
-        table, n = self._rows[: 1 + takes_y], self.n_rounds
+        self._rows = self._rows[: 1 + takes_y]
+        n, n_arguments = len(self._rows[0]), 2 + takes_y
+        functions = _repeated(UserFunction(function, "loss", n_arguments), n)
         if gradient is not None:
-            gradient = n * [
-                VectorFunction(gradient, "gradient", n_arguments=2 + takes_y)
-            ]
-        self._set_functions(n * [copy], gradient, lipschitz, convex, *table)
+            gradient = _repeated(VectorFunction(gradient, "gradient", n_arguments), n)
+        self._set_functions(functions, gradient, lipschitz, convex)
 
-    def _call(self, points: Array, call: Callable[..., Array]) -> Array:
+    @classmethod
+    def from_checked(cls, function: Callable[..., Any], X: Array, y: Any) -> Self:
+        """From finite rows that nobody else holds. `y` is None unless it is taken."""
+        if y is None:
+            _takes_target(function, None)
+        new = cls.__new__(cls)
+        new._rows, new.is_one_round = (X,) if y is None else (X, y), False
+        copy = UserFunction(function, "loss", 1 + len(new._rows))
+        new._functions = _repeated(copy, len(X))
+        return new
+
+    @property
+    def kind(self) -> Hashable:
+        return type(self), self.is_convex, self._rows[0].shape[1], len(self._rows)
+
+    def _call(self, points: Array) -> Array:
+        if len(self._functions) == 1:
+            return np.array(self._functions[0].on_copy(points, self._rows), order="C")
+        return self._call_through(UserFunction.__call__, points)
+
+    def _call_through(self, call: Callable[..., Array], points: Array) -> Array:
         values, start = np.empty((self.n_rounds, len(points))), 0
-        for function, run in groupby(self._rows[0]):
-            rounds = slice(start, start := start + len(list(run)))
+        for function, run in groupby(self._functions):
+            rounds = slice(start, start + len(list(run)))
             values[rounds] = call(
-                function, points, *(row[rounds] for row in self._rows[4:])
+                function, points, *[row[rounds] for row in self._rows]
             )
+            start = rounds.stop
         return values
+
+
+def _takes_target(function: Callable[..., Any], y: Any) -> bool:
+    """As `function_takes_y`, but a `y` that is required must be there."""
+    takes_y = function_takes_y(function, y is not None)
+    if takes_y and y is None:
+        raise ValueError(
+            "The loss function requires y to be passed, but the target y is None."
+        )
+    return takes_y
+
+
+_TAKES_Y: dict[tuple[CodeType, int, bool], bool] = {}
 
 
 def function_takes_y(function: Callable[..., Any], given: bool) -> bool:
     """Whether a third argument is required, or else is offered and given."""
+    if type(function) is not FunctionType or function.__dict__:  # as __wrapped__
+        return _signature_takes_y(function, given)
+    key = function.__code__, len(function.__defaults__ or ()), given
+    if (takes_y := _TAKES_Y.get(key)) is None:
+        takes_y = _TAKES_Y[key] = _signature_takes_y(function, given)
+    return takes_y
+
+
+def _signature_takes_y(function: Callable[..., Any], given: bool) -> bool:
     parameters = [
         p
         for p in signature(function).parameters.values()

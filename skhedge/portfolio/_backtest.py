@@ -67,7 +67,7 @@ class Backtest(Saved):
         growth = holdings.sum(axis=1)
         trades = weights.copy()  # the first one is from cash
         trades[1:] -= holdings[:-1] / np.where(growth > 0, growth, 1)[:-1, None]
-        wealth, fees = _compound(growth, *self._fee._parts(trades))
+        wealth, fees = _compound(growth, *self._fee.parts(trades))
         turnover = np.abs(trades).sum(axis=1) * (np.append(1, wealth[:-1]) > 0)
         columns = {"wealth": wealth, "turnover": turnover, "fees": fees}
         return [pd.Series(x, self._relatives.index, name=k) for k, x in columns.items()]
