@@ -65,7 +65,7 @@ class Density(StickyStrategy):
     def __init__(self, setting: Setting, discount: float) -> None:
         self.setting, self.space, self.seed = setting, setting.space, setting.seed
         self.discount, self.scale = float(discount), setting.rate.first_scale
-        self._user_rate = getattr(setting.rate, "user_rate", None)
+        self._user_rate = setting.rate.user_rate
         self.rate_memory = self._user_rate and self._user_rate.start()[0]
 
     @property
@@ -80,9 +80,7 @@ class Density(StickyStrategy):
         else:
             density, log, trace = self._play(loss.take(slice(1)), wanted)
             gap = log.gaps[0] if self.setting.rate.rule == GAP else np.nan
-            memory, eta = self._user_rate.after(
-                self.rate_memory, float(log.ranges[0]), float(gap)
-            )
+            memory, eta = self._user_rate.after(self.rate_memory, log.ranges[0], gap)
             density = density.replace(rate_memory=memory)._at_scale(1 / eta)
         return density._resolved(), trace
 
@@ -135,7 +133,11 @@ class ContinuousDensity(Density):
     def __init__(self, setting: Setting, total: CumulativeLoss) -> None:
         super().__init__(setting, total.discount)
         self.total, self.n_rounds = total, total.n_rounds
-        self.keeps_plain_sum = total.discount == 1
+
+    @property
+    def keeps_plain_sum(self) -> bool:
+        """Whether `total` is the undiscounted sum of all rounds."""
+        return self.discount == 1
 
     def settled(self) -> Self:
         """The same density, with all rounds folded into its sum."""

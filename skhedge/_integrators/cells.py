@@ -217,17 +217,28 @@ class Cells(Nodes):
         does, and by enough to matter if it lasted.
         """
         rng = np.random.default_rng([self.setting.seed, total.n_rounds, _PROBE_STREAM])
-        n_cells, n_first = len(self._cells), len(self.cubature_charts) * self._side**self._n
+        n_cells, n_first = (
+            len(self._cells),
+            len(self.cubature_charts) * self._side**self._n,
+        )
         count = max(1, int(_N_PROBES * self.setting.accuracy) // n_first)
         low, high = self._corners[:, 0], self._corners[:, 1]
-        places = (low + rng.random((count, 1, self._n)) * (high - low)).reshape(-1, self._n)
+        places = (low + rng.random((count, 1, self._n)) * (high - low)).reshape(
+            -1, self._n
+        )
         places, inside = self._located(np.tile(np.arange(n_cells), count), places)
         points = np.vstack([self.points, places if inside.all() else places[inside]])
         values = latest.values_at(self.setting.space.to_actions(points))[0]
-        on_lattice, fresh = np.full(len(self._keys), np.nan), np.full(len(places), np.inf)
+        on_lattice, fresh = (
+            np.full(len(self._keys), np.nan),
+            np.full(len(places), np.inf),
+        )
         on_lattice[self._elements > 0] = values[: len(self.points)]
         fresh[inside] = values[len(self.points) :]
-        fresh, on_cells = fresh.reshape(count, n_cells), on_lattice[self._index.T.copy()]
+        fresh, on_cells = (
+            fresh.reshape(count, n_cells),
+            on_lattice[self._index.T.copy()],
+        )
         least, most = np.fmin.reduce(on_cells), np.fmax.reduce(on_cells)
         with np.errstate(invalid="ignore"):  # NaN where a cell is outside or ruled out
             depths = least - fresh.min(axis=0)
@@ -339,7 +350,9 @@ class Cells(Nodes):
                 self._elements[self._elements > 0]
             )
             rule = self._index, self._volumes, self._weights, self._n
-            errors = np.maximum(errors, self._tuning.shape_weight * lattice.errors(own, *rule))
+            errors = np.maximum(
+                errors, self._tuning.shape_weight * lattice.errors(own, *rule)
+            )
         levels = self._levels(eta)
         for mode, around in self._modes:  # does it lie far below the cells around it?
             if levels[mode] + 1 < levels[self._index[around]].min(initial=np.inf):
@@ -457,7 +470,9 @@ class Cells(Nodes):
         """The points at places between cells' corners, and which are in the space."""
         if self._is_boxes:
             return places, np.ones(len(places), bool)
-        points, elements = self._embed(np.column_stack([self._cells[chosen, 0], places]))
+        points, elements = self._embed(
+            np.column_stack([self._cells[chosen, 0], places])
+        )
         return points, elements > 0
 
     @property

@@ -114,7 +114,10 @@ class DualDensity(NodeDensity):
         new = self
         for _ in range(_MOST_GUIDES):
             guide = _guide(new.nodes, new._guide)
-            if new is not self and new._guide / _GUIDE_SLACK <= guide <= _GUIDE_SLACK * new._guide:
+            if (
+                new is not self
+                and new._guide / _GUIDE_SLACK <= guide <= _GUIDE_SLACK * new._guide
+            ):
                 break
             new = NodeDensity._renewed(new, guide)
             new._guide = guide

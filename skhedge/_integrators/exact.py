@@ -39,7 +39,9 @@ class ExactDensity(ContinuousDensity):
 
     def _rectangles_around(self, origin: Array) -> Array:
         assert self.space.disjoint_boxes is not None
-        return np.ascontiguousarray(plane.as_rectangles(self.space.disjoint_boxes - origin))
+        return np.ascontiguousarray(
+            plane.as_rectangles(self.space.disjoint_boxes - origin)
+        )
 
     def restored(self, record: Record) -> Any:
         """The density in `record`, which is on nodes if some rounds did not sum."""

@@ -36,8 +36,6 @@ class _AllRuledOutError(ValueError):
 class FiniteDensity(Density):
     """Weights ∝ exp(-η L) on `points`, which are actions. L is kept only there."""
 
-    keeps_plain_sum = False
-
     def __init__(self, setting: Setting, discount: float, points: Array) -> None:
         super().__init__(setting, discount)
         self._set_points(points)

@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import entry_point, exp, inline, larger, vector_inline, vector_kernel
+from skhedge._numerics.jit import (
+    entry_point,
+    exp,
+    inline,
+    larger,
+    vector_inline,
+    vector_kernel,
+)
 from skhedge._rates.kernels import GAP, rate, rescale
 from skhedge._strategy import Trace
 from skhedge._summaries.discounting import discounted_sum
@@ -88,7 +95,9 @@ def hedge_step(
     # The rate is a numerator over a scale, which may grow by the gap or the range.
     gap, is_resolved = 0.0, True
     if rule == GAP and spread:
-        gap, is_resolved = _gap(values, log_base, totals, weights, eta, loss, finite_mass, low)
+        gap, is_resolved = _gap(
+            values, log_base, totals, weights, eta, loss, finite_mass, low
+        )
     scale = rescale(rule, scale, discount, gap, spread)
     eta = rate(next_numerator, scale)
 
@@ -97,7 +106,9 @@ def hedge_step(
 
     # Equation (1): x(s) ∝ x_0(s) exp(-η L(s))
     log_factor = gibbs_weights(log_base, totals, least, eta, weights)
-    return Step(loss, spread, mass, gap, is_resolved, n_ruled_out > 0, scale, log_factor)
+    return Step(
+        loss, spread, mass, gap, is_resolved, n_ruled_out > 0, scale, log_factor
+    )
 
 
 @inline
@@ -132,7 +143,9 @@ def gibbs_weights(
 
 
 @vector_inline
-def expected_loss(values: Array, weights: Array) -> tuple[float, float, float, float, float]:
+def expected_loss(
+    values: Array, weights: Array
+) -> tuple[float, float, float, float, float]:
     """E ℓ where ℓ is finite, the mass there and in all, and ℓ's minimum and range."""
     finite_mass = mass = loss = 0.0
     minus_low = high = -np.inf

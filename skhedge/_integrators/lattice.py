@@ -63,7 +63,9 @@ def errors(
                     difference += (1.0, -4.0, 6.0, -4.0, 1.0)[k] * density[node]
                     least, most = min(least, line[k]), max(most, line[k])
                 error = abs(difference) / 12
-                rise = exp(-max(least, -_MOST_EXPONENT)) - exp(-max(most, -_MOST_EXPONENT))
+                rise = exp(-max(least, -_MOST_EXPONENT)) - exp(
+                    -max(most, -_MOST_EXPONENT)
+                )
                 if n_dims > 1 and abs(difference) > _JUMP_SHARE * rise:
                     error *= 12  # a jump goes on through the neighbours: errors add up
                 bound = _lower_bound(line) if least + _STEEP < most < np.inf else least

@@ -7,7 +7,14 @@ import numpy as np
 from skhedge._integrators.base import NOT_WANTED, ContinuousDensity, Setting
 from skhedge._integrators.cells import Cells
 from skhedge._integrators.hedge import (
- ALL_RULED_OUT, GAP_UNRESOLVED, RESOLVED, RoundLog, is_stale, mixability_gap, play_rounds)
+    ALL_RULED_OUT,
+    GAP_UNRESOLVED,
+    RESOLVED,
+    RoundLog,
+    is_stale,
+    mixability_gap,
+    play_rounds,
+)
 from skhedge._integrators.mixture import Mixture
 from skhedge._integrators.nodes import Nodes
 from skhedge._integrators.particles import Particles

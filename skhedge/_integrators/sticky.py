@@ -75,7 +75,11 @@ class StickyStrategy(Strategy):
 
 
 def _log_densities(
-    before: StickyStrategy, after: StickyStrategy, loss: Loss, trace: Trace, point: Array
+    before: StickyStrategy,
+    after: StickyStrategy,
+    loss: Loss,
+    trace: Trace,
+    point: Array,
 ) -> Array:
     """The log density at a point before each of the rounds, and after the last."""
     path = np.repeat(before.log_density(point), loss.n_rounds + 1)

@@ -201,13 +201,11 @@ class CumulativeLoss(Value):
         gamma = self.discount
         return self.n_rounds if gamma == 1 else (1 - gamma**self.n_rounds) / (1 - gamma)
 
-    def undiscounted(self) -> "CumulativeLoss":
-        """The plain sum of all rounds."""
-        return self
-
     def unfaded(self) -> Self:
         """The same sum, but the next round will be added without discounting it."""
-        return self.settled().replace(_row=self.row / self.discount, _boost=self.n_rounds)
+        return self.settled().replace(
+            _row=self.row / self.discount, _boost=self.n_rounds
+        )
 
     def plus(self, loss: Loss) -> Self:
         """The sum with one more term, and no further discount."""
