@@ -386,3 +386,49 @@ def test_late_binding_is_noticed_among_other_losses():
         losses += [lambda s: (s[:, 0] - aim) ** 2, skhedge.losses.LinearLoss([1.0])]
     with pytest.raises(ValueError, match="last value of 'aim'"):
         skhedge.ContinuumHedge(skhedge.spaces.Box(0, 1)).fit(losses)
+
+
+def test_fingerprints_are_taken_by_the_first_evaluation_and_cost_no_call():
+    class Shared:  # a class is shared with the snapshots
+        calls, shift = 0, 0.0
+
+    def function(s):
+        Shared.calls += 1
+        return s[:, 0] + Shared.shift
+
+    probes = np.array([[0.2], [0.7]])
+    held = FunctionLoss([function] * 2).with_fingerprints(probes, np.array([4, 5]))
+    assert held.with_fingerprints(POINTS, np.array([1, 2])) is held
+    assert_allclose(held.take(slice(1, 2)).values_at(POINTS), POINTS.T)
+    assert Shared.calls == 1
+    Shared.shift = 1.0
+    with pytest.raises(RuntimeError, match="round 5 now gives"):
+        held.values_at(POINTS)
+
+
+def test_a_round_that_gave_only_its_gradient_is_still_checked():
+    class Shared:
+        aim = 0.2
+
+    loss = FunctionLoss(lambda s: (s[:, 0] - Shared.aim) ** 2, gradient=np.ones_like)
+    learner = skhedge.OnlineGradientDescent(Box(0, 1)).fit(loss)
+    Shared.aim = 0.9
+    with pytest.raises(RuntimeError, match="round 1 now gives"):
+        learner.regret_against([0.5])
+
+
+def test_a_function_that_has_not_changed_is_called_once_for_many_rows():
+    class Count:
+        calls = 0
+
+    def loss(s, X):
+        Count.calls += 1
+        return scale * (s.T - X) ** 2
+
+    scale, learner = np.ones(1), skhedge.CoverHedge(Box(0, 1), loss=loss)
+    for t in range(64):
+        scale[0] = 1 if t < 32 else 3
+        learner.partial_fit([t // 32])
+    Count.calls = 0
+    assert_allclose(learner.cumulative_loss_ - learner.regret_against([0.5]), 32)
+    assert Count.calls < 10

@@ -155,3 +155,14 @@ def test_a_loss_object_brings_its_column_names():
     learner = OnlineGradientDescent().fit(LinearLoss(FRAME)[:5])
     with pytest.raises(ValueError, match="column 0 is 'b', but was 'a'"):
         learner.partial_fit(LinearLoss(FRAME[["b", "a"]]))
+
+
+def test_rows_that_are_dated_as_text_agree_with_their_frame():
+    days = ["2024-01-30", "2024-01-31", "2024-02-01"]
+    frame = pd.DataFrame([[0.1, 0.2], [0.3, 0.1], [0.2, 0.5]], days, ["a", "b"])
+    learner = OnlineGradientDescent().fit(frame[:1]).partial_fit(frame.iloc[1])
+    with pytest.raises(ValueError, match="have been learnt already"):
+        learner.partial_fit(frame[1:])
+    with pytest.raises(ValueError, match="column 0 is 'b'"):
+        learner.partial_fit(frame[["b", "a"]].iloc[2])
+    assert learner.play(frame.iloc[2]).index.tolist() == days[2:]

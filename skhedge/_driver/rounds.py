@@ -1,8 +1,10 @@
 """Read the `X` and `y` of a learner as losses."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
+from functools import lru_cache
 from itertools import groupby
+from types import FunctionType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ import pandas as pd
 
 from skhedge._numerics.late_binding import check_late_binding
 from skhedge._tables import (
+    READ_AS_IS,
     Labels,
     Table,
     as_batch,
@@ -53,7 +56,8 @@ def row_reader(loss: Any) -> Any:
     """The link or function that the parameter `loss` stands for; None if linear."""
     if isinstance(loss, str) and loss in _NAMED:
         return _NAMED[loss]
-    if callable(loss) and not isinstance(loss, Loss | type):
+    is_loss = Loss in type(loss).__mro__  # isinstance is slow for an abstract class
+    if callable(loss) and not (is_loss or isinstance(loss, type)):
         return loss
     raise ValueError(
         f"loss must be one of {list(_NAMED)}, a link such as Huber(), or a function "
@@ -63,7 +67,9 @@ def row_reader(loss: Any) -> Any:
 
 def as_stream(X: Any, seen: Labels | None = None) -> Any:
     """As `as_batch`. A function is copied as it is yielded: its variables move on."""
-    if isinstance(X, Iterator):
+    if type(X) in READ_AS_IS or callable(X):
+        return X
+    if not isinstance(X, list) and isinstance(X, Iterator):
         X = [_as_yielded(item) for item in X]
     return as_batch(X, seen)
 
@@ -89,36 +95,64 @@ def read_rounds(
     A table `goes_on` if the learner has seen others. If the learner `takes_missing`
     relatives, they are read by the rule of `skhedge.portfolio`.
     """
-    if isinstance(X, Rounds):
-        return X
-    if isinstance(X, Loss):
-        return Rounds([X], X.labels)
     if callable(X):
+        if type(X) is not FunctionType and isinstance(X, Loss):
+            return Rounds([X], X.labels)
         return Rounds([FunctionLoss(X)])
     if is_losses(X):
-        return Rounds(_runs(X))
+        return X if isinstance(X, Rounds) else Rounds(_runs(X))
     table, link = read_table(X, one_row, ordered=ordered), row_reader(loss)
+    losses_of, holds_relatives = _row_format(link.__class__)
     if takes_missing:
         relatives = to_relatives(table, "relatives", goes_on=goes_on)[0]
         table = table._replace(values=survivable(relatives))
     else:
         table.finite()
-        if isinstance(link, (LogWealth, NetWealth)):
+        if holds_relatives:
             check_market(table, "relatives", goes_on)
-    return Rounds([table_losses(table, y, link)], table.labels, table.index)
+    return Rounds([losses_of(table, y, link)], table.labels, table.index)
 
 
 def table_losses(table: Table, y: Any, link: Any) -> Loss:
     """The losses of a finite table's rows, under a result of `row_reader`."""
-    if link is None:
-        return LinearLoss.from_checked(table.values)
-    if isinstance(link, Link):
-        target = read_target(y, table) if link.needs_y else None
-        return LinkLoss.from_checked(link, table.values, target)
-    if isinstance(link, NetWealth):
-        return link(table.values)
-    takes_y = y is not None and function_takes_y(link, given=True)
-    return TableLoss(link, table.values, read_target(y, table) if takes_y else None)
+    return _row_format(link.__class__).losses_of(table, y, link)
+
+
+class _RowFormat(NamedTuple):
+    """How one class of the parameter `loss` reads a table."""
+
+    losses_of: Callable[[Table, Any, Any], Loss]
+    holds_relatives: bool = False
+
+
+@lru_cache(maxsize=64)  # tests against abstract classes are too slow for every round
+def _row_format(kind: type) -> _RowFormat:
+    if kind is NoneType:
+        return _RowFormat(_linear_losses)
+    if issubclass(kind, Link):
+        return _RowFormat(_link_losses, issubclass(kind, LogWealth))
+    if issubclass(kind, NetWealth):
+        return _RowFormat(_net_wealth_losses, holds_relatives=True)
+    return _RowFormat(_function_losses)
+
+
+def _linear_losses(table: Table, y: Any, link: None) -> Loss:
+    return LinearLoss.from_checked(table.values)
+
+
+def _link_losses(table: Table, y: Any, link: Link) -> Loss:
+    target = read_target(y, table) if link.needs_y else None
+    return LinkLoss.from_checked(link, table.values, target)
+
+
+def _net_wealth_losses(table: Table, y: Any, link: NetWealth) -> Loss:
+    return link(table.values)
+
+
+def _function_losses(table: Table, y: Any, function: Callable[..., Any]) -> Loss:
+    takes_y = y is not None and function_takes_y(function, given=True)
+    target = read_target(y, table) if takes_y else None
+    return TableLoss.from_checked(function, table.values, target)
 
 
 def is_losses(X: Any) -> bool:

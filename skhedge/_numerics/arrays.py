@@ -1,5 +1,6 @@
 """Turn what callers pass into arrays, with errors that name the cause."""
 
+import sys
 from numbers import Real
 from typing import Any, Self
 
@@ -11,17 +12,31 @@ from skhedge._numerics.jit import kernel
 Array = NDArray[Any]
 Seed = int | np.random.Generator | np.random.RandomState | None
 FLOAT = np.dtype(np.float64)
+_LARGEST_FLOAT = sys.float_info.max
+
+
+def is_finite_number(value: Any) -> bool:
+    """Whether `value` is a Python int or float that is finite as a float."""
+    return isinstance(value, (float, int)) and abs(value) <= _LARGEST_FLOAT
+
+
+def for_kernels(array: Array) -> Array:
+    """`array`, or a copy if it is not writable and in C order, as kernels expect."""
+    return array if array.flags.carray else array.copy()
 
 
 def finite_array(values: Any, name: str) -> Array:
     """Copy `values` to a C-ordered float64 array, and refuse NaN and infinity."""
-    if isinstance(values, (float, int)) and abs(values) < 1e300:
+    if is_finite_number(values):
         return np.array(float(values))
     try:
         array = np.asarray(values)
-        if array.dtype.kind in "cmM":
+        if array.dtype is FLOAT:
+            array = array.copy()
+        elif array.dtype.kind in "cmM":
             raise TypeError(f"got {array.dtype}")
-        array = array.astype(np.float64, "C")
+        else:
+            array = array.astype(np.float64, "C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers: {error}") from error
     first = first_not_finite(array.ravel())

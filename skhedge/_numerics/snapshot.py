@@ -310,7 +310,8 @@ class Snapshots:
             self._seen[id(function)] = function, copy  # it may call itself
         values = plan.variables(function)
         taken = self._variables(values, plan)
-        key = tuple(map(id, taken.values()))  # a copy holds these, so the ids stay
+        # A copy holds these values, so their ids stay theirs.
+        key: tuple[Any, ...] = tuple(map(id, taken.values()))
         if attributes := function.__dict__:
             attributes = dict(zip(attributes, map(self.take, attributes.values())))
             key += (*attributes, *map(id, attributes.values()))

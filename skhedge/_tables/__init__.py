@@ -1,6 +1,6 @@
 """Read tables as users have them, or say in which row and column that fails."""
 
-from skhedge._tables.batches import as_batch, is_empty
+from skhedge._tables.batches import READ_AS_IS, as_batch, is_empty
 from skhedge._tables.labels import Labels, Table
 from skhedge._tables.markets import check_market, survivable, to_relatives
 from skhedge._tables.reading import (
@@ -11,6 +11,7 @@ from skhedge._tables.reading import (
 )
 
 __all__ = [
+    "READ_AS_IS",
     "Labels",
     "Table",
     "as_batch",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from copy import copy
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,27 @@ from scipy.sparse import issparse
 
 from skhedge._tables.labels import Labels
 
+# The usual inputs, which are spared the slow tests against abstract classes.
+READ_AS_IS = frozenset({np.ndarray, pd.Series, pd.DataFrame, FunctionType})
+
 
 def as_batch(X: Any, seen: Labels | None = None) -> Any:
     """An iterator as a list, dicts as a Series or a frame, and anything else as it is.
 
     The keys of a dict have no order, so they take that of the columns `seen`.
     """
-    if isinstance(X, np.ndarray):
+    if type(X) in READ_AS_IS:
         return X
-    if isinstance(X, Iterator):
-        X = [copy(row) for row in X]  # it may fill one buffer again and again
-    if isinstance(X, Mapping) and not issparse(X):  # one sparse format is a dict
+    if isinstance(X, (list, tuple)):
+        if X and not isinstance(X[0], float) and isinstance(X[0], Mapping):
+            frame = pd.DataFrame(X)
+            return frame[_in_order(list(frame), seen)]
+    elif isinstance(X, Iterator):  # it may fill one buffer again and again
+        return as_batch([copy(row) for row in X], seen)
+    elif isinstance(X, Mapping) and not issparse(X):  # one sparse format is a dict
         by_name = {name: X[name] for name in _in_order(list(X), seen)}
         is_row = all(np.ndim(value) == 0 for value in by_name.values())
         return pd.Series(by_name) if is_row else pd.DataFrame(by_name)
-    if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
-        frame = pd.DataFrame(X)
-        return frame[_in_order(list(frame), seen)]
     return X
 
 
@@ -38,8 +43,9 @@ def _in_order(names: list[Any], seen: Labels | None) -> list[Any]:
 
 def is_empty(X: Any, y: Any = None) -> bool:
     """Whether a result of `as_batch` holds no round, and comes with no target."""
-    if isinstance(X, list | tuple):
-        has_no_rows = all(callable(loss) and is_empty(loss) for loss in X)
+    if isinstance(X, (list, tuple)):
+        has_no_rows = all(map(callable, X)) and all(map(is_empty, X))
     else:
-        has_no_rows = getattr(X, "shape", ())[:1] == (0,)
+        shape = getattr(X, "shape", None)
+        has_no_rows = bool(shape) and shape[0] == 0  # type: ignore[index]
     return has_no_rows and (y is None or np.size(as_batch(y)) == 0)

@@ -46,13 +46,28 @@ class Labels(NamedTuple):
 
     def after(self, seen: "Labels | None", owner: str) -> "Labels":
         """The labels to remember, once these are known to follow those `seen`."""
-        if seen is None or self == (seen[0], seen[1], None, False):
-            return seen or self
+        if seen is None or (self is seen and not self.dates):
+            return self
         if self.n_features_in_ != seen.n_features_in_:
             raise ValueError(
                 f"X has {self.n_features_in_} features, but {owner} is expecting "
                 f"{seen.n_features_in_} features as input."
             )
+        columns = seen.columns
+        if self.columns and self.columns != columns:
+            columns = self._columns_after(seen)
+        if not self.dates:
+            if columns is seen.columns:
+                return seen
+        elif seen.dates and not self.follows(seen):
+            raise ValueError(
+                f"X starts on {self.dates[0]}, but the rounds up to {seen.dates[1]} "
+                f"have been learnt already. {DATE_FIX}"
+            )
+        return Labels(self.n_features_in_, columns, self.dates or seen.dates)
+
+    def _columns_after(self, seen: "Labels") -> tuple[Hashable, ...] | None:
+        """Names prevail over the numbers 0, 1, ... that pandas gives by default."""
         old, new, plain = seen.columns, self.columns, tuple(range(self.n_features_in_))
         if old == plain and hasattr(self, "feature_names_in_"):
             old = None
@@ -64,12 +79,7 @@ class Labels(NamedTuple):
                 "The feature names should match those that were passed during fit, in "
                 f"the same order: column {at} is {new[at]!r}, but was {old[at]!r}."
             )
-        if self.dates and seen.dates and not self.follows(seen):
-            raise ValueError(
-                f"X starts on {self.dates[0]}, but the rounds up to {seen.dates[1]} "
-                f"have been learnt already. {DATE_FIX}"
-            )
-        return Labels(self.n_features_in_, old or new, self.dates or seen.dates)
+        return old or new
 
 
 class Table(NamedTuple):

@@ -1,12 +1,14 @@
 """Copy tables and targets to floats."""
 
-from typing import Any
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from skhedge._numerics.arrays import Array
+from skhedge._numerics.arrays import FLOAT, Array, is_finite_number
 from skhedge._tables.batches import as_batch
 from skhedge._tables.dates import (
     FIRST_DAY,
@@ -23,6 +25,10 @@ from skhedge._tables.layout import (
     has_plain_headings,
 )
 
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")  # which has only one reading
+_NUMBERS = frozenset({float, int, np.float64, np.int64})
+_unnamed = lru_cache(maxsize=64)(Labels)  # by width, so that a stream shares one
+
 
 def read_table(
     X: Any,
@@ -37,13 +43,23 @@ def read_table(
     With `one_row`, a vector is one round, unless it is indexed by dates. If the table
     must be `ordered`, dates in its index must rise.
     """
-    if _is_ready(X) and 2 - one_row <= X.ndim <= 2:
-        values = X.copy() if X.ndim == 2 else X[None].copy()
-        return Table(values, Labels(values.shape[1]))
+    if type(X) is list and one_row and numeric and X and type(X[0]) in _NUMBERS:
+        row = np.array(X)
+        X = row if row.dtype.kind in "fi" else X
+    if type(X) is np.ndarray and X.size:
+        is_real = X.dtype is FLOAT or (numeric and X.dtype.kind in "fiub")
+        if is_real and (X.ndim == 2 or (one_row and X.ndim == 1)):
+            values = np.array(X, FLOAT, order="C", ndmin=2)
+            return Table(values, _unnamed(values.shape[1]))
     X, may_repeat = as_batch(X), False
     index = columns = dates = None
-    if one_row and numeric and type(X) is pd.Series and (row := _plain_row(X, ordered)):
-        return row
+    if (
+        one_row
+        and numeric
+        and type(X) is pd.Series
+        and (table := _series_row(X, ordered))
+    ):
+        return table
     if isinstance(X, list | tuple) and X and isinstance(X[0], pd.Series):
         X = pd.DataFrame(X)
     if isinstance(X, pd.Series):
@@ -100,19 +116,53 @@ def _is_dated(series: pd.Series) -> bool:
     return holds_dates(series.index) and not is_row
 
 
-def _plain_row(row: pd.Series, ordered: bool) -> Table | None:
+class _Headings(NamedTuple):
+    """What the index of a row says."""
+
+    source: pd.Index
+    columns: tuple[Any, ...]
+    are_plain: bool
+    are_dates: bool
+
+
+# Rows of one frame have views of one index, which need not be read again.
+_last_headings = [_Headings(pd.Index([]), (), False, False)]
+
+
+def _headings(index: pd.Index) -> _Headings:
+    headings = _last_headings[0]
+    if index is not headings.source and not index.is_(headings.source):
+        columns = tuple(index.tolist())
+        headings = _last_headings[0] = _Headings(
+            index, columns, has_plain_headings(columns), holds_dates(index)
+        )
+    return headings
+
+
+def _series_row(row: pd.Series, ordered: bool) -> Table | None:
     """A row of floats, without the cost of making a frame of it."""
-    values, name = row.to_numpy(), row.name
-    is_date = isinstance(name, pd.Timestamp)
-    is_number = isinstance(name, int | np.integer) and name < FIRST_DAY
-    if not ((is_date or is_number or name is None) and _is_ready(values)):
+    values, name = row.values, row.name
+    if not _is_ready(values):
         return None
-    columns = tuple(row.index.tolist())
-    if _is_dated(row) or not has_plain_headings(columns):
+    date = name if isinstance(name, pd.Timestamp) else _iso_day(name)
+    is_number = isinstance(name, (int, np.integer)) and name < FIRST_DAY
+    if date is None and not is_number and name is not None:
         return None
-    dates = (name, name) if is_date and ordered else None
-    labels = Labels(len(values), columns, dates)
+    headings = _headings(row.index)
+    if not headings.are_plain or (headings.are_dates and _is_dated(row)):
+        return None
+    dates = (date, date) if date is not None and ordered else None
+    labels = Labels(len(values), headings.columns, dates)
     return Table(values[None].copy(), labels, [name or 0])
+
+
+def _iso_day(name: Any) -> pd.Timestamp | None:
+    if isinstance(name, str) and _ISO_DAY.fullmatch(name):
+        try:
+            return pd.Timestamp(name)
+        except ValueError:  # as for a thirteenth month
+            return None
+    return None
 
 
 def _is_ready(X: Any) -> bool:
@@ -168,8 +218,10 @@ def read_target(y: Any, table: Table, *, missing: bool = False, name: str = "y")
         return None
     n_rounds = len(table.values)
     if n_rounds == 1:
-        number = y.item() if _is_ready(y) and y.size == 1 else y
-        if isinstance(number, (float, int)) and abs(number) < np.inf:
+        if is_finite_number(y):
+            return np.array([float(y)])
+        is_numpy = isinstance(y, (np.integer, np.floating, np.bool_)) or _is_ready(y)
+        if is_numpy and y.size == 1 and is_finite_number(number := y.item()):
             return np.array([float(number)])
     if isinstance(y, pd.Series | pd.DataFrame):
         check_aligned(table, y, name)

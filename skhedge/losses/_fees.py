@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._numerics.arrays import Array
+from skhedge._numerics.arrays import Array, for_kernels
 from skhedge._numerics.functions import UserFunction
 from skhedge._numerics.jit import log, vector_kernel
 from skhedge._saving import Record, SavedValue
 from skhedge.losses._base import Loss
-from skhedge.losses._differences import gradient_within
-from skhedge.losses._wealth import LogWealth
+from skhedge.losses._wealth import RUIN, LogWealth
 
 _ROUNDING = 1e-12  # a smaller trade is none
+_BLOCK_ROUNDS = 512  # at a time, so that their prices stay in the cache
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ class NetWealthLoss(Loss):
 
     def _compiled(self, points: Array, weights: Array) -> Array:
         fees = float(self._fee.proportional), float(self._fee.fixed)
-        points = np.require(points, None, ["C", "W"])
+        points = for_kernels(points)
         return _net_losses(self._rows[0].T.copy(), points, *fees, weights)
 
     def values_played(self, points: Array) -> Array:
@@ -214,18 +214,18 @@ class NetWealthLoss(Loss):
     def _slopes(self, point: Array) -> Array:
         """Each round's gradient, as if the number of trades stayed the same."""
         X, fee = self._rows[0], self._fee
-        moves = np.maximum(X @ point, 1e-100)[:, None] - X
+        moves = np.maximum(X @ point, RUIN)[:, None] - X
         costs, sides = fee.proportional * np.abs(moves), np.where(point < 0, -1, 1)
         gross, sizes = moves[:, 0] + X[:, 0], np.abs(point)
         left = 1 - fee.fixed * (np.abs(moves) * sizes > _ROUNDING).sum(axis=1)
         pull = left - fee.proportional * np.sign(moves) @ sizes
-        kept = np.maximum(left * gross - costs @ sizes, 1e-100)
+        kept = np.maximum(left * gross - costs @ sizes, RUIN)
         return (costs * sides - pull[:, None] * X) / kept[:, None]
 
     def gradient_at(self, point: Array, space: Any) -> Array:
         if self.is_analytic:
             return self._slopes(point)[0]
-        return gradient_within(space, lambda s: self.values_at(s)[0], point)
+        return super().gradient_at(point, space)
 
     def taylor_sum(self, point: Array, weights: Array) -> Array:
         """With the Gauss-Newton Hessian: the fee only takes curvature away."""
@@ -242,7 +242,7 @@ def _net_losses(
     prices: Array, points: Array, proportional: float, fixed: float, weights: Array
 ) -> Array:
     """The loss of each round, a column of `prices`, or their weighted sum."""
-    (n_assets, n_rounds), size = prices.shape, 512
+    (n_assets, n_rounds), size = prices.shape, _BLOCK_ROUNDS
     out = np.zeros((1 if len(weights) else n_rounds, len(points)))
     gross, cost, held = np.empty(size), np.empty(size), np.empty(n_assets + 1, np.int64)
     for start in range(0, n_rounds, size):
@@ -268,10 +268,12 @@ def _net_losses(
                     )
             for t in range(n):
                 cost[t] = -log(gross[t] - cost[t] if gross[t] > 0 else 0.0)
-            total = 0.0
-            for t in range(n if len(weights) else 0):
-                total += weights[start + t] * cost[t]
-            out[0, p] += total
-            for t in range(0 if len(weights) else n):
-                out[start + t, p] = cost[t]
+            if len(weights):
+                total = 0.0
+                for t in range(n):
+                    total += weights[start + t] * cost[t]
+                out[0, p] += total
+            else:
+                for t in range(n):
+                    out[start + t, p] = cost[t]
     return out

@@ -34,7 +34,6 @@ _OPTIONAL_ROWS = {"_gradients": None, "_lipschitz": np.inf}
 class _BlackBox(Loss):
     """A function for each round. `_rows` is the table that it is given, if any."""
 
-    is_analytic = False
     _rows: tuple[Array, ...] = ()
     _functions: Array  # of UserFunction
     _gradients: Array | None = None  # of VectorFunction or None
@@ -133,7 +132,7 @@ class _BlackBox(Loss):
             self._fingerprints = np.array(record["fingerprints"][:, 1:], order="C")
 
     def _call(self, points: Array) -> Array:
-        """The rounds' values, at points that the last function may overwrite."""
+        """The rounds' values, at points that a function may overwrite."""
         raise NotImplementedError
 
     def _call_through(self, call: Callable[..., Array], points: Array) -> Array:
@@ -306,10 +305,11 @@ class FunctionLoss(_BlackBox):
         return type(self), self.is_convex
 
     def _call(self, points: Array) -> Array:
-        functions = self._functions.tolist()
-        values, last = np.empty((len(functions), len(points))), len(functions) - 1
-        for t, function in enumerate(functions):
-            values[t] = function.on_copy(points if t == last else points.copy("F"))
+        if len(self._functions) == 1:
+            return np.array(self._functions[0].on_copy(points), ndmin=2)
+        values = np.empty((len(self._functions), len(points)))
+        for t, function in enumerate(self._functions):
+            values[t] = function.on_copy(points.copy("F"))
         return values
 
     def _call_through(self, call: Callable[..., Array], points: Array) -> Array:
@@ -359,7 +359,7 @@ class TableLoss(_BlackBox):
         convex: bool = False,
     ) -> None:
         takes_y = _takes_target(function, y)
-        self._set_rows(X=(X, 1), y=(y if takes_y else 0, 0))
+        self.set_rows(X=(X, 1), y=(y if takes_y else 0, 0))
         self._rows = self._rows[: 1 + takes_y]
         n, n_arguments = len(self._rows[0]), 2 + takes_y
         functions = _repeated(UserFunction(function, "loss", n_arguments), n)

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._numerics.arrays import Array
+from skhedge._numerics.arrays import Array, for_kernels
 from skhedge._numerics.pointers import FunctionPointer, function_pointer
 from skhedge.losses._base import NO_TARGETS, Loss
 from skhedge.spaces import ContinuumSpace
@@ -31,18 +31,15 @@ class LinearLoss(Loss):
     _plain_rows = -np.inf, NO_TARGETS
 
     def __init__(self, coef: ArrayLike, intercept: ArrayLike = 0) -> None:
-        self._set_rows(coef=(coef, 1), intercept=(intercept, 0))
+        self.set_rows(coef=(coef, 1), intercept=(intercept, 0))
         self.n_dims = self._rows[0].shape[1]
 
     @classmethod
     def from_checked(cls, coef: Array) -> Self:
         """From finite rows that nobody else holds, with no copy."""
         new = cls.__new__(cls)
-        new._rows, new.is_one_round, new.n_dims = (
-            (coef, np.zeros(len(coef))),
-            False,
-            coef.shape[1],
-        )
+        n_rounds, new.n_dims = coef.shape
+        new._rows, new.is_one_round = (coef, np.zeros(n_rounds)), False
         return new
 
     @property
@@ -60,7 +57,7 @@ class LinearLoss(Loss):
         return np.concatenate((coef @ point[:, None], coef), axis=1)
 
     def gradient_pointer(self, space: ContinuumSpace) -> FunctionPointer:
-        return _gradient(np.require(self._rows[0], None, ["C", "W"]))
+        return _gradient(for_kernels(self._rows[0]))
 
     def lipschitz_on(self, space: ContinuumSpace) -> Array:
         return space.lengths_along(self._rows[0])

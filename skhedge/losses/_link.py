@@ -8,13 +8,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._numerics.arrays import Array
+from skhedge._numerics.arrays import Array, for_kernels
+from skhedge._numerics.jit import kernel
 from skhedge._numerics.pointers import FunctionPointer
 from skhedge._numerics.threads import each
 from skhedge._saving import PubliclyNamed, Record
 from skhedge.losses._base import Loss
 from skhedge.spaces import ContinuumSpace
 
+_TILE_ROUNDS, _TILE_POINTS = 256, 120  # a tile of values that stays in the cache
+# The least work that repays a thread, and the least points that fill its tiles.
+_THREAD_VALUES, _THREAD_POINTS = 2**21, 352
+# Infinite predictions are clipped to the first. A slope that grows with them then
+# exceeds the second, and counts as infinite.
+_FAR, _STEEPEST = 1e100, 1e90
 _SHORTCUTS = {
     "_compiled_gradient",
     "_plain_rows",
@@ -87,8 +94,9 @@ class Link(PubliclyNamed, ABC):
     def total(self, X: Array, y: Array, points: Array, weights: Array) -> Array:
         """The weighted sum over the rows of `X` of the loss at each point."""
         total = np.zeros(len(points))
-        for t, i in product(range(0, len(X), 256), range(0, len(points), 120)):
-            rounds, some = slice(t, t + 256), slice(i, i + 120)  # a tile of the cache
+        starts = range(0, len(X), _TILE_ROUNDS), range(0, len(points), _TILE_POINTS)
+        for t, i in product(*starts):
+            rounds, some = slice(t, t + _TILE_ROUNDS), slice(i, i + _TILE_POINTS)
             total[some] += weights[rounds] @ self.value(
                 X[rounds] @ points[some].T, y[rounds, None]
             )
@@ -128,17 +136,15 @@ class LinkLoss(Loss):
     _row_names = "X", "y"
 
     def __init__(self, link: Link, X: ArrayLike, y: ArrayLike | None = None) -> None:
-        self._set_rows(X=(X, 1), y=(y if link._takes(y) else 0, 0))
+        self.set_rows(X=(X, 1), y=(y if link._takes(y) else 0, 0))
         self._set_link(link)
 
     @classmethod
     def from_checked(cls, link: Link, X: Array, y: Any) -> Self:
         """From finite rows that nobody else holds, with no copy."""
         new = cls.__new__(cls)
-        new._rows, new.is_one_round = (
-            (X, y if link._takes(y) else np.zeros(len(X))),
-            False,
-        )
+        new._rows = X, (y if link._takes(y) else np.zeros(len(X)))
+        new.is_one_round = False
         new._set_link(link)
         return new
 
@@ -176,7 +182,7 @@ class LinkLoss(Loss):
 
     def weighted_sum(self, points: Array, weights: Array, baselines: Array) -> Array:
         X, y = self._rows
-        size = max(2**21 // len(X), 352)  # points that repay a thread
+        size = max(_THREAD_VALUES // len(X), _THREAD_POINTS)
         if len(points) <= size or not self.is_builtin:
             return self._link.total(X, y, points, weights) - weights @ baselines
         parts = [points[i : i + size] for i in range(0, len(points), size)]
@@ -215,23 +221,18 @@ class LinkLoss(Loss):
     def gradient_pointer(self, space: ContinuumSpace) -> FunctionPointer:
         if (compiled := self._link._compiled_gradient) is None:
             return super().gradient_pointer(space)
-        (X, y), n = self._rows, space.n_dims
-        if not (self._link.needs_y or self._link.kernel_parameters):
-            return compiled(np.require(X, None, ["C", "W"]))
-        table = np.empty((len(X), n + 1 + len(self._link.kernel_parameters)))
-        table[:, :n], table[:, n], table[:, n + 1 :] = (
-            X,
-            y,
-            self._link.kernel_parameters,
-        )
-        return compiled(table)
+        (X, y), parameters = self._rows, self._link.kernel_parameters
+        if not (self._link.needs_y or parameters):
+            return compiled(for_kernels(X))
+        padded = parameters or (0.0,)  # numba cannot index an empty tuple
+        return compiled(_gradient_data(for_kernels(X), for_kernels(y), padded))
 
     def _steepest(self, space: ContinuumSpace) -> tuple[Array, Array]:
         """The largest slope of the link on the space, and the extent of x·s there."""
         X, y = self._rows
-        z = np.clip(space.linear_extent(X), -1e100, 1e100)
+        z = np.clip(space.linear_extent(X), -_FAR, _FAR)
         slopes = np.abs(self._link.derivatives(z, y)[0]).max(axis=0)
-        return np.where(slopes < 1e90, slopes, np.inf), np.ptp(z, axis=0)
+        return np.where(slopes < _STEEPEST, slopes, np.inf), np.ptp(z, axis=0)
 
     def lipschitz_on(self, space: ContinuumSpace) -> Array:
         slopes, lengths = self._steepest(space)[0], space.lengths_along(self._rows[0])
@@ -243,3 +244,17 @@ class LinkLoss(Loss):
 
     def exp_concavity_on(self, space: ContinuumSpace) -> Array:
         return self._link.exp_concavity_on(self._steepest(space)[0])
+
+
+@kernel
+def _gradient_data(X: Array, y: Array, parameters: tuple[float, ...]) -> Array:
+    """A row for each round: x, y and the link's parameters."""
+    n_rounds, n = X.shape
+    data = np.empty((n_rounds, n + 1 + len(parameters)))
+    for t in range(n_rounds):
+        for i in range(n):
+            data[t, i] = X[t, i]
+        data[t, n] = y[t]
+        for i in range(len(parameters)):
+            data[t, n + 1 + i] = parameters[i]
+    return data

@@ -37,7 +37,7 @@ class PolynomialLoss(Loss):
     _row_names = "coef", "constant"
 
     def __init__(self, coef: ArrayLike, powers: ArrayLike | None = None) -> None:
-        self._set_rows(coef=(coef, 1))
+        self.set_rows(coef=(coef, 1))
         coef = self._rows[0]
         n_terms = coef.shape[1]
         powers = (

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skhedge._numerics.arrays import Array
+from skhedge._numerics.arrays import Array, for_kernels
 from skhedge._numerics.definite import is_semidefinite
 from skhedge._numerics.jit import kernel, vector_kernel
 from skhedge._numerics.pointers import FunctionPointer, function_pointer
 from skhedge.losses._base import Loss
 from skhedge.spaces import ContinuumSpace
+
+_TILE = 1024  # points at a time, so that their values stay in the cache
 
 
 class QuadraticLoss(Loss):
@@ -38,7 +40,7 @@ class QuadraticLoss(Loss):
     _row_names = "Q", "center", "offset"
 
     def __init__(self, Q: ArrayLike, center: ArrayLike, offset: ArrayLike = 0) -> None:
-        self._set_rows(Q=(Q, 2), center=(center, 1), offset=(offset, 0))
+        self.set_rows(Q=(Q, 2), center=(center, 1), offset=(offset, 0))
         self.n_dims = n = self._rows[1].shape[1]
         if self._rows[0].shape[1:] != (n, n):
             raise ValueError(
@@ -56,7 +58,7 @@ class QuadraticLoss(Loss):
         return self._rows[0].copy(), self._rows[1].copy()
 
     def values_at(self, points: Array) -> Array:
-        return _values(*self._arrays, np.require(points.T, None, ["C", "W"]))
+        return _values(*self._arrays, for_kernels(points.T))
 
     def values_played(self, points: Array) -> Array:
         return _taylor(*self._arrays, points)[:, 0]
@@ -66,7 +68,7 @@ class QuadraticLoss(Loss):
 
     def gradient_pointer(self, space: ContinuumSpace) -> FunctionPointer:
         Q, center, _ = self._rows
-        return _gradient(np.hstack([center, Q.reshape(len(Q), -1)]))
+        return _gradient(_gradient_data(for_kernels(Q), for_kernels(center)))
 
     @property
     def all_convex(self) -> bool:
@@ -79,6 +81,18 @@ class QuadraticLoss(Loss):
         rows = self.taylor_rows((low + high) / 2)[:, 1:]
         sway = np.abs(rows[:, n:]).reshape(-1, n) @ ((high - low) / 2)
         return np.linalg.norm(np.abs(rows[:, :n]) + sway.reshape(-1, n), axis=1)
+
+
+@kernel
+def _gradient_data(Q: Array, center: Array) -> Array:
+    n_rounds, n = center.shape
+    data = np.empty((n_rounds, n + n * n))
+    for t in range(n_rounds):
+        for i in range(n):
+            data[t, i] = center[t, i]
+            for j in range(n):
+                data[t, n + i * n + j] = Q[t, i, j]
+    return data
 
 
 @function_pointer
@@ -96,16 +110,18 @@ def _gradient(s: Any, n: int, row: Any, size: int) -> None:
 @vector_kernel
 def _values(Q: Array, center: Array, coordinates: Array) -> Array:
     n_dims, n_points = coordinates.shape
-    out, pull = np.zeros((len(Q), n_points)), np.empty(1024)
+    out, pull = np.zeros((len(Q), n_points)), np.empty(_TILE)
     for t in range(len(Q)):
-        for start in range(0, n_points, 1024):  # a tile that stays in the cache
-            values = out[t, start : start + 1024]
+        for start in range(0, n_points, _TILE):
+            values = out[t, start : start + _TILE]
             for i in range(n_dims):
                 pull[: len(values)] = 0.0
                 for j in range(i + 1):
                     weight = 0.5 * (Q[t, i, j] + Q[t, j, i] * (j < i))
+                    if weight == 0:
+                        continue
                     s, middle = coordinates[j, start:], center[t, j]
-                    for p in range(len(values) * (weight != 0)):
+                    for p in range(len(values)):
                         pull[p] += weight * (s[p] - middle)
                 s, middle = coordinates[i, start:], center[t, i]
                 for p in range(len(values)):

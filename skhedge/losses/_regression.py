@@ -8,10 +8,14 @@ from numba import carray
 from numba.extending import register_jitable
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import kernel
 from skhedge._numerics.pointers import function_pointer
 from skhedge._numerics.vectors import assign, dot
 from skhedge.losses._base import LABELS, NUMBERS
 from skhedge.losses._link import Link
+
+_LARGEST_EXPONENT = 700.0  # exp overflows at 710
+_KINK_WIDTH = 1e-13  # of the target: rounding must not choose a side of the kink
 
 
 @register_jitable
@@ -24,14 +28,15 @@ def envelope_slope(r: Any, low: float, high: float, width: float) -> Any:
 @register_jitable
 def _logistic_slope(z: Any, y: Any) -> Any:
     sign = 2.0 * (y > 0) - 1
-    return -sign / (1 + np.exp(np.minimum(sign * z, 700.0)))
+    return -sign / (1 + np.exp(np.minimum(sign * z, _LARGEST_EXPONENT)))
 
 
 @function_pointer
 def _envelope_gradient(point: Any, n: int, row: Any, size: int) -> None:
     s, x = carray(point, n), carray(row, size)
     r = dot(s, x) - x[n]
-    r *= abs(r) > 1e-13 * abs(x[n])  # rounding must not choose a side of the kink
+    if abs(r) <= _KINK_WIDTH * abs(x[n]):
+        r = 0.0
     assign(s, envelope_slope(r, x[n + 1], x[n + 2], x[n + 3]), x)
 
 
@@ -86,7 +91,7 @@ class _Smoothed(Envelope):
 
     @property
     def kernel_parameters(self) -> tuple[float, float, float]:
-        return self.low, self.high, self.width
+        return float(self.low), float(self.high), float(self.width)
 
 
 @dataclass(frozen=True)
@@ -146,7 +151,7 @@ class Pinball(Envelope):
 
     @property
     def kernel_parameters(self) -> tuple[float, float, float]:
-        return -self.quantile, 1 - self.quantile, 0.0
+        return -float(self.quantile), 1 - float(self.quantile), 0.0
 
 
 @dataclass(frozen=True)
@@ -173,7 +178,7 @@ class Huber(Envelope):
 
     @property
     def kernel_parameters(self) -> tuple[float, float, float]:
-        return -self.delta, self.delta, 1.0
+        return -float(self.delta), float(self.delta), 1.0
 
 
 @dataclass(frozen=True)
@@ -204,8 +209,17 @@ class Logistic(Link):
 
     def check(self, X: Array, y: Array) -> None:
         """Refuse targets that are not labels."""
-        if not (valid := np.isin(y, (-1, 0, 1))).all():
+        labels = np.asarray(y, float).ravel()
+        if (first := _first_other_label(labels)) >= 0:
             raise ValueError(
                 f"The logistic loss takes labels 1 and 0 or -1, but "
-                f"y[{valid.argmin()}] is {y[valid.argmin()]:g}."
+                f"y[{first}] is {labels[first]:g}."
             )
+
+
+@kernel
+def _first_other_label(y: Array) -> int:
+    for t in range(len(y)):
+        if y[t] != 1 and y[t] != 0 and y[t] != -1:
+            return t
+    return -1

@@ -13,13 +13,16 @@ from skhedge._numerics.vectors import assign, dot
 from skhedge.losses._base import NO_TARGETS
 from skhedge.losses._link import Link
 
-_RUIN = 1e-100  # slopes are taken no nearer to zero wealth
+RUIN = 1e-100  # slopes are taken no nearer to zero wealth
+# With more assets or fewer points, a matrix product is faster than `_log_wealth`.
+_MOST_ASSETS, _FEWEST_POINTS = 64, 32
+_BLOCK_POINTS = 176  # at a time, so that their coordinates stay in the cache
 
 
 @function_pointer
 def _gradient(point: Any, n: int, row: Any, size: int) -> None:
     s, x = carray(point, n), carray(row, size)
-    assign(s, -1 / max(dot(s, x), _RUIN), x)
+    assign(s, -1 / max(dot(s, x), RUIN), x)
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class LogWealth(Link):
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         """The first and second derivative in `z`."""
-        z = np.maximum(z, _RUIN)
+        z = np.maximum(z, RUIN)
         return -1 / z, 1 / z**2
 
     def total(self, X: Array, y: Array, points: Array, weights: Array) -> Array:
@@ -59,8 +62,8 @@ class LogWealth(Link):
         if (
             not len(X)
             or (weights != weights[0]).any()
-            or X.shape[1] > 64
-            or len(points) < 32
+            or X.shape[1] > _MOST_ASSETS
+            or len(points) < _FEWEST_POINTS
         ):
             return super().total(X, y, points, weights)
         X, points = X.astype(np.float64, "C"), points.astype(np.float64, "C")
@@ -68,7 +71,9 @@ class LogWealth(Link):
 
     def check(self, X: Array, y: Array) -> None:
         """Refuse negative relatives, and rounds in which every asset is lost."""
-        X = np.asarray(X)
+        X = np.asarray(X, float)
+        if _are_relatives(X):
+            return
         if (X < 0).any():
             first = int((X < 0).argmax())
             raise ValueError(
@@ -84,6 +89,19 @@ class LogWealth(Link):
 
 
 @kernel
+def _are_relatives(X: Array) -> bool:
+    """Whether no entry is negative, and each row has one that is not zero."""
+    for t in range(len(X)):
+        n_negative = n_positive = 0
+        for j in range(X.shape[1]):
+            n_negative += X[t, j] < 0
+            n_positive += X[t, j] > 0
+        if n_negative or not n_positive:
+            return False
+    return True
+
+
+@kernel
 def _minus_log(z: Array) -> None:
     for i in range(len(z)):
         z[i] = -log(z[i])
@@ -92,7 +110,7 @@ def _minus_log(z: Array) -> None:
 @vector_kernel
 def _log_wealth(X: Array, points: Array) -> Array:
     """Σ log(x·s). With few assets, a matrix product would spend its time on memory."""
-    (n_rounds, n_assets), size = X.shape, 176
+    (n_rounds, n_assets), size = X.shape, _BLOCK_POINTS
     total, tile = np.zeros(len(points)), np.zeros((n_assets + 3, size))
     a, b, wealth = np.empty(size), np.empty(size), np.ones(size)
     x = np.zeros((2, n_assets + 3))
@@ -104,8 +122,10 @@ def _log_wealth(X: Array, points: Array) -> Array:
         for t in range(0, n_rounds, 2):  # two rounds and four assets fill the registers
             paired = t + 1 < n_rounds
             for j in range(n_assets):
-                x[0, j], x[1, j] = X[t, j], X[t + paired, j] * paired
-            a[:], b[:] = 0.0, 1.0 - paired
+                x[0, j] = X[t, j]
+                x[1, j] = X[t + 1, j] if paired else 0.0
+            a[:] = 0.0
+            b[:] = 0.0 if paired else 1.0  # a missing round leaves wealth as it is
             for j in range(0, n_assets, 4):
                 a0, a1, a2, a3 = x[0, j], x[0, j + 1], x[0, j + 2], x[0, j + 3]
                 b0, b1, b2, b3 = x[1, j], x[1, j + 1], x[1, j + 2], x[1, j + 3]
