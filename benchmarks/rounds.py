@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from time import process_time, thread_time_ns
 
 import numpy as np
+from scipy.special import log_softmax, logsumexp
 
 from skhedge import ContinuumHedge, CoverHedge
 from skhedge.spaces import Box
@@ -46,11 +47,11 @@ def adahedge_loss(points, losses, discount, complexity):
     totals, gaps, cumulative = np.zeros(len(points)), 0.0, 0.0
     for loss in losses:
         values, eta = loss(points), complexity / gaps if gaps else 0.0
-        weights = np.exp(eta * (totals.min() - totals))
-        weights /= weights.sum()
-        expected, low = weights @ values, values.min()
-        mixed = np.log(weights @ np.exp(eta * (low - values))) / eta if eta else 0.0
-        gaps = discount * gaps + expected - low + mixed
+        log_weights = log_softmax(-eta * totals)
+        expected = np.exp(log_weights) @ values
+        mixed = -logsumexp(log_weights - eta * values) / eta if eta else values.min()
+        gaps = discount * gaps + expected - mixed
+        gaps = max(gaps, 1e-6 * np.ptp(values) if discount < 1 else 0)
         totals, cumulative = discount * totals + values, cumulative + expected
     return cumulative
 

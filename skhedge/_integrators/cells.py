@@ -10,6 +10,7 @@ most streams, and are halved for a small error only once the stream has doubled 
 the last time. A large error, as of a density that has got too narrow, cannot wait.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,7 +23,6 @@ from skhedge._integrators.nodes import Nodes
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import entry_point
 from skhedge._summaries.cumulative import CumulativeLoss
-from skhedge.losses import Loss
 from skhedge.spaces import Box
 
 
@@ -34,15 +34,22 @@ class _Tuning(NamedTuple):
     urgent: float  # the error at which young cells are halved too
     most_nodes: int  # beyond these, nodes are freed before more are added
     shape_weight: float  # of the error in dual averaging's own density
+    search_growth: int  # of the stream, between searches that no probe has asked for
 
 
 _TUNING = {
-    1: _Tuning(227, 1e-2, 4e-2, 2500, 1.0),
-    2: _Tuning(11, 3e-2, 1e-1, 3200, 1.0),
-    3: _Tuning(5, 1e-2, 1e-2, 30_000, 1.0),
+    1: _Tuning(227, 2e-2, 6e-2, 2500, 1.0, 4),
+    2: _Tuning(11, 3e-2, 1e-1, 3200, 1.0, 4),
+    3: _Tuning(5, 1e-2, 1e-2, 30_000, 1.0, 1),
 }
 _MATURITY = 2  # cells are young until the stream has grown by this factor
+_MOST_AVERAGING = 3.0  # beyond it, a cell could hold all the mass unnoticed
 _GOAL = 0.4  # the share of the tolerance that halving aims at, so that it lasts
+# On a line, the error in regret comes from the jumps still to come, which fall anywhere.
+# So if the density is rough, no cell may hold more than a share of the mass.
+_ROUGH = 2e-3  # the sum of the cells' errors; a resolved smooth density has far less
+_MOST_CELL_MASS = 0.06
+_HALVED_MASS = 0.2  # cells above this share of that limit are halved, so that it lasts
 _N_GRADED = 12  # halvings towards each end of a line, where a loss may be singular
 _FINEST = 2.0**-42  # of a first cell; below it, nodes would coincide in rounding
 _FACE = 1e-14  # nodes keep this far from a chart's faces, where a loss may be undefined
@@ -51,7 +58,6 @@ _MOST_DRAW_ATTEMPTS = 500  # then what is allowed is too thin for the interpolan
 _MOST_MODES = 128
 _MODE_WEIGHT = 1e-12  # of a mode's node, relative to the cell that it watches
 _MODE_DEPTH = 0.5  # in nats; a shallower mode changes the mass of its cell little
-_SEARCH_GROWTH = 4  # of the stream, between searches that no probe has asked for
 _PROBE_GROWTH = 0.2  # between probes, as a share of the rounds that are remembered
 _LEAST_PROBE_INTERVAL = 32  # rounds; a probe costs as much as several
 _N_PROBES = 4096
@@ -60,6 +66,12 @@ _PROBE_STREAM = 6  # sets the probes' random numbers apart from others of the ro
 # The error is estimated again when a node has this many times the weight that it had
 # at any check, and at least the floor.
 _CEILING_FACTOR, _CEILING_FLOOR = 2.0, 1e-5
+
+
+def _averaging(total: CumulativeLoss) -> float:
+    """By how much passing errors shrink in the regret, as a discount forgets them."""
+    n_stretches = max(total.n_rounds, 1) / max(total.memory, 1)
+    return min(n_stretches**0.5, _MOST_AVERAGING)
 
 
 class Cells(Nodes):
@@ -210,8 +222,10 @@ class Cells(Nodes):
             self.log_base = np.log((base * self._elements)[self._elements > 0])
         return self
 
-    def _probed(self, latest: Loss, total: CumulativeLoss, eta: float) -> Array:
-        """Fresh points at which the latest round dips far below all nodes of its cell.
+    def _probed(
+        self, recent: Callable[[Array], Array], total: CumulativeLoss, eta: float
+    ) -> Array:
+        """Fresh points at which a `recent` loss dips far below all nodes of its cell.
 
         Far means by more than those nodes differ, which no smooth loss, kink or jump
         does, and by enough to matter if it lasted.
@@ -228,7 +242,7 @@ class Cells(Nodes):
         )
         places, inside = self._located(np.tile(np.arange(n_cells), count), places)
         points = np.vstack([self.points, places if inside.all() else places[inside]])
-        values = latest.values_at(self.setting.space.to_actions(points))[0]
+        values = recent(points)
         on_lattice, fresh = (
             np.full(len(self._keys), np.nan),
             np.full(len(places), np.inf),
@@ -254,15 +268,26 @@ class Cells(Nodes):
         t, latest = total.n_rounds, total.latest
         interval = max(int(_PROBE_GROWTH * total.memory), min(t, _LEAST_PROBE_INTERVAL))
         cells, dips = self.replace(due=t + interval), self.points[:0]
-        if latest is not None and not latest.is_convex:
-            dips = self._probed(latest.take(slice(-1, None)), total, eta)
-        if t < self._next_search and not len(dips):
-            return cells
-        cells._next_search = _SEARCH_GROWTH * t
-        return cells if total.convex else cells._searched(total, eta, dips)
+        is_scheduled = t >= self._next_search or latest is None
+        if is_scheduled:
+            cells._next_search = self._tuning.search_growth * t
+            if total.convex:
+                return cells
+            if self._n == 1:  # on a line, the probes are as close as a search's starts
+                dips = self._probed(self.scouts.recent(total), total, eta)
+                cells.scouts = self.scouts if len(dips) else self.scouts.rested(total)
+        elif latest is not None and not latest.is_convex:
+            last, to_actions = (
+                latest.take(slice(-1, None)),
+                self.setting.space.to_actions,
+            )
+            dips = self._probed(lambda s: last.values_at(to_actions(s))[0], total, eta)
+        if len(dips) or (is_scheduled and self._n > 1):
+            return cells._searched(total, eta, dips)
+        return cells
 
     def _searched(self, total: CumulativeLoss, eta: float, dips: Array) -> Self:
-        """Watch the `dips`, and the modes that a search finds and the lattice misses."""
+        """Watch the `dips`, and the modes that a search finds between the nodes."""
         pieces = self.setting.space.parameter_space.disjoint_pieces
         cells = self.replace(scouts=self.scouts.sent(self.setting, total, pieces))
         if not (found := cells.scouts.found):
@@ -412,15 +437,33 @@ class Cells(Nodes):
             new, new_error = self, error
         return new.replace(_n_after_thinning=len(new.points)), new_error
 
+    def _evened(self, total: CumulativeLoss, eta: float) -> Self:
+        """Halve the cells of a line that hold much mass, if any holds too much."""
+        density = np.zeros(len(self._keys))
+        density[self._elements > 0] = self.weighed(eta)[0]
+        masses = (
+            (density * self._per_weight)[self._index] @ self._weights * self._volumes
+        )
+        limit = _MOST_CELL_MASS * _averaging(total) / self.setting.accuracy
+        heavy = (masses > _HALVED_MASS * limit) & (self._volumes > _FINEST)
+        has_room = len(self.points) < self._tuning.most_nodes * self.setting.accuracy
+        if masses.max() > limit and heavy.any() and has_room:
+            return self._halved(heavy[:, None], total)
+        return self
+
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
         """Check the error, and refine if it has grown too large."""
         t, tolerance = total.n_rounds, self._tolerance
         cells = self._explored(total, eta) if t >= self.due else self.replace()
         cells.shortfall = 0.0
-        accepted = tolerance
-        if self.born < t < _MATURITY * self.born:
-            accepted = self._tuning.urgent / self.setting.accuracy
-        if np.linalg.norm(cells._errors(eta)) > max(accepted, 2 * self._error_left):
+        is_young = self.born < t < _MATURITY * self.born
+        urgent = self._tuning.urgent * _averaging(total) / self.setting.accuracy
+        accepted = urgent if is_young else tolerance
+        errors = cells._errors(eta)
+        if self._n == 1 and not is_young and errors.sum() > _ROUGH:
+            cells = cells._evened(total, eta)
+            errors = cells._errors(eta) if cells.born == t else errors
+        if np.linalg.norm(errors) > max(accepted, 2 * self._error_left):
             most = (
                 self._tuning.most_nodes * self.setting.accuracy
                 + len(self.cubature_charts) * 5**self._n

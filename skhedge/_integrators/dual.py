@@ -160,7 +160,7 @@ def _play(
     log: RoundLog,
     past_weights: Array,
 ) -> tuple[int, int, bool, float, float]:
-    """As `hedge.play` with φ in place of exp, until either density's nodes are stale."""
+    """As `hedge.play` with φ for exp. It stops if stale for either density."""
     log_base, guide_rate, ceiling, least_size = guide
     for t in range(len(values)):
         if len(past_weights):

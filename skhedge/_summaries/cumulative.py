@@ -216,6 +216,7 @@ class CumulativeLoss(Value):
 
         `ranges` decide when discounted rounds stop mattering; inf means never.
         """
+        loss.record_fingerprints()
         new = self.replace()
         new.n_rounds += len(baselines)
         new._pending = self._pending, loss, baselines, ranges
@@ -258,7 +259,7 @@ class CumulativeLoss(Value):
         return self._settled
 
     def _folded(self, loss: Loss, baselines: Array, ranges: Array) -> Self:
-        """This settled sum, with more rounds folded in."""
+        """The sum, which must be settled, with more rounds folded in."""
         n, gamma = loss.n_rounds, self.discount
         if n == 1 and loss.is_quadratic:
             return self.add_rows(loss.taylor_rows(self.origin), baselines)
