@@ -1,12 +1,13 @@
 """The base classes of learners. Subclass `RuleLearner` to add one of your own."""
 
 from abc import abstractmethod
-from copy import copy, deepcopy
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skhedge._driver.access import with_state
 from skhedge._driver.learner import OnlineLearner
 from skhedge._numerics.arrays import Array, Seed, check_action
 from skhedge._saving import Record
@@ -129,9 +130,7 @@ class RuleLearner(OnlineLearner):
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Strategy:
-        rule = copy(self)
-        rule._state = None
-        return _Rule(rule, space, seed)
+        return _Rule(with_state(self, None), space, seed)
 
 
 class _Rule(Strategy):

@@ -12,11 +12,17 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from skhedge._driver.access import (
+    current_state,
+    given_loss,
+    given_space,
+    with_state,
+)
 from skhedge._driver.learner import OnlineLearner
 from skhedge._estimator import Estimator, locked
 from skhedge._learners.moments import Means, Moments
 from skhedge._learners.newton_step import OnlineNewtonStep
-from skhedge._learners.point import GradientLearner
+from skhedge._learners.point import steps_without_units
 from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
 from skhedge._learners.scaling import Scaling
 from skhedge._numerics.arrays import Array
@@ -63,9 +69,9 @@ class _LinearModel(Estimator):
                 f'fit_intercept must be a bool or "auto", got {self.fit_intercept!r}.'
             )
         learner = self._default() if self.learner is None else clone(self.learner)
-        if learner._loss == "linear":
+        if given_loss(learner) == "linear":
             learner.set_params(loss=self._loss)
-        if (space := learner._space) is None:
+        if (space := given_space(learner)) is None:
             has_intercept = bool(self.fit_intercept) and not self._is_ridge
             return learner.set_params(space=Euclidean(n_features + has_intercept))
         extra = (0, 1) if self.fit_intercept == "auto" else (self.fit_intercept,)
@@ -101,9 +107,13 @@ class _LinearModel(Estimator):
             statistics, rows = statistics.helmert(np.column_stack([X, y]))
             learner.partial_fit(rows[:, :-1], rows[:, -1])
         elif isinstance(statistics, Moments):
-            statistics = self._learn_standardised(learner, statistics, X, y - level)
+            learner, statistics = self._learn_standardised(
+                learner, statistics, X, y - level
+            )
         else:
-            learner.partial_fit(_with_ones(X, learner._now().space.n_dims), y - level)
+            learner.partial_fit(
+                _with_ones(X, current_state(learner).space.n_dims), y - level
+            )
         self.learner_, self._seen, self._level, self._statistics = (
             learner,
             labels,
@@ -124,9 +134,8 @@ class _LinearModel(Estimator):
         if self._is_ridge:
             return Means(0, np.zeros(n_features + 1)) if self.fit_intercept else None
         if self.learner is None or (
-            isinstance(learner, GradientLearner)
-            and learner._is_unit_free
-            and self.learner._space is None
+            steps_without_units(learner)
+            and given_space(self.learner) is None
             and getattr(learner, "start", None) is None
         ):
             return Moments.new(n_features + 1, centred=bool(self.fit_intercept))
@@ -134,20 +143,19 @@ class _LinearModel(Estimator):
 
     def _learn_standardised(
         self, learner: Any, moments: Moments, X: Array, y: Array
-    ) -> Moments:
-        """Learn as if the columns were standardised, and give their moments."""
-        start, n_dims = 0, learner._now().space.n_dims
+    ) -> tuple[Any, Moments]:
+        """Learn as if the columns were standardised, and give their moments too."""
+        start, n_dims = 0, current_state(learner).space.n_dims
         for moments, rows, is_new in moments.blocks(np.column_stack([X, y])):  # noqa: B020
             if is_new:
-                state = learner._now()
+                state: Any = current_state(learner)
                 scaling = self._scaling(moments, n_dims)
-                learner._state = state.replace(
-                    strategy=state.strategy.rescaled(scaling)
-                )
+                state = state.replace(strategy=state.strategy.rescaled(scaling))
+                learner = with_state(learner, state)
             labels, start = y[start : start + len(rows)], start + len(rows)
             targets = rows[:, -1] if self._scales_target else labels
             learner.partial_fit(_with_ones(rows[:, :-1], n_dims), targets)
-        return moments
+        return learner, moments
 
     def _scaling(self, moments: Moments, n_dims: int) -> Scaling:
         means, spreads = moments.used_means[:-1], moments.used_spreads[:-1]
@@ -186,7 +194,7 @@ class _LinearModel(Estimator):
 
     @locked
     def _parts(self) -> tuple[Array, float]:
-        n_features, state = self._labels.n_features_in_, self.learner_._now()
+        n_features, state = self._labels.n_features_in_, current_state(self.learner_)
         action = state.strategy.mean() if state.decision == "mean" else state.mode()
         coef, intercept = (
             action[:n_features].copy(),

@@ -12,6 +12,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
+from skhedge._driver.access import default_grid, fitted_state, read_stream
 from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.rounds import as_stream
 from skhedge._estimator import Estimator, locked
@@ -123,7 +124,7 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
             repr({k: id(c[k]) for k in sorted(c.keys() - harmless)}) for c in candidates
         ]
         if not prefix and set().union(*candidates) <= harmless:
-            X, y = base._read(X, y), None
+            X, y = read_stream(base, X, y), None
         results = Parallel(self.n_jobs, return_as="generator")(
             delayed(_run)(base, candidate, X, y, self.scoring)
             for candidate in candidates
@@ -137,7 +138,7 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
             if kind not in leaders or scores[i] > scores[leaders[kind][0]]:
                 leaders[kind] = i, model
         for kind, (i, model) in leaders.items() if self.scoring is None else ():
-            own, state = np.array(kinds) == kind, _learner(model)._fitted()
+            own, state = np.array(kinds) == kind, fitted_state(_learner(model))
             behind = scores[i] - scores[own] if scores[i] > -np.inf else 0
             scores[own] = -(state.regret() + behind) / state.n_seen()
         best, winner = max(leaders.values(), key=lambda leader: scores[leader[0]])
@@ -155,7 +156,7 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
     ) -> list[dict[str, Any]]:
         if (grid := self.param_grid) is None:
             learner, X, y = learner_and_rows(base, X, y)
-            own = learner._grid(learner._read(X, y))
+            own = default_grid(learner, read_stream(learner, X, y))
             grid = [{prefix + k: values for k, values in part.items()} for part in own]
         parts = [grid] if isinstance(grid, Mapping) else grid
         drawn = any(
@@ -217,7 +218,7 @@ def _run(
     try:
         model = clone(base).set_params(**clone(candidate, safe=False))
         if scoring is None:
-            score = -_learner(model.fit(X, y))._fitted().sums.loss
+            score = -fitted_state(_learner(model.fit(X, y))).sums.loss
         elif np.isnan(score := scoring(model, X, y)):
             raise ValueError("The scorer returned NaN.")
     except Exception as error:

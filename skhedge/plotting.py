@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from skhedge._driver.access import current_state
 from skhedge._numerics.arrays import Array, check_count
 from skhedge.metrics import regret_curve
 from skhedge.pipeline import as_online
@@ -137,7 +138,10 @@ class DensityDisplay(_Display):
         learner = getattr(learner, "learner_", learner)
         if not hasattr(learner, "log_density"):
             raise TypeError(f"{type(learner).__name__} has no continuous density.")
-        space, n = learner._now().space, check_count(resolution, "resolution", 2)
+        space, n = (
+            current_state(learner).space,
+            check_count(resolution, "resolution", 2),
+        )
         dims, corners = space.intrinsic_dims, np.eye(space.n_dims)
         weights = dims == space.n_dims - 1 and np.allclose(
             space.probe_points.sum(axis=1), 1

@@ -65,7 +65,7 @@ class Regularizer(ABC):
         """φ(u), the x with f'(x) = u. Zero or less where there is no such x > 0."""
 
     def profile_pointer(self) -> FunctionPointer:
-        """The routine from drops d to max(0, φ(f'(peak) - d)); data[0] is the peak."""
+        """The pointer from drops d to max(0, φ(f'(peak) - d)); data[0] is the peak."""
 
         def profile(drops: Array, data: Array) -> None:
             with np.errstate(all="ignore"):

@@ -1,9 +1,9 @@
 """Cells: what is known of the loss in each, when one splits, and its probability.
 
-A table has a column for each cell, and the rows named below. An observation is a row
-of the log: its loss, the height of the density when it was drawn, the clock, and its
-coordinates. A height is a density over the uniform one. The clock counts rounds, each
-with its discount.
+A table has a column for each cell, and the rows named below. An observation is a row of
+the log: its loss, its propensity when it was drawn, the clock, and its coordinates. A
+propensity is a density over the uniform one. The clock counts rounds, each with its
+discount.
 """
 
 import numpy as np
@@ -26,7 +26,7 @@ WEIGHTED = 8  # the losses times their importance weights
 HALVES = 9  # for each axis the count in the lower half; then the sums of losses there
 # Last come the lower corner and the upper corner.
 
-LOSS, HEIGHT, CLOCK, PLACE = range(4)
+LOSS, PROPENSITY, CLOCK, PLACE = range(4)
 
 # These were fitted to the regret on noisy wells, slopes, jumps and switching losses.
 _OWN, _SHARED = 2.5, 1.2  # 1/η² per round, from a cell's variance and from the whole's
@@ -79,7 +79,7 @@ def _tally(cells: Array, c: int, log: Array, i: int, fade: float) -> None:
     cells[MEAN, c] += fade / cells[COUNT, c] * step
     cells[SQUARES, c] += fade * step * (loss - cells[MEAN, c])
     # The second term caps the weight: implicit exploration (Neu, 2015).
-    weight = fade / (log[i, HEIGHT] * cells[VOLUME, c] + _CAP / log[i, CLOCK])
+    weight = fade / (log[i, PROPENSITY] * cells[VOLUME, c] + _CAP / log[i, CLOCK])
     cells[WEIGHT, c] += weight
     cells[WEIGHTED, c] += weight * loss
     for a in range(n):
@@ -155,9 +155,10 @@ def splitting_axis(cells: Array, c: int, clock: float, discount: float) -> int:
 def absorb(cells: Array, log: Array, discount: float) -> tuple[int, int, int]:
     """Add observations until a cell splits; give their number, the cell, the axis."""
     for i in range(len(log)):
-        for row in range(COUNT, (len(cells) - 2 * n_axes(cells)) * (discount < 1)):
-            for c in range(cells.shape[1]):
-                cells[row, c] *= discount
+        if discount < 1:
+            for row in range(COUNT, len(cells) - 2 * n_axes(cells)):
+                for c in range(cells.shape[1]):
+                    cells[row, c] *= discount
         c = _cell_of(cells, log, i, PLACE)
         _tally(cells, c, log, i, 1.0)
         if cells[COUNT, c] >= cells[DUE, c] or cells[COUNT, c] < 2.5:
@@ -231,7 +232,7 @@ def tsallis(totals: Array, u: Array) -> Array:
 
 
 @vector_kernel
-def heights(
+def propensities(
     cells: Array, discount: float, clock: float, numerator: float, rule: int
 ) -> Array:
     """The density: dual averaging, plus the three kinds of exploration."""
@@ -265,7 +266,7 @@ def heights(
 @kernel
 def propose(
     cells: Array,
-    heights: Array,
+    propensities: Array,
     maps: Array,
     seed: int,
     n_seen: int,
@@ -273,15 +274,15 @@ def propose(
     start: int,
     n: int,
 ) -> Array:
-    """Draws in the cells' boxes, as rows: 0, the height, z and the point."""
-    n_z, n_dims, n_cells = n_axes(cells), maps.shape[2], len(heights)
+    """Draws in the cells' boxes, as rows: 0, the propensity, z and the point."""
+    n_z, n_dims, n_cells = n_axes(cells), maps.shape[2], len(propensities)
     out, sums, total = np.zeros((n, 2 + n_z + n_dims)), np.empty(n_cells), 0.0
     for c in range(n_cells):
-        sums[c] = total = total + heights[c] * cells[HULL, c]
+        sums[c] = total = total + propensities[c] * cells[HULL, c]
     for i in range(n):
         chance, state = uniform(stream(seed, n_seen, call * 2**32 + start + i))
         c = first_reaching(sums, (1 - chance) * total)
-        out[i, 1] = heights[c]
+        out[i, 1] = propensities[c]
         for a in range(n_z):
             chance, state = uniform(state)
             low, high = cells[a - 2 * n_z, c], cells[a - n_z, c]

@@ -83,7 +83,7 @@ class Coordinates:
                 break
         return count / n
 
-    def coordinates(self, actions: Array) -> Array:
+    def of_actions(self, actions: Array) -> Array:
         """The z of actions in the set."""
         points = self.space.to_parameters(actions)
         z, least = np.empty((len(points), self.n_axes)), np.full(len(points), np.inf)
@@ -96,7 +96,7 @@ class Coordinates:
         return z
 
     def log_uniform(self, actions: Array) -> Array:
-        """The log of the density whose height is 1."""
+        """The log of the density at which the propensity is 1."""
         stretch = self.space.log_stretch(self.space.to_parameters(actions))
         return -self.space.parameter_space.log_volume - stretch
 

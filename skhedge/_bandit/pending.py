@@ -52,7 +52,7 @@ class Journal:
 
 
 class PendingFeedback(Value):
-    """Draws, as rows: a stamp, the height, z and the action.
+    """Draws, as rows: a stamp, the propensity, z and the action.
 
     The stamp is 0 while a draw is open, and then the number of its feedback's round.
     """
@@ -85,7 +85,7 @@ class PendingFeedback(Value):
         }
 
     def restored(self, record: Record) -> Self:
-        """The ledger in `record`."""
+        """The pending feedback in `record`."""
         return self.replace(
             _journal=Journal.of(record["draws"]),
             n_rounds=record["n_answered"],
@@ -95,19 +95,19 @@ class PendingFeedback(Value):
         )
 
     def noting(self, draws: Array) -> Self:
-        """The ledger with more open draws."""
+        """The pending feedback with more open draws."""
         journal = self._journal.extended(draws, self._live)
         return self.replace(_journal=journal, _behind=self._behind + len(draws))
 
-    def answered(self, actions: Array, heights: Array) -> tuple[Self, Array, int]:
-        """The ledger without the draws of `actions`; their heights and z; the misses.
+    def answered(self, actions: Array, propensities: Array) -> tuple[Self, Array, int]:
+        """What is left open after `actions`; their propensities and z; the misses.
 
-        A row is NaN if there is no such draw. `heights` may be empty.
+        A row is NaN if there is no such draw. `propensities` may be empty.
         """
         journal = self._journal.extended(self._journal._buffer[:0], self._live)
         ticks, n = self.ticks.copy(), self.n_rounds
         found, n_missing, behind, way = _match(
-            journal.rows, actions, heights, ticks, n, self._behind, self._way
+            journal.rows, actions, propensities, ticks, n, self._behind, self._way
         )
         new = self.replace(
             _journal=journal,
@@ -119,7 +119,7 @@ class PendingFeedback(Value):
         return new, found, n_missing
 
     def latest(self, n_draws: int) -> Array:
-        """The heights of the last draws."""
+        """The propensities of the last draws."""
         return self._journal.rows[-n_draws:, 1]
 
 
@@ -148,7 +148,7 @@ def tick(value: float, width: float, known: float) -> float:
 def _match(
     draws: Array,
     actions: Array,
-    heights: Array,
+    propensities: Array,
     ticks: Array,
     n_seen: int,
     behind: int,
@@ -175,13 +175,17 @@ def _match(
     found = np.empty((n, draws.shape[1] - 1 - n_dims))
     places, window = np.empty(n, np.int64), np.empty((2, n_dims))
     first = n_missing = 0
-    for attempt in range(_LOOSELY * (len(heights) > 0), _LOOSELY + 1):
+    for attempt in range(_LOOSELY if len(propensities) else 0, _LOOSELY + 1):
         now = (way + attempt) % _LOOSELY if attempt < _LOOSELY else attempt
         first, n_missing = max(len(draws) - behind, 0), 0
         for i in range(n):
             _frame(window, actions[i], ticks, steps, now)
             at = _find(
-                draws, first, window, heights[i] if len(heights) else np.nan, now
+                draws,
+                first,
+                window,
+                propensities[i] if len(propensities) else np.nan,
+                now,
             )
             places[i], n_missing = at, n_missing + (at < 0)
             for j in range(found.shape[1]):
@@ -217,13 +221,17 @@ def _frame(window: Array, action: Array, ticks: Array, steps: Array, way: int) -
 
 
 @inline
-def _find(draws: Array, first: int, window: Array, height: float, way: int) -> int:
+def _find(draws: Array, first: int, window: Array, propensity: float, way: int) -> int:
     """An open draw in the window: row `first`, or the latest; if loose, the nearest."""
     n, best, least = window.shape[1], -1, np.inf
     for k in range(int(first >= len(draws)), len(draws) + 1):
         r, off = len(draws) - k if k else first, 0.0
-        fits = draws[r, 0] == 0 and not abs(draws[r, 1] - height) > 1e-6 * height
-        for j in range(n * fits):
+        fits = (
+            draws[r, 0] == 0 and not abs(draws[r, 1] - propensity) > 1e-6 * propensity
+        )
+        for j in range(n):
+            if not fits:
+                break
             fits &= window[0, j] <= draws[r, j - n] <= window[1, j]
             off += abs(2 * draws[r, j - n] - window[0, j] - window[1, j])
         if fits and (way != _LOOSELY or (not k and off < 1e-5 * abs(window[0, 0]))):

@@ -39,7 +39,7 @@ class Bandit(Strategy):
         rate: kernels.Rate,
         seed: int,
     ) -> None:
-        self.space, self.atlas, self._rate, self._seed = (
+        self.space, self.coordinates, self._rate, self._seed = (
             space,
             Coordinates(space),
             rate,
@@ -50,11 +50,13 @@ class Bandit(Strategy):
         self._memory = int(min(12 * horizon + 1, _MOST_KEPT))
         self._period = int(min(max(2 * horizon, 64), 2**62))
         self._cells = self._roots()
-        self._heights = np.ones(self._cells.shape[1])
-        self._log = Journal(np.empty((0, table.PLACE + self.atlas.n_axes)), 0)
-        self._first = np.empty((0, 2 + self.atlas.n_axes))
+        self._propensities = np.ones(self._cells.shape[1])
+        self._log = Journal(np.empty((0, table.PLACE + self.coordinates.n_axes)), 0)
+        self._first = np.empty((0, 2 + self.coordinates.n_axes))
         self._levels = np.zeros(3)  # the centre of the losses, the least and the most
-        self.ledger = PendingFeedback(self.atlas.n_axes, np.ptp(space.bounds, axis=0))
+        self.pending = PendingFeedback(
+            self.coordinates.n_axes, np.ptp(space.bounds, axis=0)
+        )
 
     def record(self) -> Record:
         """What is saved."""
@@ -65,8 +67,8 @@ class Bandit(Strategy):
             "first_observations": self._first,
             "observations": self._log.rows,
             "cells": self._cells,
-            "propensities": self._heights,
-            "pending": self.ledger.record(),
+            "propensities": self._propensities,
+            "pending": self.pending.record(),
         }
 
     def restored(self, record: Record) -> Self:
@@ -78,18 +80,23 @@ class Bandit(Strategy):
             _first=record["first_observations"],
             _log=Journal.of(record["observations"]),
             _cells=record["cells"],
-            _heights=record["propensities"],
-            ledger=self.ledger.restored(record["pending"]),
+            _propensities=record["propensities"],
+            pending=self.pending.restored(record["pending"]),
         )
 
     def _roots(self) -> Array:
-        atlas = self.atlas
-        cells = np.zeros((HALVES + 4 * atlas.n_axes, len(atlas.roots)))
-        cells[VOLUME], cells[HULL] = atlas.shares, atlas.shares / atlas.fills
-        cells[-2 * atlas.n_axes :] = atlas.roots.reshape(len(atlas.roots), -1).T
+        coordinates = self.coordinates
+        cells = np.zeros((HALVES + 4 * coordinates.n_axes, len(coordinates.roots)))
+        cells[VOLUME], cells[HULL] = (
+            coordinates.shares,
+            coordinates.shares / coordinates.fills,
+        )
+        cells[-2 * coordinates.n_axes :] = coordinates.roots.reshape(
+            len(coordinates.roots), -1
+        ).T
         return cells
 
-    def _pace(self) -> tuple[float, float, int]:
+    def _rate_terms(self) -> tuple[float, float, int]:
         if (rule := self._rate.rule) == kernels.NORM:
             return self._clock, 1.0, rule
         numerator = self._rate.numerators(self.n_rounds, 1)[0]
@@ -97,7 +104,7 @@ class Bandit(Strategy):
 
     def _leader(self) -> tuple[int, float]:
         """The cell with the least estimated loss, and its rate."""
-        totals, u = table.estimates(self._cells, *self._pace())
+        totals, u = table.estimates(self._cells, *self._rate_terms())
         c = table.leader(totals, u)
         return c, 2 * math.sqrt(self._cells[VOLUME, c] / u[c]) if u[c] else np.inf
 
@@ -107,7 +114,7 @@ class Bandit(Strategy):
         return self._leader()[1]
 
     def observed(self, losses: Array, draws: Array) -> Self:
-        """Learn the losses of draws, which are rows of a height and z."""
+        """Learn the losses of draws, which are rows of a propensity and z."""
         if self.n_rounds >= _N_FIRST:
             return self._observed(losses, draws)
         if not np.abs(losses).max() < _LARGEST:
@@ -144,18 +151,22 @@ class Bandit(Strategy):
             _levels=levels,
             _clock=clock,
         )
-        new._heights = table.heights(cells, self._discount, *new._pace())
+        new._propensities = table.propensities(
+            cells, self._discount, *new._rate_terms()
+        )
         return new
 
     def _split(self, cells: Array, c: int, axis: int, past: Array) -> Array:
         """The table with cell c halved, and the halves filled from the log."""
-        if cells.shape[1] >= _MOST_CELLS + len(self.atlas.roots):
+        if cells.shape[1] >= _MOST_CELLS + len(self.coordinates.roots):
             return cells
-        n, halves = self.atlas.n_axes, cells[:, c, None].repeat(2, axis=1)
+        n, halves = self.coordinates.n_axes, cells[:, c, None].repeat(2, axis=1)
         low, high = halves[-2 * n : -n], halves[-n:]
         high[axis, 0] = low[axis, 1] = (low[axis, 0] + high[axis, 0]) / 2
         halves[HULL] /= 2
-        fills = [self.atlas.fill(tuple(a), tuple(b)) for a, b in zip(low.T, high.T)]
+        fills = [
+            self.coordinates.fill(tuple(a), tuple(b)) for a, b in zip(low.T, high.T)
+        ]
         halves[VOLUME], halves[PRIOR] = halves[HULL] * fills, cells[MEAN, c]
         halves[DUE : -2 * n] = 0
         table.recount(halves, past, self._discount)
@@ -176,18 +187,27 @@ class Bandit(Strategy):
         return cells
 
     def _drawn(self, n_draws: int, call: int) -> Array:
-        """Rows for the ledger, by rejection where cells reach out of the set."""
-        atlas, n = self.atlas, self.atlas.n_axes
-        what = self._cells, self._heights, atlas.maps, self._seed, self.n_rounds, call
-        if atlas.is_solid:
+        """Rows of draws, by rejection where cells reach out of the set."""
+        coordinates, n = self.coordinates, self.coordinates.n_axes
+        what = (
+            self._cells,
+            self._propensities,
+            coordinates.maps,
+            self._seed,
+            self.n_rounds,
+            call,
+        )
+        if coordinates.is_solid:
             rows = table.propose(*what, 0, n_draws)
         else:
-            cost, start, missing = self._heights @ self._cells[HULL], 0, n_draws
+            cost, start, missing = self._propensities @ self._cells[HULL], 0, n_draws
             parts = []
             while missing:
                 size = min(int(cost * (1.1 * missing + 3)), 2**17)
                 rows, start = table.propose(*what, start, size), start + size
-                parts.append(rows[atlas.holds(rows[:, 2], rows[:, 2 + n :])][:missing])
+                parts.append(
+                    rows[coordinates.holds(rows[:, 2], rows[:, 2 + n :])][:missing]
+                )
                 missing -= len(parts[-1])
             rows = np.concatenate(parts)
         if self.space.parameter_space is self.space:
@@ -197,8 +217,8 @@ class Bandit(Strategy):
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """Draws, which the strategy that comes back remembers."""
         rows = self._drawn(n_draws, call)
-        actions = rows[:, 2 + self.atlas.n_axes :].copy()
-        return self.replace(ledger=self.ledger.noting(rows)), actions
+        actions = rows[:, 2 + self.coordinates.n_axes :].copy()
+        return self.replace(pending=self.pending.noting(rows)), actions
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """Play a block of rounds, and learn only the loss of each action played."""
@@ -207,7 +227,7 @@ class Bandit(Strategy):
                 "n_runs draws many runs from one density, but each run of BanditHedge "
                 "has its own. Repeat the call with other values of random_state."
             )
-        loss, new, n = loss.take(slice(1024)), self, 2 + self.atlas.n_axes
+        loss, new, n = loss.take(slice(1024)), self, 2 + self.coordinates.n_axes
         actions = np.empty((loss.n_rounds, self.space.n_dims))
         (losses, rates), means = np.empty((2, loss.n_rounds)), []
         for t, offset in enumerate(loss.offsets):
@@ -221,30 +241,33 @@ class Bandit(Strategy):
 
     def _spread(self, cells: Array) -> tuple[Array, Array]:
         """Even points in these cells that lie in the set, and the cell of each."""
-        atlas, n = self.atlas, self.atlas.n_axes
+        coordinates, n = self.coordinates, self.coordinates.n_axes
         size = max(2**15 // len(cells), 32) if self._is_curved else 1
         half = sobol(size, n, np.random.default_rng(0))
         low, high = self._cells[-2 * n :, cells].T.reshape(-1, 2, 1, n).swapaxes(0, 1)
         z = (low + np.vstack([half, 1 - half]) * (high - low)).reshape(-1, n)
-        points = atlas.points(z)
-        inside = atlas.holds(z[:, 0], points)
+        points = coordinates.points(z)
+        inside = coordinates.holds(z[:, 0], points)
         return points[inside], cells.repeat(2 * size)[inside]
 
     @property
     def _is_curved(self) -> bool:
-        return not self.atlas.is_solid or self.space.parameter_space is not self.space
+        return (
+            not self.coordinates.is_solid
+            or self.space.parameter_space is not self.space
+        )
 
     def mean(self) -> Array:
         """The mean action."""
-        points, cells = self._spread(np.arange(len(self._heights)))
-        weights = (self._heights * self._cells[HULL])[cells]
+        points, cells = self._spread(np.arange(len(self._propensities)))
+        weights = (self._propensities * self._cells[HULL])[cells]
         return weights @ self.space.to_actions(points) / weights.sum()
 
     def mode(self) -> Array:
         """The middle of the cell with the least estimated loss."""
         points = self._spread(np.array([self._leader()[0]]))[0]
         if not len(points):
-            return self._drawn(1, 0)[0, 2 + self.atlas.n_axes :]
+            return self._drawn(1, 0)[0, 2 + self.coordinates.n_axes :]
         middle = points.mean(axis=0, keepdims=True)
         return self.space.to_actions(
             self.space.parameter_space.project_unchecked(middle)
@@ -252,8 +275,8 @@ class Bandit(Strategy):
 
     def log_density(self, points: Array) -> Array:
         """The log density at points of the space."""
-        cells = table.locate(self._cells, self.atlas.coordinates(points))
-        return np.log(self._heights[cells]) + self.atlas.log_uniform(points)
+        cells = table.locate(self._cells, self.coordinates.of_actions(points))
+        return np.log(self._propensities[cells]) + self.coordinates.log_uniform(points)
 
 
 @kernel
@@ -278,7 +301,7 @@ def _enter(
         loss = min(max(losses[i], levels[1] - reach), levels[2] + reach)
         levels[1], levels[2] = min(levels[1], loss), max(levels[2], loss)
         rows[i, table.LOSS], rows[i, table.CLOCK] = loss - levels[0], clock
-        rows[i, table.HEIGHT] = draws[i, 0]
+        rows[i, table.PROPENSITY] = draws[i, 0]
         for a in range(1, draws.shape[1]):
             rows[i, table.PLACE + a - 1] = draws[i, a]
     return clock

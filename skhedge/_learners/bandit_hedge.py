@@ -126,8 +126,8 @@ class BanditHedge(DensityLearner):
         if not return_density:
             return actions
         bandit = cast(Bandit, self._now().strategy)
-        heights = bandit.ledger.latest(len(actions))
-        return actions, heights * np.exp(bandit.atlas.log_uniform(actions))
+        propensities = bandit.pending.latest(len(actions))
+        return actions, propensities * np.exp(bandit.coordinates.log_uniform(actions))
 
     @locked
     def fit(self, X: Any, y: Any = None, density: ArrayLike | None = None) -> Self:
@@ -209,14 +209,14 @@ class BanditHedge(DensityLearner):
         table = read_table(X, True, ordered=False).finite()
         losses = read_target(required_target(y, self), table)
         state = self._labelled(state, table.labels, table.labels.n_features_in_)
-        bandit, heights = cast("Bandit", state.strategy), _NONE
+        bandit, propensities = cast("Bandit", state.strategy), _NONE
         if density is not None:
-            heights = _heights(bandit, table, density)
-        ledger, draws, n_missing = bandit.ledger.answered(table.values, heights)
+            propensities = _propensities(bandit, table, density)
+        pending, draws, n_missing = bandit.pending.answered(table.values, propensities)
         if n_missing:
-            _place(bandit, table, heights, ledger.ticks[1], draws)
+            _place(bandit, table, propensities, pending.ticks[1], draws)
         bandit = bandit.observed(losses, draws)
-        bandit.ledger = ledger
+        bandit.pending = pending
         record = state.regret_record
         record = record.changed(loss=record.sums.loss + summed(losses))
         return state.replace(strategy=bandit, regret_record=record, n_calls=0)
@@ -229,7 +229,7 @@ def _column(X: Any) -> Any:
     return X if len(X) == 1 and isinstance(X.index[0], str) else X.to_frame(X.name or 0)
 
 
-def _heights(bandit: Bandit, table: Table, density: Any) -> Array:
+def _propensities(bandit: Bandit, table: Table, density: Any) -> Array:
     """Densities over the uniform one."""
     if np.ndim(density) == 0:
         density = np.full(len(table.values), density)
@@ -239,13 +239,13 @@ def _heights(bandit: Bandit, table: Table, density: Any) -> Array:
             f"density must be above 0, but is {density.min()} in row "
             f"{density.argmin()}. Pass the density itself, not its logarithm."
         )
-    return density * np.exp(-bandit.atlas.log_uniform(table.values))
+    return density * np.exp(-bandit.coordinates.log_uniform(table.values))
 
 
 def _place(
-    bandit: Bandit, table: Table, heights: Array, steps: Array, draws: Array
+    bandit: Bandit, table: Table, propensities: Array, steps: Array, draws: Array
 ) -> None:
-    """Fill in the draws of the actions that the ledger does not hold."""
+    """Fill in the draws of the actions that are not among the open ones."""
     space, rows = bandit.space, np.flatnonzero(np.isnan(draws[:, 0]))
     actions = table.values[rows]
     gaps = np.linalg.norm(_inside(space, actions) - actions, axis=1)
@@ -255,7 +255,7 @@ def _place(
         raise ValueError(
             f"The action in row {rows[i]}, {actions[i]}, is not in the space."
         )
-    if not len(heights):
+    if not len(propensities):
         raise ValueError(
             f"The density of the action in row {rows[0]}, {actions[0]}, is unknown: it "
             f"is none of the last {MOST_OPEN:,} draws that await feedback, nor a "
@@ -265,7 +265,9 @@ def _place(
     # A rounded action stands for its whole step, so spread them evenly over it.
     turns = np.outer(bandit.n_rounds + rows, np.log(np.arange(len(steps)) + 1.855))
     actions = _inside(space, actions + ((turns + 0.5) % 1 - 0.5) * steps)
-    draws[rows] = np.column_stack([heights[rows], bandit.atlas.coordinates(actions)])
+    draws[rows] = np.column_stack(
+        [propensities[rows], bandit.coordinates.of_actions(actions)]
+    )
 
 
 def _inside(space: ContinuumSpace, points: Array) -> Array:

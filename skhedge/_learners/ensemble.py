@@ -8,6 +8,16 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
+from skhedge._driver.access import (
+    default_space,
+    first_state,
+    given_loss,
+    given_space,
+    read_stream,
+    resumed_state,
+    set_loss,
+    with_state,
+)
 from skhedge._driver.decisions import Decision
 from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.rounds import Rounds
@@ -113,12 +123,12 @@ class LearnerEnsemble(OnlineLearner):
 
     @property
     def _space(self) -> ContinuumSpace | None:
-        spaces = [self.space, *(one._space for one in self._given)]
+        spaces = [self.space, *(given_space(one) for one in self._given)]
         return _agreed("space", [space for space in spaces if space is not None], None)
 
     @property
     def _loss(self) -> Any:
-        losses = [self.loss, *(one._loss for one in self._given)]
+        losses = [self.loss, *(given_loss(one) for one in self._given)]
         losses = [loss for loss in losses if loss != "linear"]
         if any(isinstance(loss, NetWealth) for loss in losses):
             # A portfolio that names no fee takes that of the others.
@@ -143,7 +153,7 @@ class LearnerEnsemble(OnlineLearner):
     ) -> Rounds:
         for one in self._given if self._loss == "linear" else ():
             if getattr(one, "loss", "") is None:  # to a bandit, a table holds actions
-                return one._read(X, y, one_row, ordered)
+                return read_stream(one, X, y, one_row=one_row, ordered=ordered)
         return super()._read(X, y, one_row, ordered)
 
     def _members(self) -> list[OnlineLearner]:
@@ -159,19 +169,21 @@ class LearnerEnsemble(OnlineLearner):
             raise ValueError("param_grid cannot vary the space, the loss or the fee.")
         space, loss = self._space, self._loss
         return [
-            clone(one)._set_loss(loss).set_params(space=space, **setting)
+            set_loss(clone(one), loss).set_params(space=space, **setting)
             for one in given
             for setting in settings
         ]
 
     def _start_on_columns(self, labels: Labels) -> State:
-        spaces = [member._default_space(labels) for member in self._members()]
+        spaces = [default_space(member, labels) for member in self._members()]
         if all(space == spaces[0] for space in spaces):
             return self._start(spaces[0])
         lower, upper = np.stack([space.bounds for space in spaces], axis=1)
         state = self._start(Simplex(spaces[0].n_dims, lower.min(0), upper.max(0)))
         mixture = cast(_Mixture, state.strategy)
-        states = [one._start(space) for one, space in zip(mixture.learners, spaces)]
+        states = [
+            first_state(one, space) for one, space in zip(mixture.learners, spaces)
+        ]
         return state.replace(strategy=mixture.replace(states=states))
 
     def _first_strategy(
@@ -197,8 +209,8 @@ class LearnerEnsemble(OnlineLearner):
         state = self._now()
         mixture, copies = cast(_Mixture, state.strategy), []
         for learner, own in zip(mixture.learners, mixture.states):
-            copies.append(copy := clone(learner))
-            copy._state = own.replace(fitted=state.fitted, labels=state.labels)
+            own = own.replace(fitted=state.fitted, labels=state.labels)
+            copies.append(with_state(clone(learner), own))
         return copies
 
     @property
@@ -237,7 +249,7 @@ class _Mixture(Strategy):
         hedge: FiniteDensity,
     ) -> None:
         self.space, self.learners, self.hedge = space, learners, hedge
-        self.states: list[State] = [one._start(one._space or space) for one in learners]
+        self.states: list[State] = [first_state(one, space) for one in learners]
 
     @property
     def n_rounds(self) -> int:
@@ -270,7 +282,7 @@ class _Mixture(Strategy):
         return self.replace(
             hedge=self.hedge.restored(record["weights"]),
             learners=[member["learner"] for member in record["members"]],
-            states=[m["learner"]._resumed(m["state"]) for m in record["members"]],
+            states=[resumed_state(m["learner"], m["state"]) for m in record["members"]],
         )
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:

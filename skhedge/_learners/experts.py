@@ -1,4 +1,4 @@
-"""Follow the regularized leader over experts that come and go, at several paces.
+"""Follow the regularized leader over experts that come and go, at several rates.
 
 With r_k the regret against expert k on a round's tangent plane, a learner keeps the
 discounted sums R_k of r_k and Q_k of r_k², and the largest r², B. It plays::
@@ -21,8 +21,8 @@ from skhedge._numerics.vectors import add, dot, half_range
 from skhedge._rates.clipping import COUNT, admit
 from skhedge.losses import envelope_slope
 
-PACES = np.array([[1, 1], [1, 4], [0.98, 2], [0.9, 2], [1, 2]], float)  # discount, θ
-N_LEARNERS = len(PACES) - 1
+SETTINGS = np.array([[1, 1], [1, 4], [0.98, 2], [0.9, 2], [1, 2]], float)  # discount, θ
+N_LEARNERS = len(SETTINGS) - 1
 
 
 _Loss = tuple[float, float, float, bool, bool]
@@ -39,14 +39,14 @@ class Bank(NamedTuple):
     @classmethod
     def new(cls, n_experts: int) -> "Bank":
         """Before any round."""
-        sums = np.zeros((2, len(PACES), max(n_experts, N_LEARNERS)))
-        return cls(sums[0], sums[1], np.zeros((len(PACES), 5)), np.zeros((2, 2)))
+        sums = np.zeros((2, len(SETTINGS), max(n_experts, N_LEARNERS)))
+        return cls(sums[0], sums[1], np.zeros((len(SETTINGS), 5)), np.zeros((2, 2)))
 
 
 @vector_inline
 def _weigh(bank: Bank, m: int, awake: Array, weights: Array) -> None:
     regrets, squares = bank.regrets[m], bank.squares[m]
-    largest, theta = bank.scalars[m, 0] + 1e-300, PACES[m, 1]
+    largest, theta = bank.scalars[m, 0] + 1e-300, SETTINGS[m, 1]
     for k in range(len(awake)):
         unit = 1 / np.sqrt(squares[k] + largest)
         weights[k] = awake[k] * unit * larger(1 + theta * unit * regrets[k], 1e-12)
@@ -66,7 +66,7 @@ def _learn(
     past_share: float,
 ) -> None:
     regrets, squares = bank.regrets[m], bank.squares[m]
-    fade = PACES[m, 0] * past_share
+    fade = SETTINGS[m, 0] * past_share
     fade_squares = fade * past_share
     largest, total, count = fade_squares * bank.scalars[m, 0], 0.0, 0.0
     for k in range(len(awake)):
@@ -84,7 +84,7 @@ def _learn(
 @inline
 def _shift(own: Array, m: int, error: float, slope: float, moves: bool) -> None:
     """Move an offset by AdaGrad's step, in units of the usual error."""
-    discount, theta = PACES[m, 0], PACES[m, 1]
+    discount, theta = SETTINGS[m, 0], SETTINGS[m, 1]
     own[2] = discount * own[2] + slope * slope
     own[3], own[4] = discount * own[3] + abs(error), discount * own[4] + 1
     if moves:

@@ -34,7 +34,7 @@ class Mirror:
                 centre if f.signed else np.maximum(centre, 1e-300)
             )
         self.by_range = f == Entropy() and space.softmax_pointer is not None
-        self.first, (code, data) = self.anchor.copy(), self.routine
+        self.first, (code, data) = self.anchor.copy(), self.leader
         call(code, self.first, data)
         if self.by_range:
             self.penalty = -math.log(self.first[space.bounds[1] > 0].min() or 1e-300)
@@ -54,7 +54,7 @@ class Mirror:
         self.unit = math.sqrt(2) * self.penalty / far * min(D / far, 1) if far else 1.0
 
     @property
-    def routine(self) -> FunctionPointer:
+    def leader(self) -> FunctionPointer:
         """From x to the point of the set that minimises Σ f(s_i) - x·s."""
         if self.f == Power(2):
             return self.space.projection_pointer

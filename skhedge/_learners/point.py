@@ -76,7 +76,12 @@ class GradientLearner(PointLearner):
         saved._units = (
             units if len(units) and space.is_bounded else np.ones(space.n_dims)
         )
-        return OnlineLearner._resumed(saved, record)
+        return super(GradientLearner, saved)._resumed(record)
+
+
+def steps_without_units(learner: OnlineLearner) -> bool:
+    """Whether it follows gradients, and no parameter ties it to units."""
+    return isinstance(learner, GradientLearner) and learner._is_unit_free
 
 
 def bound_with_clipping(

@@ -211,7 +211,7 @@ class _Lazy(_Regularized, Stepper):
     looks_ahead = True
 
     def rule(self) -> tuple[LeaderRule, Code]:
-        leader = self.mirror.routine
+        leader = self.mirror.leader
         return LeaderRule(self.schedule, leader, self.mirror.anchor), leader[0]
 
     def _at_users_rate(self, norm: float) -> None:

@@ -1,9 +1,9 @@
 """Plug gradients, projections and regularizers into compiled loops.
 
-A routine is a pair (code, data). ``call(code, x, data)`` overwrites the vector x.
-The code is the address of a compiled function, or else a Python function. A loop
-that calls routines is written once: `loop` gives it compiled if they all are, and
-interpreted if not. So such a loop leaves its work on vectors to other kernels.
+A function pointer is a pair (code, data). ``call(code, x, data)`` overwrites the vector
+x. The code is the address of a compiled function, or else a Python function. A loop
+that calls pointers is written once: it runs compiled if they all are, and interpreted
+if not. So such a loop leaves its work on vectors to other kernels.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ FunctionPointer = tuple[Code, Array]
 
 _SIGNATURE = types.void(*[types.CPointer(types.float64), types.intp] * 2)
 
-# For a function that such a loop calls, and that calls routines in its turn.
+# For a function that such a loop calls, and that calls pointers in its turn.
 subloop = register_jitable(error_model="numpy")
 
 
@@ -42,7 +42,7 @@ def function_pointer(
 
 
 def interpreted(function: Callable[[Array], Array]) -> FunctionPointer:
-    """The routine that replaces x by ``function(x)``."""
+    """The pointer that replaces x by ``function(x)``."""
     return lambda x, _: np.copyto(x, function(x)), np.empty(0)
 
 
@@ -60,7 +60,7 @@ def _jump(_: Any, address: Any, x: Any, data: Any) -> Any:
 
 
 def call(code: Code, x: Array, data: Array) -> None:
-    """Run a routine on the contiguous float vector `x`."""
+    """Run a function pointer on the contiguous float vector `x`."""
     if callable(code):
         code(x, data)
     else:
@@ -79,12 +79,12 @@ def _each(code: int, rows: Array, data: Array) -> None:
 
 
 def applied(mapping: FunctionPointer, rows: Array) -> Array:
-    """What a compiled routine makes of each row."""
+    """What a compiled function pointer makes of each row."""
     rows = np.array(rows, float, order="C")
     _each(mapping[0], rows, mapping[1])  # type: ignore[arg-type]
     return rows
 
 
 def loop(function: Any, *codes: Code) -> Any:
-    """The kernel `function`, in the form that can call these routines."""
+    """The kernel `function`, in the form that can call these pointers."""
     return function.py_func if any(map(callable, codes)) else function

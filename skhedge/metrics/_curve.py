@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
+from skhedge._driver.access import read_stream, regret_bound, state_for
 from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.state import Run, State
 from skhedge._learners.point import GradientLearner
@@ -93,8 +94,8 @@ def regret_curve(
         raise ValueError(f"quantiles must lie between 0 and 1, got {quantiles}.")
     learner, X, y = learner_and_rows(as_online(learner), X, y)
     learner.track_regret = True  # of this clone
-    stream = learner._read(X, y)
-    before = learner._ready(None, stream)
+    stream = read_stream(learner, X, y)
+    before = state_for(learner, stream)
     if against is not None:
         against = check_action(against, before.space.n_dims)
     sums = against is not None or (
@@ -199,7 +200,7 @@ def _bound(learner: OnlineLearner, run: Run) -> Array:
         and (run.decision != "mean" or run.is_convex)
         and (run.against is None or run.space.contains(run.against)[0])
     )
-    if not holds or (bound := learner._bound(run)) is None:
+    if not holds or (bound := regret_bound(learner, run)) is None:
         return np.full(len(run.rates), np.nan)
     return np.where(bound < np.inf, bound, np.nan)
 

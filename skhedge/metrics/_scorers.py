@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skhedge._driver.access import read_stream, state_for
 from skhedge._numerics.arrays import check_action
 from skhedge._regret import minimize
 from skhedge._saving import PubliclyNamed
@@ -31,8 +32,8 @@ class RegretScorer(PubliclyNamed):
 
     def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
         learner, X, y = learner_and_rows(estimator, X, y)
-        stream = learner._read(X, y, ordered=False)
-        state = learner._ready(learner._going(), stream)
+        stream = read_stream(learner, X, y, ordered=False)
+        state = state_for(learner, stream)
         tested, luck = CumulativeLoss.on(state.space), 0.0
         realised = self.loss == "realised"
         for after, block, trace in state.run(stream.losses, Wanted(actions=realised)):
