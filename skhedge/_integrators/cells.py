@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from skhedge._integrators import lattice
+from skhedge._integrators import lattice, probes
 from skhedge._integrators.base import Setting
 from skhedge._integrators.multistart import MultistartSearch
 from skhedge._integrators.nodes import Nodes
@@ -31,19 +31,20 @@ class _Tuning(NamedTuple):
 
     side: int  # cells along an axis; a prime, so that round numbers do not alias
     tolerance: float  # the error at which the regret is still good to well within 1%
-    urgent: float  # the error at which young cells are halved too
+    urgent: float  # the multiple of that at which young cells are halved too
     most_nodes: int  # beyond these, nodes are freed before more are added
-    shape_weight: float  # of the error in dual averaging's own density
+    shape_weight: float  # of the error in dual averaging's own density, if L is smooth
     search_growth: int  # of the stream, between searches that no probe has asked for
 
 
 _TUNING = {
-    1: _Tuning(227, 2e-2, 6e-2, 2500, 1.0, 4),
-    2: _Tuning(11, 3e-2, 1e-1, 3200, 1.0, 4),
-    3: _Tuning(5, 1e-2, 1e-2, 30_000, 1.0, 1),
+    1: _Tuning(227, 2e-2, 3.0, 2500, 200.0, 4),
+    2: _Tuning(11, 3e-2, 3.0, 3200, 1.0, 4),
+    3: _Tuning(5, 1e-2, 1.0, 30_000, 1.0, 1),
 }
 _MATURITY = 2  # cells are young until the stream has grown by this factor
 _MOST_AVERAGING = 3.0  # beyond it, a cell could hold all the mass unnoticed
+_WITH_MODES = 0.2  # of a line's tolerance: an error in a narrow mode's mass persists
 _GOAL = 0.4  # the share of the tolerance that halving aims at, so that it lasts
 # On a line, the error in regret comes from the jumps still to come, which fall anywhere.
 # So if the density is rough, no cell may hold more than a share of the mass.
@@ -60,12 +61,15 @@ _MODE_WEIGHT = 1e-12  # of a mode's node, relative to the cell that it watches
 _MODE_DEPTH = 0.5  # in nats; a shallower mode changes the mass of its cell little
 _PROBE_GROWTH = 0.2  # between probes, as a share of the rounds that are remembered
 _LEAST_PROBE_INTERVAL = 32  # rounds; a probe costs as much as several
-_N_PROBES = 4096
+_N_PROBES = 4096  # fresh points, as many as the multistart search looks at
+_MOST_DIPS = 8  # watched after one probe
 _PROBE_STREAM = 6  # sets the probes' random numbers apart from others of the round
 
 # The error is estimated again when a node has this many times the weight that it had
-# at any check, and at least the floor.
+# at any check, and at least the floor. Between nodes the density may be far higher than
+# on them, so a lesser node's ceiling is the root of its weight.
 _CEILING_FACTOR, _CEILING_FLOOR = 2.0, 1e-5
+_LEAST_WEIGHT = 1e-260  # about where `exp` flushes to zero
 
 
 def _averaging(total: CumulativeLoss) -> float:
@@ -113,7 +117,7 @@ class Cells(Nodes):
         self._error_left = 0.0  # by the last refinement
         self._tolerance = self._tuning.tolerance / setting.accuracy
         self.scouts, self.due = MultistartSearch(), 1
-        self._next_search = 1
+        self._next_search, self._is_young = 1, False
         bodies = [piece.body for piece, _ in self.cubature_charts]
         self._is_masked = any(piece.masked for piece, _ in self.cubature_charts)
         self._is_boxes = not self._is_masked and all(
@@ -222,46 +226,36 @@ class Cells(Nodes):
             self.log_base = np.log((base * self._elements)[self._elements > 0])
         return self
 
-    def _probed(
-        self, recent: Callable[[Array], Array], total: CumulativeLoss, eta: float
-    ) -> Array:
-        """Fresh points at which a `recent` loss dips far below all nodes of its cell.
-
-        Far means by more than those nodes differ, which no smooth loss, kink or jump
-        does, and by enough to matter if it lasted.
-        """
-        rng = np.random.default_rng([self.setting.seed, total.n_rounds, _PROBE_STREAM])
-        n_cells, n_first = (
-            len(self._cells),
-            len(self.cubature_charts) * self._side**self._n,
-        )
+    def _probed(self, recent: Callable[[Array], Array], n_seen: int) -> Array:
+        """Points at which a `recent` loss shows signs of a narrow mode."""
+        rng = np.random.default_rng([self.setting.seed, n_seen, _PROBE_STREAM])
+        n_cells, n_points = len(self._cells), len(self.points)
+        n_first = len(self.cubature_charts) * self._side**self._n
         count = max(1, int(_N_PROBES * self.setting.accuracy) // n_first)
-        low, high = self._corners[:, 0], self._corners[:, 1]
-        places = (low + rng.random((count, 1, self._n)) * (high - low)).reshape(
-            -1, self._n
+        low, high = self._corners[:, :1], self._corners[:, 1:]
+        places = low + rng.random((count, self._n)) * (high - low)
+        places, inside = self._located(
+            np.arange(n_cells).repeat(count), places.reshape(-1, self._n)
         )
-        places, inside = self._located(np.tile(np.arange(n_cells), count), places)
-        points = np.vstack([self.points, places if inside.all() else places[inside]])
-        values = recent(points)
+        values = recent(np.vstack([self.points, places.compress(inside, axis=0)]))
         on_lattice, fresh = (
-            np.full(len(self._keys), np.nan),
+            np.full(len(self._keys), np.inf),
             np.full(len(places), np.inf),
         )
-        on_lattice[self._elements > 0] = values[: len(self.points)]
-        fresh[inside] = values[len(self.points) :]
-        fresh, on_cells = (
-            fresh.reshape(count, n_cells),
-            on_lattice[self._index.T.copy()],
+        on_lattice[self._elements > 0], fresh[inside] = (
+            values[:n_points],
+            values[n_points:],
         )
-        least, most = np.fmin.reduce(on_cells), np.fmax.reduce(on_cells)
-        with np.errstate(invalid="ignore"):  # NaN where a cell is outside or ruled out
-            depths = least - fresh.min(axis=0)
-            dips = (depths > most - least) & (depths * eta * total.memory > _MODE_DEPTH)
-        for _, around in self._modes:
-            dips[around] = False
-        found = np.flatnonzero(dips)
-        found = found[np.argsort(-depths[found])[: _MOST_MODES // 8]]
-        return places[fresh[:, found].argmin(axis=0) * n_cells + found]
+        fresh, known = fresh.reshape(n_cells, count), np.full(n_cells, np.inf)
+        for mode, around in self._modes:
+            known[around] = np.minimum(known[around], on_lattice[mode])
+        depths = probes.dips(on_lattice, self._index, fresh, known)
+        found = np.flatnonzero(depths)
+        found = found[np.argsort(-depths[found])[:_MOST_DIPS]]
+        nodes = self._index[found, on_lattice[self._index[found]].argmin(axis=1)]
+        best = found * count + fresh[found].argmin(axis=1)
+        is_fresh = fresh.ravel()[best] < on_lattice[nodes]
+        return np.where(is_fresh[:, None], places[best], self._places[nodes])
 
     def _explored(self, total: CumulativeLoss, eta: float) -> Self:
         """Probe for modes that the nodes miss; search if there are signs of one."""
@@ -274,14 +268,14 @@ class Cells(Nodes):
             if total.convex:
                 return cells
             if self._n == 1:  # on a line, the probes are as close as a search's starts
-                dips = self._probed(self.scouts.recent(total), total, eta)
+                dips = self._probed(self.scouts.recent(total), t)
                 cells.scouts = self.scouts if len(dips) else self.scouts.rested(total)
         elif latest is not None and not latest.is_convex:
             last, to_actions = (
                 latest.take(slice(-1, None)),
                 self.setting.space.to_actions,
             )
-            dips = self._probed(lambda s: last.values_at(to_actions(s))[0], total, eta)
+            dips = self._probed(lambda s: last.values_at(to_actions(s))[0], t)
         if len(dips) or (is_scheduled and self._n > 1):
             return cells._searched(total, eta, dips)
         return cells
@@ -375,9 +369,9 @@ class Cells(Nodes):
                 self._elements[self._elements > 0]
             )
             rule = self._index, self._volumes, self._weights, self._n
-            errors = np.maximum(
-                errors, self._tuning.shape_weight * lattice.errors(own, *rule)
-            )
+            is_cheap = errors.sum() < _ROUGH and not self._is_young
+            weight = self._tuning.shape_weight if is_cheap else 1.0
+            errors = np.maximum(errors, weight * lattice.errors(own, *rule))
         levels = self._levels(eta)
         for mode, around in self._modes:  # does it lie far below the cells around it?
             if levels[mode] + 1 < levels[self._index[around]].min(initial=np.inf):
@@ -456,9 +450,11 @@ class Cells(Nodes):
         t, tolerance = total.n_rounds, self._tolerance
         cells = self._explored(total, eta) if t >= self.due else self.replace()
         cells.shortfall = 0.0
-        is_young = self.born < t < _MATURITY * self.born
-        urgent = self._tuning.urgent * _averaging(total) / self.setting.accuracy
-        accepted = urgent if is_young else tolerance
+        if self._n == 1 and cells._modes:
+            tolerance *= _WITH_MODES
+        cells._is_young = is_young = self.born < t < _MATURITY * self.born
+        urgent = self._tuning.urgent * _averaging(total)
+        accepted = tolerance * (urgent if is_young else 1.0)
         errors = cells._errors(eta)
         if self._n == 1 and not is_young and errors.sum() > _ROUGH:
             cells = cells._evened(total, eta)
@@ -476,9 +472,13 @@ class Cells(Nodes):
                 cells, error = cells._refined(total, eta, 0.7 * tolerance, 4 * most)
             cells._error_left = error
         is_mode = cells._keys[cells._elements > 0, 0] < 0
-        floor = _CEILING_FLOOR * np.where(is_mode, _MODE_WEIGHT, 1.0)
-        ceiling = _CEILING_FACTOR * cells.weighed(eta)[0] + floor
-        cells.ceiling = np.maximum(ceiling, cells.ceiling)
+        weights = cells.weighed(eta)[0]
+        floor = np.minimum(np.sqrt(weights + _LEAST_WEIGHT), _CEILING_FLOOR)
+        floor[is_mode] = _CEILING_FLOOR * _MODE_WEIGHT
+        earlier = cells.ceiling
+        if t >= self.due:  # where the density has left, it must be noticed returning
+            earlier = np.where(weights > _CEILING_FLOOR, earlier, 0.0)
+        cells.ceiling = np.maximum(_CEILING_FACTOR * weights + floor, earlier)
         cells._allows_all = bool(
             not self._is_masked
             and self.setting.prior is None

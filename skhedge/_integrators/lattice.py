@@ -50,12 +50,18 @@ def errors(
     density = np.empty(len(exponents))
     for i in range(len(exponents)):
         density[i] = exp(min(-exponents[i], _MOST_EXPONENT))
+    # Along each axis: the step between a line's nodes, and each line's first node.
+    steps = np.empty(n_dims, np.int64)
+    firsts = np.empty((n_dims, index.shape[1] // 5), np.int64)
+    for axis in range(n_dims):
+        steps[axis] = step = 5 ** (n_dims - 1 - axis)
+        for k in range(firsts.shape[1]):
+            firsts[axis, k] = k // step * 5 * step + k % step
     for c in range(len(index)):
         for axis in range(n_dims):
-            step = 5 ** (n_dims - 1 - axis)
-            for first in range(index.shape[1]):
-                if first // step % 5:
-                    continue
+            step = steps[axis]
+            for j in range(firsts.shape[1]):
+                first = firsts[axis, j]
                 difference, least, most = 0.0, np.inf, -np.inf
                 for k in range(5):
                     node = index[c, first + k * step]

@@ -28,6 +28,7 @@ from skhedge.losses import Loss
 
 _BLOCK = 2**17  # values computed at a time, so that they stay in the cache
 _LEAST_BLOCK = 32  # rounds, so that many nodes still share the cost of a call
+_LEAST_ALLOWED = 16  # fewer nodes cannot give the expected loss on what is allowed
 _MOST_CELL_DIMS = 3  # above this, a cell has too many nodes
 _RUNS_STREAM, _ALLOWED_STREAM = 4, 5  # set apart the random numbers of one round
 
@@ -103,13 +104,16 @@ class NodeDensity(ContinuousDensity):
         new.nodes = nodes.replace()
         new.nodes.totals, new._weights = nodes.totals.copy(), self._weights.copy()
         n_played, outcome, rules_out = new._play_values(values, log, past_weights)
-        if outcome == ALL_RULED_OUT and not n_played:
-            return self._play_on_allowed_nodes(loss.take(slice(1)), wanted)
         # A round that needs other nodes is only played first, so stop before it.
-        if outcome == ALL_RULED_OUT:
-            return self._play(loss.take(slice(n_played)), wanted)
-        if outcome == GAP_UNRESOLVED and n_played > 1:
-            return self._play(loss.take(slice(n_played - 1)), wanted)
+        if rules_out or outcome == GAP_UNRESOLVED:
+            allowed = nodes.points[new.nodes.totals < np.inf]
+            too_few = len(allowed) < _LEAST_ALLOWED and isinstance(nodes, Cells)
+            n_before = n_played if outcome == ALL_RULED_OUT else n_played - 1
+            needs_nodes = outcome == ALL_RULED_OUT or (rules_out and too_few)
+            if n_before and (needs_nodes or outcome == GAP_UNRESOLVED):
+                return self._play(loss.take(slice(n_before)), wanted)
+            if needs_nodes:
+                return self._play_on_allowed_nodes(loss.take(slice(1)), wanted, allowed)
         if n_played < n:
             loss, log = loss.take(slice(n_played)), log.head(n_played)
         if outcome == GAP_UNRESOLVED:
@@ -181,9 +185,9 @@ class NodeDensity(ContinuousDensity):
         return self._renewed(_finite(self.eta)) if self._is_stale else self
 
     def _play_on_allowed_nodes(
-        self, loss: Loss, wanted: Wanted
+        self, loss: Loss, wanted: Wanted, allowed: Array
     ) -> tuple[Self, RoundLog, Trace]:
-        """Learn from one round that rules out every node, if it allows any point."""
+        """Learn from one round that rules out all nodes but the `allowed`, if any."""
         after, domain = (
             self.total.unfaded().add(loss, np.zeros(1)),
             self.space.parameter_space,
@@ -191,7 +195,7 @@ class NodeDensity(ContinuousDensity):
         rng = np.random.default_rng([self.setting.seed, self.n_rounds, _ALLOWED_STREAM])
         if domain.sparse_supports:  # particles cannot start from given points
             raise ValueError(RULED_OUT)
-        found = allowed_points(domain, after, rng)
+        found = allowed if len(allowed) else allowed_points(domain, after, rng)
         nodes = self.replace(total=after)._placed(_finite(self.eta), found)
         totals = np.where(nodes.totals < np.inf, self.total(nodes.points), np.inf)
         nodes = nodes.replace(totals=totals, born=self.total.n_rounds)
