@@ -19,6 +19,7 @@ from skhedge._driver.parameters import (
     same,
 )
 from skhedge._driver.rounds import Rounds, as_stream, read_rounds, row_reader
+from skhedge._driver.rows import RowReader
 from skhedge._driver.state import Run, State
 from skhedge._estimator import Estimator
 from skhedge._numerics.arrays import Array, Seed, check_count
@@ -27,6 +28,7 @@ from skhedge._saving import Record
 from skhedge._strategy import Strategy, Wanted
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge._tables import Labels, is_empty
+from skhedge.losses import Link
 from skhedge.spaces import ContinuumSpace, Simplex
 
 
@@ -103,11 +105,9 @@ class OnlineLearner(Estimator, ABC):
         self
         """
         # Read without the lock: copying a learner that a loss refers to takes another.
-        if is_empty(X := as_stream(X, self._seen), y):
-            return self
-        rounds = self._read(X, y, one_row=True)
-        with self._lock:
-            self._state = self._ready(self._going(), rounds).after(rounds.losses)
+        if (rounds := self._read_more(X, y)) is not None:
+            with self._lock:
+                self._state = self._ready(self._going(), rounds).after(rounds.losses)
         return self
 
     def play(self, X: Any, y: Any = None) -> Array | pd.DataFrame:
@@ -124,9 +124,8 @@ class OnlineLearner(Estimator, ABC):
             A DataFrame with the index of `X`, if `X` is one. Each row is what
             the round's first call of ``sample()`` would have given.
         """
-        if is_empty(X := as_stream(X, self._seen), y):
+        if (rounds := self._read_more(X, y)) is None:
             return self._no_actions(X)
-        rounds = self._read(X, y, one_row=True)
         with self._lock:
             state = self._ready(self._going(), rounds)
             state, trace = state.played(rounds.losses, Wanted(actions=True))
@@ -184,7 +183,7 @@ class OnlineLearner(Estimator, ABC):
         """
         is_one = type(n_samples) is int and n_samples == 1
         with self._lock:
-            state = self._now()
+            state = self._going() or self._now()
             if not is_one:
                 n_samples = check_count(n_samples, "n_samples")
                 check_size(n_samples, state.space.n_dims, "This sample")
@@ -300,6 +299,21 @@ class OnlineLearner(Estimator, ABC):
             takes_missing=self._takes_missing,
         )
 
+    def _read_more(self, X: Any, y: Any) -> Rounds | None:
+        """The rounds of `partial_fit` or `play`; None for an empty batch."""
+        state = self._state
+        if (
+            state is not None
+            and state.rows
+            and (loss := state.rows.read(X, y)) is not None
+        ):
+            return Rounds([loss], state.labels)
+        return (
+            None
+            if is_empty(X := as_stream(X, self._seen), y)
+            else self._read(X, y, True)
+        )
+
     def _grid(self, rounds: Rounds) -> list[dict[str, list[Any]]]:
         """Settings to search: the default rate, and others scaled to the losses."""
         if "theta" not in (names := self.get_params(deep=False)):
@@ -352,7 +366,7 @@ class OnlineLearner(Estimator, ABC):
     def _going(self) -> State | None:
         """The state to go on from, if there is one."""
         state = self._state
-        if state is None or same(state.parameters, self._parameters()):
+        if state is None or same(state.parameters, parameter_getter(type(self))(self)):
             return state
         if state.fitted:
             changed = changed_parameters(self, state.parameters)
@@ -406,7 +420,9 @@ class OnlineLearner(Estimator, ABC):
 
     def _ready(self, state: State | None, rounds: Rounds) -> State:
         """`state`, or a first one, once `rounds` are known to fit it."""
-        state = self._labelled(state, rounds.labels, rounds.losses[0].n_dims)
+        labels = rounds.labels
+        if not (state and state.fitted and (labels is None or labels is state.labels)):
+            state = self._labelled(state, labels, rounds.losses[0].n_dims)
         for loss in rounds.losses:
             if loss.n_dims != state.space.n_dims and loss.n_dims is not None:
                 raise ValueError(
@@ -435,7 +451,15 @@ class OnlineLearner(Estimator, ABC):
             labels = new.after(labels, type(self).__name__)
         if state.fitted and labels is state.labels:
             return state
-        return state.replace(fitted=True, labels=labels)
+        return state.replace(
+            fitted=True, labels=labels, rows=state.rows or self._row_reader(labels)
+        )
+
+    def _row_reader(self, labels: Labels | None) -> RowReader | None:
+        link = row_reader(self._loss)
+        if labels is None or not (link is None or isinstance(link, Link)):
+            return None
+        return RowReader(link, labels.n_features_in_)
 
     def _after(self, state: State | None, rounds: Rounds) -> State:
         return self._ready(state, rounds).after(rounds.losses)

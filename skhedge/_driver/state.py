@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._driver.decisions import DECISIONS
+from skhedge._driver.rows import RowReader
 from skhedge._integrators.sampled import NodeDensity
 from skhedge._numerics.arrays import Array, Value, check_action
 from skhedge._rates.kernels import GAP
@@ -34,6 +35,7 @@ class State(Value):
     fitted = False
     labels: Labels | None = None  # of the tables seen
     n_calls = 0  # of `sample` in this round
+    rows: RowReader | None = None  # for more rows of those tables
 
     def __init__(
         self,
@@ -51,9 +53,9 @@ class State(Value):
 
     def decide(self, n_samples: int, call: int) -> tuple[Self, Array]:
         """The actions of one call of `sample`, and the state after it."""
+        if self.strategy.is_deterministic:  # then all kinds of decision are the same
+            return self, self.strategy.draw(n_samples, call)[1]
         strategy, actions = DECISIONS[self.decision].act(self.strategy, n_samples, call)
-        if strategy is self.strategy and strategy.is_deterministic:
-            return self, actions
         return self.replace(strategy=strategy, n_calls=call + 1), actions
 
     def step(self, loss: Loss, wanted: Wanted) -> tuple[Self, Loss, Any, Loss | None]:
