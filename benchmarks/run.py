@@ -38,6 +38,7 @@ BENCHMARKS = {
     "bandit": bandits.bandit,
     "bandit_long": bandits.bandit_long,
     "one_row": streaming.one_row,
+    "inputs": streaming.inputs,
     "reading": streaming.reading,
     "long": streaming.long_stream,
     "cores": streaming.cores,

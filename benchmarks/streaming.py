@@ -8,12 +8,13 @@ import tempfile
 from time import perf_counter
 
 import numpy as np
+import pandas as pd
 from sklearn.linear_model import SGDRegressor
 from timing import timed
 
 import skhedge
 from skhedge.datasets import make_quadratic_losses, make_s_shape
-from skhedge.losses import QuadraticLoss
+from skhedge.losses import QuadraticLoss, Squared
 from skhedge.spaces import Box
 
 GRADIENT = ["OnlineGradientDescent", "FollowTheRegularizedLeader", "OnlineNewtonStep"]
@@ -60,6 +61,33 @@ def one_row(n_rounds=5000):
         "peer": "SGD",
         "over peer": own / peer,
     }
+
+
+def inputs(n_rounds=5000, n_features=10):
+    """A round of gradient descent on other input, over one on a plain array."""
+
+    def run(rounds, reading=None):
+        learner = skhedge.OnlineGradientDescent(
+            Box([-2] * n_features, 2), loss="squared"
+        )
+        for x, target in zip(rounds, y):
+            learner.sample()
+            learner.partial_fit(x, target)
+            if reading:
+                getattr(learner, reading)
+
+    X = np.random.default_rng(0).normal(0, n_features**-0.5, (n_rounds, n_features))
+    y, frame = X.sum(axis=1).tolist(), pd.DataFrame(X).add_prefix("x")
+    plain = timed(run, list(X), repeats=7)[0]
+    for name, arguments in {
+        "array": [list(X)],
+        "loss object": [list(map(Squared(), X, y))],
+        "Series": [[row for _, row in frame.iterrows()]],
+        "reading n_rounds_": [list(X), "n_rounds_"],
+        "reading mean_": [list(X), "mean_"],
+    }.items():
+        own = timed(run, *arguments, repeats=7)[0]
+        yield {"input": name, "µs": 1e6 * own / n_rounds, "over array": own / plain}
 
 
 def reading():

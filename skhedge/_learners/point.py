@@ -230,7 +230,8 @@ class Point(Strategy):
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """The point, again and again."""
-        return self, self.memory[None, : self.n_dims].repeat(n_draws, 0)
+        point = self.memory[None, : self.n_dims]
+        return self, point.copy() if n_draws == 1 else point.repeat(n_draws, axis=0)
 
     def mean(self) -> Array:
         """The point."""
