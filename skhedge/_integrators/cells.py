@@ -45,6 +45,12 @@ _TUNING = {
 _MATURITY = 2  # cells are young until the stream has grown by this factor
 _MOST_AVERAGING = 3.0  # beyond it, a cell could hold all the mass unnoticed
 _WITH_MODES = 0.2  # of a line's tolerance: an error in a narrow mode's mass persists
+_N_EARLY = 32  # rounds in which they never are: passes are short, and regret grows fast
+_THINNING_GROWTH = 1.5  # of the nodes, between attempts to free some
+_LAST_GOAL, _LAST_ROOM = (
+    0.7,
+    4,
+)  # if the usual nodes fall short: a nearer goal, and more
 _GOAL = 0.4  # the share of the tolerance that halving aims at, so that it lasts
 # On a line, the error in regret comes from the jumps still to come, which fall anywhere.
 # So if the density is rough, no cell may hold more than a share of the mass.
@@ -54,6 +60,7 @@ _HALVED_MASS = 0.2  # cells above this share of that limit are halved, so that i
 _N_GRADED = 12  # halvings towards each end of a line, where a loss may be singular
 _FINEST = 2.0**-42  # of a first cell; below it, nodes would coincide in rounding
 _FACE = 1e-14  # nodes keep this far from a chart's faces, where a loss may be undefined
+_ZOOM, _N_ZOOMS = np.linspace(-1, 1, 257), 4  # which find a minimiser to about 1e-12
 _MOST_DRAW_ATTEMPTS = 500  # then what is allowed is too thin for the interpolant
 
 _MOST_MODES = 128
@@ -70,12 +77,6 @@ _PROBE_STREAM = 6  # sets the probes' random numbers apart from others of the ro
 # on them, so a lesser node's ceiling is the root of its weight.
 _CEILING_FACTOR, _CEILING_FLOOR = 2.0, 1e-5
 _LEAST_WEIGHT = 1e-260  # about where `exp` flushes to zero
-
-
-def _averaging(total: CumulativeLoss) -> float:
-    """By how much passing errors shrink in the regret, as a discount forgets them."""
-    n_stretches = max(total.n_rounds, 1) / max(total.memory, 1)
-    return min(n_stretches**0.5, _MOST_AVERAGING)
 
 
 class Cells(Nodes):
@@ -117,7 +118,7 @@ class Cells(Nodes):
         self._error_left = 0.0  # by the last refinement
         self._tolerance = self._tuning.tolerance / setting.accuracy
         self.scouts, self.due = MultistartSearch(), 1
-        self._next_search, self._is_young = 1, False
+        self._next_search, self._last_probe, self._is_young = 1, 0, False
         bodies = [piece.body for piece, _ in self.cubature_charts]
         self._is_masked = any(piece.masked for piece, _ in self.cubature_charts)
         self._is_boxes = not self._is_masked and all(
@@ -212,6 +213,9 @@ class Cells(Nodes):
         corners = self._places if self._is_boxes else self._keys[:, 1:]
         self._corners = np.ascontiguousarray(corners[self._index[:, [0, -1]]])
         self.ceiling = np.zeros(len(self.points))
+        self._earlier_errors = np.zeros(
+            (len(self._cells), self._n)
+        )  # at the last probe
         self._modes = []
         if len(modes := np.flatnonzero(self._keys[:, 0] < 0)):
             places = self._places.T[:, self._index]
@@ -260,8 +264,9 @@ class Cells(Nodes):
     def _explored(self, total: CumulativeLoss, eta: float) -> Self:
         """Probe for modes that the nodes miss; search if there are signs of one."""
         t, latest = total.n_rounds, total.latest
-        interval = max(int(_PROBE_GROWTH * total.memory), min(t, _LEAST_PROBE_INTERVAL))
-        cells, dips = self.replace(due=t + interval), self.points[:0]
+        least = int(_LEAST_PROBE_INTERVAL * self._averaging(total))
+        interval = max(int(_PROBE_GROWTH * total.memory), min(t, least))
+        cells, dips = self.replace(due=t + interval, _last_probe=t), self.points[:0]
         is_scheduled = t >= self._next_search or latest is None
         if is_scheduled:
             cells._next_search = self._tuning.search_growth * t
@@ -325,6 +330,21 @@ class Cells(Nodes):
             len(places), self.setting.space.parameter_space.volume / n_cells
         )
         return cells._extended(keys, places, elements, total)
+
+    def minimum(self, total: CumulativeLoss) -> float:
+        """The least value of L. On a plain line it lies next to the best node."""
+        is_line = self._n == 1 and self._is_boxes and len(self.cubature_charts) == 1
+        if not is_line or len(self._probed(total, total.n_rounds)):
+            return super().minimum(total)
+        (low,), (high,) = self.points.min(axis=0), self.points.max(axis=0)
+        best, least = self.points[self.totals.argmin(), 0], self.totals.min()
+        reach = (high - low) / (4 * self._side)
+        for _ in range(_N_ZOOMS):
+            trials = np.clip(best + reach * _ZOOM, low, high)
+            values = total(trials[:, None])
+            best, least = trials[values.argmin()], min(least, values.min())
+            reach *= _ZOOM[1] - _ZOOM[0]
+        return least
 
     def leaders(self) -> Array:
         """The nodes with the least L, and the known modes."""
@@ -431,6 +451,14 @@ class Cells(Nodes):
             new, new_error = self, error
         return new.replace(_n_after_thinning=len(new.points)), new_error
 
+    def _averaging(self, total: CumulativeLoss) -> float:
+        """By how much passing errors shrink in the regret, as a discount forgets them.
+
+        Only on a line are the first cells so fine that the errors are passing ones.
+        """
+        n_stretches = max(total.n_rounds, 1) / max(total.memory, 1)
+        return min(n_stretches**0.5, _MOST_AVERAGING) if self._n == 1 else 1.0
+
     def _evened(self, total: CumulativeLoss, eta: float) -> Self:
         """Halve the cells of a line that hold much mass, if any holds too much."""
         density = np.zeros(len(self._keys))
@@ -438,39 +466,52 @@ class Cells(Nodes):
         masses = (
             (density * self._per_weight)[self._index] @ self._weights * self._volumes
         )
-        limit = _MOST_CELL_MASS * _averaging(total) / self.setting.accuracy
+        limit = _MOST_CELL_MASS * self._averaging(total) / self.setting.accuracy
         heavy = (masses > _HALVED_MASS * limit) & (self._volumes > _FINEST)
         has_room = len(self.points) < self._tuning.most_nodes * self.setting.accuracy
         if masses.max() > limit and heavy.any() and has_room:
             return self._halved(heavy[:, None], total)
         return self
 
+    def _within_tolerance(self, total: CumulativeLoss, eta: float) -> Self:
+        """Cells whose error is small enough, for their age. May change these."""
+        t, tolerance, urgency = total.n_rounds, self._tolerance, self._tuning.urgent
+        if self._n == 1 and self._modes:
+            tolerance, urgency = _WITH_MODES * tolerance, 1.0
+        self._is_young = _N_EARLY < t < _MATURITY * self.born and t > self.born
+        cells, errors = self, self._errors(eta)
+        if self._n == 1 and not self._is_young and errors.sum() > _ROUGH:
+            cells = self._evened(total, eta)
+            errors = errors if cells is self else cells._errors(eta)
+        lasting, averaging = errors, self._averaging(total)
+        if averaging > 1:
+            lasting = np.minimum(errors, cells._earlier_errors)
+        if t == self._last_probe:
+            cells._earlier_errors = errors
+        tolerance_now = max(tolerance, 2 * self._error_left)
+        urgent = max(urgency * averaging * tolerance, tolerance_now)
+        if np.linalg.norm(errors) <= urgent and (
+            self._is_young or np.linalg.norm(lasting) <= tolerance_now
+        ):
+            return cells
+
+        n_most = self._tuning.most_nodes * self.setting.accuracy
+        n_most += len(self.cubature_charts) * 5**self._n
+        cells, error = cells._refined(total, eta, _GOAL * tolerance, n_most)
+        has_grown = len(cells.points) > _THINNING_GROWTH * self._n_after_thinning
+        if error > tolerance and has_grown:
+            cells, error = cells._thinned(total, eta, error, n_most)
+        shortfall = error / tolerance
+        if error > tolerance:  # accuracy comes before cost
+            goal, n_most = _LAST_GOAL * tolerance, _LAST_ROOM * n_most
+            cells, error = cells._refined(total, eta, goal, n_most)
+        return cells.replace(shortfall=shortfall, _error_left=error)
+
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
         """Check the error, and refine if it has grown too large."""
-        t, tolerance = total.n_rounds, self._tolerance
-        cells = self._explored(total, eta) if t >= self.due else self.replace()
-        cells.shortfall = 0.0
-        if self._n == 1 and cells._modes:
-            tolerance *= _WITH_MODES
-        cells._is_young = is_young = self.born < t < _MATURITY * self.born
-        urgent = self._tuning.urgent * _averaging(total)
-        accepted = tolerance * (urgent if is_young else 1.0)
-        errors = cells._errors(eta)
-        if self._n == 1 and not is_young and errors.sum() > _ROUGH:
-            cells = cells._evened(total, eta)
-            errors = cells._errors(eta) if cells.born == t else errors
-        if np.linalg.norm(errors) > max(accepted, 2 * self._error_left):
-            most = (
-                self._tuning.most_nodes * self.setting.accuracy
-                + len(self.cubature_charts) * 5**self._n
-            )
-            cells, error = cells._refined(total, eta, _GOAL * tolerance, most)
-            if error > tolerance and len(cells.points) > 1.5 * self._n_after_thinning:
-                cells, error = cells._thinned(total, eta, error, most)
-            cells.shortfall = error / tolerance
-            if error > tolerance:  # accuracy comes before cost
-                cells, error = cells._refined(total, eta, 0.7 * tolerance, 4 * most)
-            cells._error_left = error
+        t = total.n_rounds
+        cells = self._explored(total, eta) if t >= self.due else self
+        cells = cells.replace(shortfall=0.0)._within_tolerance(total, eta)
         is_mode = cells._keys[cells._elements > 0, 0] < 0
         weights = cells.weighed(eta)[0]
         floor = np.minimum(np.sqrt(weights + _LEAST_WEIGHT), _CEILING_FLOOR)

@@ -11,7 +11,7 @@ from skhedge._integrators.hedge import finite_rate, weigh
 from skhedge._integrators.multistart import MultistartSearch
 from skhedge._integrators.shape import Shape
 from skhedge._numerics.arrays import Array, Value
-from skhedge._regret import RULED_OUT
+from skhedge._regret import RULED_OUT, minimize
 from skhedge._summaries.cumulative import CumulativeLoss
 
 N_LEADERS = 32  # the best nodes that are handed to a search as its starts
@@ -79,6 +79,10 @@ class Nodes(Value, ABC):
     def leaders(self) -> Array:
         """The nodes with the least L."""
         return self.points[np.argsort(self.totals)[:N_LEADERS]]
+
+    def minimum(self, total: CumulativeLoss) -> float:
+        """The least value of L, which `totals` must hold on the nodes."""
+        return minimize(self.setting.space, total, self.leaders(), prove=False).value
 
     @abstractmethod
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:

@@ -20,7 +20,7 @@ from skhedge._integrators.nodes import Nodes
 from skhedge._integrators.particles import Particles
 from skhedge._numerics.arrays import Array
 from skhedge._rates.kernels import GAP, rescale
-from skhedge._regret import RULED_OUT, allowed_points, minimize
+from skhedge._regret import RULED_OUT, allowed_points
 from skhedge._saving import Record, WorkingState
 from skhedge._strategy import Trace, Wanted
 from skhedge._summaries.cumulative import CumulativeLoss
@@ -253,12 +253,7 @@ class NodeDensity(ContinuousDensity):
         after = self.total.unfaded().add(loss, expected)
         moved = nodes.replace(totals=nodes.totals + values - expected)
         if eta == np.inf:
-            return max(
-                -minimize(
-                    self.setting.space, after, moved.leaders(), prove=False
-                ).value,
-                0.0,
-            )
+            return max(-moved.minimum(after), 0.0)
         before = nodes.replace(totals=np.where(values < np.inf, nodes.totals, np.inf))
         ratio = moved.renewed(after, eta).weighed(eta)[1] - before.weighed(eta)[1]
         return mixability_gap(0.0, ratio, eta)

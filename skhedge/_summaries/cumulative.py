@@ -18,7 +18,7 @@ from skhedge.spaces import ContinuumSpace
 _FORGOTTEN = 1e-6  # the share of L below which discounted rounds are left out
 _SUMMING_ERROR = 1e-12  # what rounding does to a singular Hessian over a long stream
 _LEAST_WEIGHT = 1e-200  # not 0, so that what a faded round ruled out stays so
-_MOST_PENDING = 128  # rounds; folding them costs about as much as folding one
+_MOST_PENDING = 64  # rounds, which share the cost of a fold without stalling a stream
 _MOST_MERGED = 1024  # analytic rounds in a chunk that is still copied to merge it
 
 # A block of rounds that is not folded in yet: (the one before, loss, baselines, ranges)
