@@ -51,12 +51,19 @@ _LAST_GOAL, _LAST_ROOM = (
     0.7,
     4,
 )  # if the usual nodes fall short: a nearer goal, and more
+_DRIFT_ROOM = 1.5  # times the usual nodes, for those ahead of a moving density
 _GOAL = 0.4  # the share of the tolerance that halving aims at, so that it lasts
 # On a line, the error in regret comes from the jumps still to come, which fall anywhere.
 # So if the density is rough, no cell may hold more than a share of the mass.
 _ROUGH = 2e-3  # the sum of the cells' errors; a resolved smooth density has far less
 _MOST_CELL_MASS = 0.06
 _HALVED_MASS = 0.2  # cells above this share of that limit are halved, so that it lasts
+_NEGLIGIBLE = (
+    0.01  # of the worst cell's error; a cell with less waits for the next step
+)
+_AXIS_SHARE = 0.25  # of a cell's worst error; along an axis with less it stays whole
+_LEAST_ROOM = 1 / 30  # of the nodes allowed; fewer are not worth a pass
+_REACH = 0.55  # of a cell's width from its middle; over a half, as cells may be curved
 _N_GRADED = 12  # halvings towards each end of a line, where a loss may be singular
 _FINEST = 2.0**-42  # of a first cell; below it, nodes would coincide in rounding
 _FACE = 1e-14  # nodes keep this far from a chart's faces, where a loss may be undefined
@@ -220,7 +227,10 @@ class Cells(Nodes):
         if len(modes := np.flatnonzero(self._keys[:, 0] < 0)):
             places = self._places.T[:, self._index]
             low, high = places.min(axis=2), places.max(axis=2)
-            middle, reach = (low + high) / 2, 0.55 * (high - low) + 1e-15 * np.abs(high)
+            middle, reach = (
+                (low + high) / 2,
+                _REACH * (high - low) + 1e-15 * np.abs(high),
+            )
             at = self._places[modes, :, None]
             within = (np.abs(at - middle) <= reach).all(axis=1)
             self._modes = list(zip(modes, map(np.flatnonzero, within)))
@@ -413,6 +423,20 @@ class Cells(Nodes):
             axes = np.vstack([axes, axes[axes[:, axis]]])
         return self._regrown(np.flatnonzero(~chosen), cells, total)
 
+    def _drifts(self, total: CumulativeLoss) -> bool:
+        """Whether the density is likely to leave its fine cells soon."""
+        return self._n == 2 and total.discount < 1
+
+    def _with_neighbours(self, axes: Array) -> Array:
+        """Also mark the cells that touch a marked one, where they are no finer."""
+        chosen = axes.any(axis=1)
+        charts, lows, sides = np.split(self._cells, [1, 1 + self._n], axis=1)
+        highs = lows + sides
+        meets = (lows[:, None] <= highs[chosen]) & (highs[:, None] >= lows[chosen])
+        touches = meets.all(axis=2) & (charts == charts[chosen].T)
+        is_coarse = axes[chosen] & (sides[:, None] >= sides[chosen])
+        return (touches[:, :, None] & is_coarse).any(axis=1)
+
     def _refined(
         self, total: CumulativeLoss, eta: float, goal: float, most: float
     ) -> tuple[Self, float]:
@@ -426,15 +450,17 @@ class Cells(Nodes):
             squares = np.sum(errors**2, axis=1)
             room = int(most - np.isfinite(cells.log_base).sum()) // 4**self._n
             # Each further step costs a pass over the history, so near enough will do.
-            if squares.sum() <= 2 * goal**2 or room < most / 30 / 4**self._n:
+            if squares.sum() <= 2 * goal**2 or room < _LEAST_ROOM * most / 4**self._n:
                 return cells, np.sqrt(squares.sum())
             order = np.argsort(squares)
             order = order[np.cumsum(squares[order]) > goal**2 / 2][-max(1, room // 2) :]
-            order = order[squares[order] > 1e-4 * squares.max()]
+            order = order[squares[order] > _NEGLIGIBLE**2 * squares.max()]
             axes = np.zeros(errors.shape, bool)
-            axes[order] = errors[order] >= 0.25 * errors[order].max(
+            axes[order] = errors[order] >= _AXIS_SHARE * errors[order].max(
                 axis=1, keepdims=True
             )
+            if self._drifts(total):
+                axes = cells._with_neighbours(axes)
             cells = cells._halved(axes, total)
 
     def _thinned(
@@ -496,6 +522,7 @@ class Cells(Nodes):
             return cells
 
         n_most = self._tuning.most_nodes * self.setting.accuracy
+        n_most *= _DRIFT_ROOM if self._drifts(total) else 1
         n_most += len(self.cubature_charts) * 5**self._n
         cells, error = cells._refined(total, eta, _GOAL * tolerance, n_most)
         has_grown = len(cells.points) > _THINNING_GROWTH * self._n_after_thinning
