@@ -21,7 +21,7 @@ TARGETS = np.random.default_rng(0).random((12, 1))
 class Miss(Loss):
     def __init__(self, target, scale=1.0):
         self.set_rows(target=(target, 1))
-        self.scale = scale
+        self.scale, self.notes = scale, {"any object": lambda: None}
 
     def values_at(self, points):
         (targets,) = self.rows

@@ -76,7 +76,7 @@ def as_stream(X: Any, seen: Labels | None = None) -> Any:
 
 def _as_yielded(item: Any) -> Any:
     if isinstance(item, Loss):
-        return item
+        return item.snapshot()
     return FunctionLoss(item) if callable(item) else copy(item)
 
 
@@ -97,7 +97,7 @@ def read_rounds(
     """
     if callable(X):
         if type(X) is not FunctionType and isinstance(X, Loss):
-            return Rounds([X], X.labels)
+            return Rounds([X.snapshot()], X.labels)
         return Rounds([FunctionLoss(X)])
     if is_losses(X):
         return X if isinstance(X, Rounds) else Rounds(_runs(X))
@@ -171,6 +171,7 @@ def _runs(items: Any) -> list[Loss]:
                 f"X[{i}] is a {type(item).__name__}, but others are losses."
             )
     check_late_binding(items, "loss")
+    items = [item.snapshot() if isinstance(item, Loss) else item for item in items]
     runs = []
     for kind, group in groupby(
         items, lambda item: isinstance(item, Loss) and item.kind

@@ -31,7 +31,7 @@ def finite_array(values: Any, name: str) -> Array:
         return np.array(float(values))
     try:
         array = np.asarray(values)
-        if array.dtype is FLOAT:
+        if array.dtype == FLOAT:
             array = array.copy()
         elif array.dtype.kind in "cmM":
             raise TypeError(f"got {array.dtype}")

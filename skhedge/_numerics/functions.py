@@ -104,7 +104,7 @@ class UserFunction(FrozenFunction):
                 raise ValueError(message) from error
             raise
         result = np.asarray(result)
-        if result.shape == shape and result.dtype is FLOAT and not self._vectors:
+        if result.shape == shape and result.dtype == FLOAT and not self._vectors:
             return result
         return self._conformed(result, shape)
 

@@ -47,7 +47,7 @@ def read_table(
         row = np.array(X)
         X = row if row.dtype.kind in "fi" else X
     if type(X) is np.ndarray and X.size:
-        is_real = X.dtype is FLOAT or (numeric and X.dtype.kind in "fiub")
+        is_real = X.dtype == FLOAT or (numeric and X.dtype.kind in "fiub")
         if is_real and (X.ndim == 2 or (one_row and X.ndim == 1)):
             values = np.array(X, FLOAT, order="C", ndmin=2)
             return Table(values, _unnamed(values.shape[1]))

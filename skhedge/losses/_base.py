@@ -24,7 +24,7 @@ from skhedge.spaces import ContinuumSpace
 
 _BLOCK = 2**15  # values computed at a time, so that they stay in the cache
 # What `Loss` itself keeps in an object. A subclass's other attributes are its settings.
-_BOOKKEEPING = frozenset({"_rows", "_is_held", "is_one_round", "labels"})
+_BOOKKEEPING = frozenset({"_rows", "_copies", "is_one_round", "labels"})
 NO_TARGETS, NUMBERS, LABELS = range(3)
 
 
@@ -110,7 +110,7 @@ class Loss(SavedValue, ABC):
     _plain_rows: tuple[float, int] | None = None
 
     _is_users = False  # whether the class is from outside this package
-    _is_held = False  # whether it is a learner's copy of such a loss
+    _copies: Any = None  # what a `snapshot` holds, so that later ones can share it
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -384,12 +384,16 @@ class Loss(SavedValue, ABC):
         A function's values at the `probes` are recorded when a round is first
         evaluated, here or in a slice, and are compared in each later evaluation. A
         loss that has probes already is returned as it is. Neither array is copied.
-        Of a user's subclass, the attributes are copied instead.
         """
-        if not self._is_users or self._is_held:
+        return self
+
+    def snapshot(self) -> Self:
+        """A loss that later changes to the attributes of a subclass do not reach."""
+        if not self._is_users or self._copies is not None:
             return self
-        settings, take = self._settings(), Snapshots().take
-        return self.replace(**{k: take(v) for k, v in settings.items()}, _is_held=True)
+        snapshots = Snapshots()
+        settings = {k: snapshots.take(v) for k, v in self._settings().items()}
+        return self.replace(**settings, _copies=snapshots.copies)
 
     def record_fingerprints(self) -> None:
         """Evaluate at the probes now, if some round has not been evaluated yet."""
