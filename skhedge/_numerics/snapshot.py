@@ -172,17 +172,24 @@ class _Copy:
         self.value, self.code, self.parts = value, code, parts
 
 
-class _RecentCopies(dict[Hashable, ref[_Copy]]):
-    """Weak references to copies that are cheap to make again, so may be forgotten."""
+class _WeakCopies(dict[Hashable, ref[_Copy]]):
+    """Weak references. Dead ones go in bulk, which is cheaper than a callback each."""
+
+    _limit = _MOST_REMEMBERED
 
     def remember(self, key: Hashable, copy: _Copy) -> None:
-        if len(self) >= _MOST_REMEMBERED:
-            self.clear()
+        if len(self) >= self._limit:
+            for old_key, known in self.copy().items():
+                if known() is None:
+                    self.pop(old_key, None)
+            self._limit = max(2 * len(self), _MOST_REMEMBERED)
         self[key] = ref(copy)
 
 
 _COPIES: WeakValueDictionary[Hashable, _Copy] = WeakValueDictionary()
-_SMALL_ARRAYS = _RecentCopies()
+_SMALL_ARRAYS = _WeakCopies()
+# Equal code shares its copies, so that a function equals its unpickled self.
+_FUNCTIONS: WeakValueDictionary[CodeType, _WeakCopies] = WeakValueDictionary()
 
 
 class _Plan:
@@ -201,7 +208,7 @@ class _Plan:
             for name, index in usage.indices.items()
             if name not in given and index not in given
         }
-        self.copies = _RecentCopies()
+        self.copies = _FUNCTIONS.setdefault(code, _WeakCopies())
 
     def variables(self, function: FunctionType) -> dict[str, Any]:
         """The present values of the globals, closure cells and defaults."""
@@ -327,7 +334,8 @@ class Snapshots:
         if attributes:
             copy.__dict__.update(attributes)
         if is_finished:
-            self.copies.append(new := _Copy(copy, None, taken))
+            new = _Copy(copy, plan, taken)  # which keeps `plan.copies` alive
+            self.copies.append(new)
             plan.copies.remember(key, new)
         else:
             self._fill_later(plan, copy, function, values)
