@@ -32,7 +32,7 @@ class RowReader:
     def read(self, X: Any, y: Any) -> Loss | None:
         """The loss, or None if X and y are not plain finite numbers of that form."""
         if not (
-            type(X) is np.ndarray and X.dtype is _FLOAT and X.shape in self._shapes
+            type(X) is np.ndarray and X.dtype == _FLOAT and X.shape in self._shapes
         ):
             return None
         row, target = X.flatten(), _NO_TARGET

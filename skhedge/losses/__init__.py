@@ -12,7 +12,6 @@ from skhedge.losses._wealth import LogWealth
 
 # For the other parts of skhedge, and not in its public interface.
 # isort: split
-from skhedge.losses._base import LABELS, NO_TARGETS  # noqa: F401
 from skhedge.losses._fees import read_fee  # noqa: F401
 from skhedge.losses._function import function_takes_y  # noqa: F401
 from skhedge.losses._regression import Envelope, envelope_slope  # noqa: F401

@@ -25,7 +25,6 @@ from skhedge.spaces import ContinuumSpace
 _BLOCK = 2**15  # values computed at a time, so that they stay in the cache
 # What `Loss` itself keeps in an object. A subclass's other attributes are its settings.
 _BOOKKEEPING = frozenset({"_rows", "_copies", "is_one_round", "labels"})
-NO_TARGETS, NUMBERS, LABELS = range(3)
 
 
 def _repeated_to(n: int, rows: list[Array]) -> list[Array]:
@@ -106,8 +105,6 @@ class Loss(SavedValue, ABC):
     is_analytic = False  # whether it has `taylor_sum`; true if it has `taylor_rows`
     is_kinked = False  # whether `smoothed` changes it
     mixability = 0.0  # an a for which exp(-a loss) is concave on any set; 0 if none is
-    # If the gradient's data start with x and y: what x is above, and what y holds.
-    _plain_rows: tuple[float, int] | None = None
 
     _is_users = False  # whether the class is from outside this package
     _copies: Any = None  # what a `snapshot` holds, so that later ones can share it

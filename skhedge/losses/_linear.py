@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, for_kernels
 from skhedge._numerics.pointers import FunctionPointer, function_pointer
-from skhedge.losses._base import NO_TARGETS, Loss
+from skhedge.losses._base import Loss
 from skhedge.spaces import ContinuumSpace
 
 
@@ -28,7 +28,6 @@ class LinearLoss(Loss):
 
     is_quadratic = is_convex = True
     _row_names = "coef", "intercept"
-    _plain_rows = -np.inf, NO_TARGETS
 
     def __init__(self, coef: ArrayLike, intercept: ArrayLike = 0) -> None:
         self.set_rows(coef=(coef, 1), intercept=(intercept, 0))

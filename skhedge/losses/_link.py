@@ -24,7 +24,6 @@ _THREAD_VALUES, _THREAD_POINTS = 2**21, 352
 _FAR, _STEEPEST = 1e100, 1e90
 _SHORTCUTS = {
     "_compiled_gradient",
-    "_plain_rows",
     "exp_concavity_on",
     "is_quadratic",
     "total",
@@ -58,7 +57,6 @@ class Link(PubliclyNamed, ABC):
     is_kinked = False
     # A compiled gradient, whose data are x, y and `kernel_parameters`.
     _compiled_gradient: Callable[[Array], FunctionPointer] | None = None
-    _plain_rows: tuple[float, int] | None = None  # such rows pass `check`
 
     def __init_subclass__(cls) -> None:
         """Whoever changes a built-in link loses the shortcuts that were made for it."""
@@ -159,10 +157,6 @@ class LinkLoss(Loss):
     def _restore(self, record: Record) -> None:
         super()._restore(record)
         self._set_link(record["link"])
-
-    @property
-    def _plain_rows(self) -> tuple[float, int] | None:  # type: ignore[override]
-        return self._link._plain_rows
 
     @property
     def mixability(self) -> float:  # type: ignore[override]

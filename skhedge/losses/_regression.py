@@ -11,7 +11,6 @@ from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
 from skhedge._numerics.pointers import function_pointer
 from skhedge._numerics.vectors import assign, dot
-from skhedge.losses._base import LABELS, NUMBERS
 from skhedge.losses._link import Link
 
 _LARGEST_EXPONENT = 700.0  # exp overflows at 710
@@ -55,7 +54,6 @@ class Envelope(Link):
     """The maximum of u r - width u²/2 over low <= u <= high, where r = z - y."""
 
     _compiled_gradient = staticmethod(_envelope_gradient)
-    _plain_rows = -np.inf, NUMBERS
 
     @property
     def kernel_parameters(self) -> tuple[float, float, float]:
@@ -193,7 +191,6 @@ class Logistic(Link):
     """
 
     _compiled_gradient = staticmethod(_logistic_gradient)
-    _plain_rows = -np.inf, LABELS
 
     def value(self, z: Array, y: Array) -> Array:
         """The loss at scores `z`."""

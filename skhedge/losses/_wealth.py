@@ -10,7 +10,6 @@ from skhedge._numerics.arrays import Array, locate
 from skhedge._numerics.jit import kernel, larger, log, vector_kernel
 from skhedge._numerics.pointers import function_pointer
 from skhedge._numerics.vectors import assign, dot
-from skhedge.losses._base import NO_TARGETS
 from skhedge.losses._link import Link
 
 RUIN = 1e-100  # slopes are taken no nearer to zero wealth
@@ -40,7 +39,6 @@ class LogWealth(Link):
 
     needs_y = False
     _compiled_gradient = staticmethod(_gradient)
-    _plain_rows = 0.0, NO_TARGETS
 
     def exp_concavity_on(self, steepest: Array) -> Array:
         return np.ones(len(steepest))
