@@ -19,10 +19,30 @@ sphinx_gallery_conf = {
 }
 html_theme_options = {"description": "Online decisions on continuous sets"}
 
+# On these pages, classes show only the members that are listed. Their others are the
+# internal protocol, which has no underscores because other packages of skhedge use it.
+PUBLIC_MEMBERS = {
+    "generated/skhedge.spaces": """bounds center contains cover diameter estimated
+        fatness high intrinsic_dims is_convex log_volume low n_dims project radius
+        sample volume""",
+    "generated/skhedge.losses": """check delta derivatives fixed function n_dims
+        n_rounds needs_y proportional quantile shape smoothed total value""",
+    "generated/skhedge.regularizers": """derivative inverse p signed strong_convexity
+        value""",
+}
+
+
+def skip_scikit_learns(app, what, name, member, skip, options):
+    home = getattr(member, "__module__", None) or ""
+    return home.startswith("sklearn") or name.endswith("_request") or None
+
+
+def skip_internal_protocol(app, what, name, member, skip, options):
+    if what == "class" and app.env.docname in PUBLIC_MEMBERS:
+        return name not in PUBLIC_MEMBERS[app.env.docname].split() or None
+    return None
+
 
 def setup(app):
-    def skip_scikit_learns(app, what, name, member, skip, options):
-        home = getattr(member, "__module__", None) or ""
-        return home.startswith("sklearn") or name.endswith("_request") or None
-
     app.connect("autodoc-skip-member", skip_scikit_learns)
+    app.connect("autodoc-skip-member", skip_internal_protocol)

@@ -15,6 +15,7 @@ from skhedge import (  # noqa: F401
     rates,
     regularizers,
     spaces,
+    testing,
 )
 from skhedge._learners.bandit_hedge import BanditHedge
 from skhedge._learners.continuum_hedge import ContinuumHedge

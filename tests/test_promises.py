@@ -1,12 +1,10 @@
 """The seven promises, for every learner and every way of holding a density."""
 
-import pickle
-import random
 from typing import NamedTuple
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from skhedge import (
@@ -20,8 +18,6 @@ from skhedge import (
     OnlineGradientDescent,
     OnlineNewtonStep,
 )
-from skhedge._driver.learner import OnlineLearner
-from skhedge._integrators.sampled import NodeDensity
 from skhedge.datasets import make_s_shape
 from skhedge.losses import (
     Absolute,
@@ -33,6 +29,7 @@ from skhedge.losses import (
 )
 from skhedge.regularizers import Power
 from skhedge.spaces import Ball, Box, Euclidean, Simplex, SparseSimplex
+from skhedge.testing import check_learner
 
 T = 48
 
@@ -76,7 +73,7 @@ def absolute(X, scale=1.0):
 
 
 class Case(NamedTuple):
-    learner: OnlineLearner
+    learner: object
     losses: object
     tolerance: float = 1e-9
 
@@ -155,23 +152,26 @@ def case(request):
     return CASES[request.param]
 
 
-def summary(learner):
-    return [
-        *learner.mean_,
-        learner.learning_rate_,
-        learner.cumulative_loss_,
-        learner.n_rounds_,
-    ]
+def check(case, promise, **parameters):
+    """`check_learner` takes its tolerance as a share of the space's width."""
+    widths = np.ptp(case.learner.space.bounds, axis=0)
+    width = widths.max() if np.isfinite(widths).all() else 2
+    check_learner(
+        case.fresh(**parameters),
+        promises=[promise],
+        losses=case.losses,
+        tolerance=case.tolerance / max(width, 1),
+    )
 
 
-@pytest.mark.parametrize("t", [0, 20])
-def test_no_look_ahead(case, t):
-    X, other = case.table(), case.table()
-    other[t] = case.table(1)[t]
-    one, two = case.fresh(), case.fresh()
-    played, changed = one.play(case.losses(X)), two.play(case.losses(other))
-    assert_allclose(played[: t + 1], changed[: t + 1], rtol=0, atol=1e-12)
-    assert one.cumulative_loss_ != two.cumulative_loss_
+@pytest.mark.parametrize("promise", [1, 2, 4, 5, 6])
+def test_the_promises_without_conditions(case, promise):
+    check(case, promise)
+
+
+def test_the_streams_tell_learners_apart(case):
+    one, other = (case.fresh().fit(case.losses(case.table(s, 3))) for s in (0, 1))
+    assert one.cumulative_loss_ != other.cumulative_loss_
 
 
 def test_the_kind_of_a_loss_is_not_foreseen():
@@ -180,89 +180,21 @@ def test_the_kind_of_a_loss_is_not_foreseen():
     assert_array_equal(first, second)
 
 
-def test_chunks_and_reading_change_nothing(case):
-    losses, whole, parts = case.losses(case.table()), case.fresh(), case.fresh()
-    actions = whole.play(losses)
-    for i, (start, stop) in enumerate(
-        [(0, 1), (1, 2), (2, 9), (9, 10), (10, 31), (31, T)]
-    ):
-        assert_allclose(parts.sample()[0], actions[start], atol=case.tolerance)
-        parts.sample(3), parts.regret_, getattr(parts, "log_density", len)(actions[:2])
-        if i % 2:
-            assert_allclose(
-                parts.play(losses[start:stop]), actions[start:stop], atol=case.tolerance
-            )
-        else:
-            parts.partial_fit(losses[start:stop])
-    for learner in (parts, case.fresh().fit(losses[:5]).fit(losses)):
-        assert_allclose(
-            summary(learner), summary(whole), rtol=case.tolerance, atol=case.tolerance
-        )
-        assert learner.regret_ == pytest.approx(
-            whole.regret_, rel=max(case.tolerance, 1e-7)
-        )
-    assert whole.space.contains(actions).all()
-
-
-@pytest.mark.parametrize("rate", [{}, {"alpha": 0.5}])
-@pytest.mark.parametrize("change", [{"scale": 1e-7}, {"scale": 3e5}, {"shift": -1e3}])
-def test_units_do_not_matter(case, change, rate):
-    rate = {name: rate[name] for name in rate.keys() & case.learner.get_params()}
-    if case.losses is wealth or (case.losses is absolute and "shift" in change):
-        change = {}
-        moved = case.losses(case.table() * (2.0 if case.losses is wealth else 1))
-    else:
-        moved = case.losses(case.table(), **change)
-    plain = case.fresh(**rate).fit(case.losses(case.table()))
-    changed = case.fresh(**rate).fit(moved)
-    assert_allclose(changed.mean_, plain.mean_, atol=10 * case.tolerance)
-    assert_allclose(changed.sample(5), plain.sample(5), atol=10 * case.tolerance)
-    assert changed.regret_ == pytest.approx(
-        change.get("scale", 1) * plain.regret_, rel=1e-5 + case.tolerance
-    )
-
-
-@pytest.mark.parametrize("method", ["fit", "partial_fit", "play"])
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
-def test_a_failed_call_changes_nothing(case, method, error):
+def test_the_error_of_a_loss_reaches_the_caller(case, error):
     def broken(s):
         raise error
 
-    losses = case.losses(case.table(n_rounds=12))
-    learner, twin = case.fresh().fit(losses[:6]), case.fresh().fit(losses[:6])
     with pytest.raises(error):
-        getattr(learner, method)([*(losses[t] for t in range(6, 12)), broken])
-    assert summary(learner) == summary(twin)
-    assert_array_equal(learner.play(losses[6:]), twin.play(losses[6:]))
+        case.fresh().play([case.losses(case.table())[0], broken])
 
 
-def test_a_learner_owns_what_it_keeps(case):
-    X, learner, twin = case.table(), case.fresh(), case.fresh()
-    learner.partial_fit(case.losses(X[:20]))
-    twin.partial_fit(case.losses(X[:20].copy()))
-    X[:20] = 7
-    for array in (learner.mean_, learner.best_action_):
-        array[:] = 9
-    assert_array_equal(learner.best_action_, twin.best_action_)
-    assert_array_equal(
-        learner.play(case.losses(X[20:])), twin.play(case.losses(X[20:]))
-    )
-    assert learner.regret_ == twin.regret_
-
-
-def test_a_pickle_resumes_exactly(case):
-    numpy_state, python_state = pickle.dumps(np.random.get_state()), random.getstate()
-    losses = case.losses(case.table())
-    learner = clone(case.learner).fit(losses[:20])
-    learner.sample()
-    restored = pickle.loads(pickle.dumps(learner))
-    assert_array_equal(restored.sample(2), learner.sample(2))
-    assert_array_equal(restored.play(losses[20:]), learner.play(losses[20:]))
-    assert restored.regret_ == learner.regret_
-    assert (pickle.dumps(np.random.get_state()), random.getstate()) == (
-        numpy_state,
-        python_state,
-    )
+def test_units_do_not_matter(case):
+    if case.losses is wealth:  # the checker's own stream for this loss is shifted
+        case = Case(case.fresh(loss="log_wealth"), None, case.tolerance)
+    check(case, 3)
+    if "alpha" in case.learner.get_params():
+        check(case, 3, alpha=0.5)
 
 
 @pytest.mark.parametrize(
@@ -273,13 +205,5 @@ def test_a_pickle_resumes_exactly(case):
         if case.losses in (quadratic, linear, quartic)
     ],
 )
-def test_sums_in_closed_form_do_not_grow(name, monkeypatch):
-    """Work is counted in renewals, each of which evaluates one summed loss."""
-    case, renewals, renew = CASES[name], [], NodeDensity._renewed
-    monkeypatch.setattr(
-        NodeDensity, "_renewed", lambda *a: renewals.append(0) or renew(*a)
-    )
-    losses, learner = case.losses(case.table(n_rounds=6000)), case.fresh()
-    size, early = len(pickle.dumps(learner.fit(losses[:1000]))), len(renewals)
-    assert len(pickle.dumps(learner.partial_fit(losses[1000:]))) < 1.5 * size
-    assert len(renewals) - early <= 1.2 * 5 * early
+def test_sums_in_closed_form_do_not_grow(name):
+    check(CASES[name], 7)

@@ -17,6 +17,8 @@ from skhedge._numerics.jit import vector_kernel
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.vectors import add, assign, dot
 
+_STEPS_PER_FACE = 20  # ends the cycling that rounding can cause at a degenerate vertex
+
 
 class ActiveSet(NamedTuple):
     """Arrays that the functions below change in place."""
@@ -45,8 +47,8 @@ class ActiveSet(NamedTuple):
 
 
 @vector_kernel
-def _stiffen(state: ActiveSet, a: Array, give: float) -> float:
-    """Add a aᵀ / give to A. Leave the old operators times a in work[0]."""
+def _add_rank_one(state: ActiveSet, a: Array, compliance: float) -> float:
+    """Add a aᵀ / compliance to A. Leave the old operators times a in work[0]."""
     operators, image, n = state.operators, state.work[0], len(a)
     size = n + state.active[0]
     for i in range(size):
@@ -54,7 +56,7 @@ def _stiffen(state: ActiveSet, a: Array, give: float) -> float:
         for j in range(n):
             total += operators[i, j] * a[j]
         image[i] = total
-    inverse = 1 / (give + dot(a, image))
+    inverse = 1 / (compliance + dot(a, image))
     for i in range(size):
         factor = image[i] * inverse
         for j in range(n):
@@ -65,11 +67,11 @@ def _stiffen(state: ActiveSet, a: Array, give: float) -> float:
 @vector_kernel
 def _activate(state: ActiveSet, faces: Slabs, face: int, side: float) -> None:
     n, k, normal = len(state.u), state.active[0], faces.normals[face]
-    inverse = _stiffen(state, normal, 0.0)
-    force = dot(normal, state.answer) * inverse
-    add(state.answer[: n + k], -force, state.work[0])
+    inverse = _add_rank_one(state, normal, 0.0)
+    multiplier = dot(normal, state.answer) * inverse
+    add(state.answer[: n + k], -multiplier, state.work[0])
     assign(state.operators[n + k], side * inverse, state.work[0])
-    state.answer[n + k], state.sides[face] = side * force, side
+    state.answer[n + k], state.sides[face] = side * multiplier, side
     state.active[0], state.active[k + 1] = k + 1, face
 
 
@@ -81,20 +83,20 @@ def _release(state: ActiveSet, S: Array, ridge: float, j: int) -> None:
     assign(way, 1.0, operators[n + j])
     for i in range(n):
         image[i] = dot(way, S[i]) + ridge * way[i]
-    inverse, force = 1 / dot(way, image), answer[n + j]
+    inverse, multiplier = 1 / dot(way, image), answer[n + j]
     assign(operators[n + j], 1.0, operators[n + last])
     answer[n + j], state.active[j + 1] = answer[n + last], state.active[last + 1]
     state.active[0] = last
     for i in range(n + last):
         factor = inverse * (way[i] if i < n else -dot(image, operators[i]))
         add(operators[i], factor, way)
-        answer[i] += factor * force
+        answer[i] += factor * multiplier
 
 
 @vector_kernel
 def update(state: ActiveSet, g: Array, pull: float) -> None:
     """From a minimum, add g gᵀ to A and pull times g to the residual."""
-    inverse = _stiffen(state, g, 1.0)
+    inverse = _add_rank_one(state, g, 1.0)
     add(state.answer[: len(g) + state.active[0]], pull * inverse, state.work[0])
 
 
@@ -126,28 +128,29 @@ def descend(state: ActiveSet, faces: Slabs, S: Array, ridge: float) -> None:
     """Take the step, turning at each face, until no multiplier is negative."""
     (normals, low, high), n = faces, len(state.u)
     step, levels, slopes = state.answer[:n], state.levels, state.work[1]
-    # Indices start from 0 * n, since a literal would compile the callees twice.
-    for _ in range(20 * (len(low) + 1)):
-        share, blocking, free = 1.0, 0 * n - 1, state.active[0] < n
+    # Indices are typed, since a literal would compile the callees twice.
+    for _ in range(_STEPS_PER_FACE * (len(low) + 1)):
+        share, blocking, free = 1.0, np.int64(-1), state.active[0] < n
         for i in range(len(low)):
             slopes[i] = slope = dot(step, normals[i]) if not state.sides[i] else 0.0
             room = high[i] - levels[i] if slope > 0 else levels[i] - low[i]
             room = max(room, 0.0)
             if free and share * abs(slope) > room + 1e-14 * (high[i] - low[i]):
                 share, blocking = room / abs(slope), i
-        add(state.u, share * free, step)
-        add(levels, share * free, slopes)
+        if free:
+            add(state.u, share, step)
+            add(levels, share, slopes)
         assign(step, 1 - share, step)
         if blocking >= 0:
             _activate(state, faces, blocking, np.sign(slopes[blocking]))
             continue
-        least, largest, weakest = 0.0, 0.0, 0 * n
+        least, largest, weakest = 0.0, 0.0, np.int64(0)
         for j in range(state.active[0]):
-            face, force = state.active[j + 1], state.answer[n + j]
+            face, multiplier = state.active[j + 1], state.answer[n + j]
             if low[face] < high[face]:
-                largest = max(largest, force)
-                if force < least:
-                    least, weakest = force, j
+                largest = max(largest, multiplier)
+                if multiplier < least:
+                    least, weakest = multiplier, j
         if least >= -1e-13 * largest:
             return
         state.sides[state.active[weakest + 1]] = 0.0

@@ -13,6 +13,10 @@ from scipy.special import erfcx, ndtri_exp
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import exp, inline, log
 
+# Each polynomial's variable t runs over [-1, 1]. For the tail, t = 8 / (4 + |w|) - 1.
+# For the quantile it is linear in log r, r = sqrt(-2 log p), from p = 1/2 to 1e-300.
+_LOG_R_MIDDLE, _LOG_R_REACH = 1.9, 1.75
+
 
 def _tail(t: Array) -> Array:
     x = 8 / (t + 1) - 4
@@ -20,7 +24,7 @@ def _tail(t: Array) -> Array:
 
 
 def _quantile(t: Array) -> Array:
-    r = np.exp(1.9 + 1.75 * t)
+    r = np.exp(_LOG_R_MIDDLE + _LOG_R_REACH * t)
     return -ndtri_exp(-r * r / 2) / r
 
 
@@ -54,5 +58,6 @@ def cdf(w: float) -> float:
 def quantile(p: float) -> float:
     """The w with Φ(w) = p."""
     squared = -2 * log(max(min(p, 1 - p), 1e-300))
-    size = np.sqrt(squared) * _horner(_QUANTILE, (0.5 * log(squared) - 1.9) / 1.75)
+    t = (0.5 * log(squared) - _LOG_R_MIDDLE) / _LOG_R_REACH
+    size = np.sqrt(squared) * _horner(_QUANTILE, t)
     return -size if p < 0.5 else size

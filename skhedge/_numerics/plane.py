@@ -119,7 +119,7 @@ def _below_zero(
 def x_extent(q: Quadratic, r: Rectangle, level: float) -> tuple[float, float]:
     """The first and last x at which q <= level in r; first > last if there is none.
 
-    For each x, q is least on the bottom edge, the top edge or the valley floor.
+    For each x, q is least on the bottom edge, the top edge or where ∂q/∂y = 0.
     """
     a, b, c, d, e = q
     first, last = np.inf, -np.inf

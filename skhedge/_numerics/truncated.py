@@ -17,6 +17,11 @@ from skhedge._numerics.normal import cdf, quantile
 from skhedge._numerics.polyhedra import Slabs
 
 _LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
+_DAMPING = 0.7  # of parallel updates of the sites, which overshoot if taken in full
+_CONVERGED = 0.05  # a misfit, in deviations, that is close enough for a proposal
+_CLOSE, _LOST = 2, 20  # misfits at which to temper further, and to drop a warm start
+_TEMPERING = 2.5  # the factor by which the quadratic then grows
+_MOST_WARM_STEPS, _MOST_STEPS = 12, 400  # from given sites, and from uniform ones
 
 
 @kernel
@@ -62,32 +67,34 @@ def _propagate(
     new_mean = centre + scale * w
     precision = np.maximum(1 / new_variance - cavity[0], 0)
     new = np.array([precision, new_mean * (precision + cavity[0]) - cavity[1]])
-    off = np.abs(new_mean - mean) / np.sqrt(variance) + abs(
+    misfit = np.abs(new_mean - mean) / np.sqrt(variance) + abs(
         np.log(new_variance / variance)
     )
-    return sites + 0.7 * (new - sites), off.max()
+    return sites + _DAMPING * (new - sites), misfit.max()
 
 
 def _find_sites(
     hessian: Array, gradient: Array, slabs: Slabs, sites: Array | None
 ) -> Array:
-    """Iterate from `sites` if they are close, else bring the quadratic in slowly."""
+    """Iterate from `sites` if they are close, else temper the quadratic."""
     if sites is not None:
-        for _ in range(12):
-            sites, off = _propagate(hessian, gradient, slabs, sites)
-            if off < 0.05:
+        for _ in range(_MOST_WARM_STEPS):
+            sites, misfit = _propagate(hessian, gradient, slabs, sites)
+            if misfit < _CONVERGED:
                 return sites
-            if off > 20:
+            if misfit > _LOST:
                 break
-    precision = 12 / (slabs.high - slabs.low) ** 2
+    precision = 12 / (slabs.high - slabs.low) ** 2  # of a uniform distribution
     sites = np.array([precision, precision * (slabs.low + slabs.high) / 2])
     strength = 1 / (1 + np.abs(hessian).sum(axis=1).max() + np.abs(gradient).max())
-    for _ in range(400):
-        sites, off = _propagate(strength * hessian, strength * gradient, slabs, sites)
-        if strength == 1 and off < 0.05:
+    for _ in range(_MOST_STEPS):
+        sites, misfit = _propagate(
+            strength * hessian, strength * gradient, slabs, sites
+        )
+        if strength == 1 and misfit < _CONVERGED:
             break
-        if off < 2:
-            strength = min(1.0, 2.5 * strength)
+        if misfit < _CLOSE:
+            strength = min(1.0, _TEMPERING * strength)
     return sites
 
 
@@ -107,11 +114,11 @@ class TruncatedGaussian:
 
         # The slabs that bind most become the coordinates y, in that order.
         spread = normals @ np.linalg.cholesky(self.covariance)
-        grip = np.sqrt(sites[0] + 1e-6 / np.sum(spread**2, axis=1))
-        grip *= np.linspace(1, 0.99, len(grip))  # so that rounding settles no tie
-        triangle, order = qr(spread.T * grip, mode="r", pivoting=True)
+        binding = np.sqrt(sites[0] + 1e-6 / np.sum(spread**2, axis=1))
+        binding *= np.linspace(1, 0.99, len(binding))  # so that rounding settles no tie
+        triangle, order = qr(spread.T * binding, mode="r", pivoting=True)
         axes, rest = order[:n_dims], order[n_dims:]
-        root = (triangle[:, :n_dims] / grip[axes]).T  # y = mean + root @ noise
+        root = (triangle[:, :n_dims] / binding[axes]).T  # y = mean + root @ noise
         self._to_y, self._to_z = normals[axes], np.linalg.inv(normals[axes])
         self._log_jacobian = np.linalg.slogdet(self._to_y)[1]
         table = np.column_stack([slabs.low, slabs.high, sites.T])
@@ -129,16 +136,19 @@ class TruncatedGaussian:
         A draw that ran out of room has log density +inf, and so no weight.
         """
         y = cube.T.copy()
-        log_density = _walk(y, True, *self._steps) + self._log_jacobian
+        log_density = _condition_in_turn(y, True, *self._steps) + self._log_jacobian
         return (self._to_z @ y).T, log_density
 
     def log_density(self, z: Array) -> Array:
         """The log density at points z of the polyhedron."""
-        return _walk(self._to_y @ z.T, False, *self._steps) + self._log_jacobian
+        return (
+            _condition_in_turn(self._to_y @ z.T, False, *self._steps)
+            + self._log_jacobian
+        )
 
 
 @kernel
-def _walk(
+def _condition_in_turn(
     y: Array, draws: bool, mean: Array, root: Array, own: Array, others: Array
 ) -> Array:
     """The log density of the columns of y; if it `draws`, they come in uniform.
@@ -161,7 +171,7 @@ def _walk(
         for i in range(n):
             factors[3, i] = expected[i] * inverse * inverse - shift
         if k == n_dims - 1:
-            _close(factors, y, others, log_density)
+            _add_other_slabs(factors, y, others, log_density)
         cut = _standardise(factors)
         centre, scale, first, last = cut[0], cut[1], cut[2], cut[3]
         below = factors[0]
@@ -169,12 +179,12 @@ def _walk(
             below[i] = cdf(first[i])
         for i in range(n):
             mass[i] = cdf(last[i]) - below[i]
-        for i in range(n * draws):
-            below[i] += mass[i] * (row[i] if scale[i] > 0 else 1 - row[i])
-        for i in range(n * draws):
-            row[i] = centre[i] + scale[i] * min(
-                max(quantile(below[i]), first[i]), last[i]
-            )
+        if draws:
+            for i in range(n):
+                below[i] += mass[i] * (row[i] if scale[i] > 0 else 1 - row[i])
+            for i in range(n):
+                w = min(max(quantile(below[i]), first[i]), last[i])
+                row[i] = centre[i] + scale[i] * w
         for i in range(n):
             w = (row[i] - centre[i]) / scale[i]
             log_density[i] -= 0.5 * w * w + log(mass[i] * abs(scale[i])) + _LOG_SQRT_2PI
@@ -184,7 +194,9 @@ def _walk(
 
 
 @kernel
-def _close(factors: Array, y: Array, others: Array, log_density: Array) -> None:
+def _add_other_slabs(
+    factors: Array, y: Array, others: Array, log_density: Array
+) -> None:
     """Put the remaining slabs on the last coordinate, in place of their sites."""
     at = np.empty(y.shape[1])
     for slab in others:

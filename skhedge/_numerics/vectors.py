@@ -32,10 +32,10 @@ def add(out: Array, a: float, x: Array) -> None:
 @vector_inline
 def half_range(x: Array) -> float:
     """The largest entry in size, once the entries are centred."""
-    high = depth = -np.inf
+    high = minus_low = -np.inf
     for i in range(len(x)):
-        high, depth = larger(high, x[i]), larger(depth, -x[i])
-    return (high + depth) / 2
+        high, minus_low = larger(high, x[i]), larger(minus_low, -x[i])
+    return (high + minus_low) / 2
 
 
 @vector_inline
@@ -94,7 +94,8 @@ def allot(x: Array, limits: Array, geometric: bool) -> None:
             over += free & (wish > granted)
         if not under + over:
             return
-        side = n * (spent < budget if under and over else over > 0)
+        fixes_upper = spent < budget if under and over else over > 0
+        side = n if fixes_upper else 0
         for i in range(n):
             if scores[i] > -np.inf and x[i] == limits[side + i]:
                 scores[i], budget = -np.inf, budget - x[i]
@@ -105,8 +106,9 @@ def first_reaching(sums: Array, value: float) -> int:
     """The first of rising `sums` that is at least `value`, or else the last."""
     at, span = 0, len(sums)
     while span > 1:
-        at += span // 2 * (sums[at + span // 2 - 1] < value)
-        span -= span // 2
+        half = span // 2
+        at += half * (sums[at + half - 1] < value)  # a branch would be mispredicted
+        span -= half
     return at
 
 

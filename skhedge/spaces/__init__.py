@@ -12,6 +12,9 @@ from skhedge.spaces._polytope import Polytope
 from skhedge.spaces._simplex import Simplex
 from skhedge.spaces._sparse import SparseSimplex
 
+# isort: split
+from skhedge.spaces import _projected  # noqa: F401  (it registers an operation)
+
 # For the other parts of skhedge, and not in its public interface.
 # isort: split
 from skhedge.spaces._convex import ConvexSpace  # noqa: F401

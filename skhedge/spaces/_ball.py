@@ -176,5 +176,6 @@ def _nearest(s: Any, n: int, shape: Any, size: int) -> None:
     for i in range(n):
         squares += ((s[i] - shape[i]) * inverse) ** 2
     share = shape[n] * inverse / np.sqrt(squares)
-    for i in range(n * (share < 1)):
-        s[i] = shape[i] + share * (s[i] - shape[i])
+    if share < 1:
+        for i in range(n):
+            s[i] = shape[i] + share * (s[i] - shape[i])

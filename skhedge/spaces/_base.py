@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,12 +19,11 @@ from skhedge._numerics.limits import check_size
 from skhedge._numerics.pointers import FunctionPointer, interpreted
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._saving import SavedValue
-from skhedge.spaces import _cover
+from skhedge.spaces import _cover, _operations
 from skhedge.spaces import _pieces as generic
 from skhedge.spaces._pieces import Piece
 
-if TYPE_CHECKING:
-    from skhedge.spaces._supports import Supports
+N_PROBES = 9  # points at which a function is told from others
 
 
 class ContinuumSpace(SavedValue, ABC):
@@ -35,6 +34,11 @@ class ContinuumSpace(SavedValue, ABC):
 
     To add a space, subclass this and give `bounds` and `contains`. The rest is
     then estimated; override whatever has a formula.
+
+    To add a convex set, also set ``is_convex = True`` and give `project`. If you give
+    ``argmin_linear(gradients)`` too, which returns for each row g a point of the set
+    that minimises g·s, then ``optimality_gap_`` is as small as on built-in sets. All
+    take and return one row a point. The set may be flat, as one of portfolios is.
 
     Attributes
     ----------
@@ -66,18 +70,36 @@ class ContinuumSpace(SavedValue, ABC):
     array([[0., 1.]])
     >>> Box(0, 1).cover(radius=0.125).ravel()
     array([0.  , 0.25, 0.5 , 0.75, 1.  ])
+
+    An L1 ball, with the projection of Duchi et al. (2008):
+
+    >>> import numpy as np
+    >>> from skhedge import ContinuumSpace, OnlineGradientDescent
+    >>> class L1Ball(ContinuumSpace):
+    ...     is_convex = True
+    ...     bounds = np.array([[-1.0] * 20, [1.0] * 20])
+    ...     def contains(self, points):
+    ...         return np.abs(np.atleast_2d(points)).sum(axis=1) <= 1
+    ...     def project(self, points):
+    ...         sizes = np.abs(np.atleast_2d(points))
+    ...         sums = np.sort(sizes)[:, ::-1].cumsum(axis=1)
+    ...         cut = ((sums - 1) / np.arange(1, 21)).max(axis=1, initial=0)
+    ...         return np.sign(points) * np.maximum(sizes - cut[:, None], 0)
+    ...     def argmin_linear(self, gradients):
+    ...         steepest = np.abs(gradients).argmax(axis=1)
+    ...         return -np.sign(gradients) * np.eye(20)[steepest]
+    >>> X = np.eye(20)
+    >>> learner = OnlineGradientDescent(L1Ball(), loss="squared")
+    >>> learner.fit(X, X[0] + X[1] / 2).best_action_[:3].round(6) + 0
+    array([0.75, 0.25, 0.  ])
+    >>> learner.optimality_gap_ < 1e-8
+    True
     """
 
     is_convex = False
     _overridable = frozenset(
         ["diameter", "fatness", "intrinsic_dims", "is_convex", "n_dims", "volume"]
     )
-    is_bounded = True
-    disjoint_boxes: Array | None = (
-        None  # disjoint boxes, (n_boxes, 2, n_dims), that make it up
-    )
-    _stretch_limit = 1.0  # the most by which `to_actions` multiplies a distance
-    _is_listed = True  # whether `disjoint_pieces` are few enough to be listed
 
     @property
     @abstractmethod
@@ -92,7 +114,7 @@ class ContinuumSpace(SavedValue, ABC):
     @cached_property
     def intrinsic_dims(self) -> int:
         """The set's own dimension."""
-        return self.disjoint_pieces[0].body.intrinsic_dims
+        return (self._body or self.disjoint_pieces[0].body).intrinsic_dims
 
     @cached_property
     def volume(self) -> float:
@@ -102,29 +124,22 @@ class ContinuumSpace(SavedValue, ABC):
     @property
     def log_volume(self) -> float:
         """The logarithm of `volume`."""
-        return float(
-            np.log(self.volume)
-            if self.volume
-            else generic.log_volume(self.disjoint_pieces)
-        )
+        if self.volume:
+            return float(np.log(self.volume))
+        return float(generic.log_volume(self.disjoint_pieces))
 
     @cached_property
     def diameter(self) -> float:
         """The largest distance between two points of the set."""
+        if self._body:
+            return self._body.longest_chord()
         return generic.diameter(self.disjoint_pieces)
-
-    @property
-    def diameter_bound(self) -> float:
-        """A proven upper bound on `diameter`, whose estimate may fall short."""
-        if "diameter" not in self.estimated:
-            return self.diameter
-        if len(pieces := self.covering_pieces) == 1:
-            return pieces[0].body.diameter
-        return float(np.linalg.norm(np.ptp(self.bounds, axis=0)))
 
     @property
     def estimated(self) -> frozenset[str]:
         """Which of "volume" and "diameter" are estimates."""
+        if self._body:
+            return self._body.estimated
         return generic.estimated(self.disjoint_pieces)
 
     @cached_property
@@ -156,7 +171,11 @@ class ContinuumSpace(SavedValue, ABC):
         -------
         ndarray of shape (n_points, n_dims)
         """
-        return self.project_unchecked(check_points(points, self.n_dims))
+        points = check_points(points, self.n_dims)
+        if self._is_projected:  # called through super(), so it must not call back
+            box = _operations.bounding_box(self)
+            return generic.project((Piece(box, tests=(self.contains,)),), points)
+        return self.project_unchecked(points)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Draw points uniformly from the set.
@@ -198,14 +217,39 @@ class ContinuumSpace(SavedValue, ABC):
             return _cover.by_count(self, check_count(n_points, "n_points"))
         return _cover.by_radius(self, check_positive(radius, "radius"))
 
+    # ---------------------------------------------------------------------------------
+    # The internal protocol: what the other packages of skhedge ask of a space. It is
+    # not in the manual and may change, so a user's subclass need not know of it.
+    # ---------------------------------------------------------------------------------
+
+    is_bounded = True
+    # If the set is made of boxes: disjoint ones, of shape (n_boxes, 2, n_dims).
+    disjoint_boxes: Array | None = None
+
+    @property
+    def diameter_bound(self) -> float:
+        """A proven upper bound on `diameter`, whose estimate may fall short."""
+        if "diameter" not in self.estimated:
+            return self.diameter
+        if len(pieces := self.covering_pieces) == 1:
+            return pieces[0].body.diameter
+        return float(np.linalg.norm(np.ptp(self.bounds, axis=0)))
+
     def contains_unchecked(self, points: Array) -> Array:
-        raise NotImplementedError(f"{type(self).__name__} must define contains.")
+        """`contains`, for a finite float array of shape (n_points, n_dims)."""
+        if type(self).contains is ContinuumSpace.contains:
+            raise NotImplementedError(f"{type(self).__name__} must define contains.")
+        return self.contains(points)
 
     def project_unchecked(self, points: Array) -> Array:
+        """`project`, for a finite float array of shape (n_points, n_dims)."""
+        if self._body:
+            return self._body.project_unchecked(points)
         thin = [piece for piece in self.covering_pieces if piece.is_thin]
         return generic.project((*self.disjoint_pieces, *thin), points)
 
     def draw_uniform(self, n_samples: int, rng: np.random.Generator) -> Array:
+        """`sample`, for a valid count and a generator."""
         return generic.sample(self.disjoint_pieces, n_samples, rng)
 
     def even_points(self, n_nodes: int, rng: np.random.Generator) -> Array:
@@ -215,7 +259,8 @@ class ContinuumSpace(SavedValue, ABC):
     @cached_property
     def projection_pointer(self) -> FunctionPointer:
         """`project`, for compiled loops."""
-        return interpreted(lambda point: self.project(point[None])[0])
+        project = self.project_unchecked if self._body else self.project
+        return interpreted(lambda point: project(point[None])[0])
 
     @cached_property
     def softmax_pointer(self) -> FunctionPointer | None:
@@ -225,10 +270,17 @@ class ContinuumSpace(SavedValue, ABC):
     @cached_property
     def middle_point(self) -> Array:
         """A point of the set near its centre."""
+        if self._body:
+            return self.project_unchecked(self._body.outer.middle_point[None])[0]
         pieces = self.covering_pieces
         pieces = generic.not_empty(pieces) if len(pieces) > 1 else pieces
         centres = [piece.body.local_frame.origin for piece in pieces]
         return self.project(np.mean(centres, axis=0))[0]
+
+    @cached_property
+    def probe_points(self) -> Array:
+        """A few fixed points of the set."""
+        return (self._body or self).sample(N_PROBES, random_state=0)
 
     @cached_property
     def flat_directions(self) -> Array:
@@ -264,19 +316,13 @@ class ContinuumSpace(SavedValue, ABC):
     @cached_property
     def disjoint_pieces(self) -> tuple[Piece, ...]:
         """Disjoint parts to integrate over. Those too thin to sample are left out."""
-        from skhedge.spaces._box import Box
-
-        return generic.not_empty([Piece(Box(*self.bounds), tests=(self.contains,))])
-
-    @cached_property
-    def probe_points(self) -> Array:
-        """A few fixed points of the set."""
-        return self.sample(9, random_state=0)
+        outer = self._body.outer if self._body else _operations.bounding_box(self)
+        return generic.not_empty([Piece(outer, tests=(self.contains,))])
 
     @cached_property
     def covering_pieces(self) -> tuple[Piece, ...]:
         """Parts for search and proofs: they hold every point, and may overlap."""
-        return self.disjoint_pieces
+        return (self._body.piece,) if self._body else self.disjoint_pieces
 
     def piece_at(self, point: Array) -> Piece:
         """A piece that holds the point."""
@@ -284,8 +330,8 @@ class ContinuumSpace(SavedValue, ABC):
         return next((p for p in pieces if p.contains(point[None])[0]), pieces[0])
 
     @property
-    def sparse_supports(self) -> "Supports | None":
-        """For choices of assets: how to walk and search among them."""
+    def sparse_supports(self) -> Any:
+        """For choices of assets, the `Supports` that search among them; else None."""
         return None
 
     @property
@@ -294,14 +340,36 @@ class ContinuumSpace(SavedValue, ABC):
         return self
 
     def to_actions(self, points: Array) -> Array:
+        """The actions that points of `parameter_space` stand for."""
         return points
 
     def to_parameters(self, points: Array) -> Array:
+        """The points of `parameter_space` whose actions are nearest to `points`."""
         return points
 
     def log_stretch(self, points: Array) -> Array:
         """The log of the factor by which `to_actions` multiplies volume."""
         return np.zeros(len(points))
+
+    # ---------------------------------------------------------------------------------
+    # Private to this package.
+    # ---------------------------------------------------------------------------------
+
+    _stretch_limit = 1.0  # the most by which `to_actions` multiplies a distance
+    _is_listed = True  # whether `disjoint_pieces` are few enough to be listed
+
+    @property
+    def _is_projected(self) -> bool:
+        """Whether this is a user's convex set that has its own `project`."""
+        kind = type(self)
+        has_projection = kind.project is not ContinuumSpace.project
+        has_pieces = kind.disjoint_pieces is not ContinuumSpace.disjoint_pieces
+        return self.is_convex and has_projection and not has_pieces
+
+    @cached_property
+    def _body(self) -> Any:
+        """The `ProjectedBody` of such a set; None for any other."""
+        return _operations.projected_body(self) if self._is_projected else None
 
     @property
     def _content(self) -> Hashable:
@@ -309,20 +377,14 @@ class ContinuumSpace(SavedValue, ABC):
         return id(self)
 
     def __or__(self, other: "ContinuumSpace") -> "ContinuumSpace":
-        from skhedge.spaces._combined import union
-
-        return (
-            union(self, other) if isinstance(other, ContinuumSpace) else NotImplemented
-        )
+        if not isinstance(other, ContinuumSpace):
+            return NotImplemented
+        return _operations.union(self, other)
 
     def __sub__(self, other: "ContinuumSpace") -> "ContinuumSpace":
-        from skhedge.spaces._combined import difference
-
-        return (
-            difference(self, other)
-            if isinstance(other, ContinuumSpace)
-            else NotImplemented
-        )
+        if not isinstance(other, ContinuumSpace):
+            return NotImplemented
+        return _operations.difference(self, other)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self._content == other._content

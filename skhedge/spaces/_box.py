@@ -13,6 +13,8 @@ from skhedge._numerics.pointers import FunctionPointer, function_pointer
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._numerics.sobol import sobol
 from skhedge._saving import Record
+from skhedge.spaces import _operations
+from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame
 
 
@@ -144,16 +146,24 @@ class Box(ConvexSpace):
         return f"Box({self.low.tolist()}, {self.high.tolist()})"
 
 
+@_operations.bounding_box.register
+def _bounding_box(space: ContinuumSpace) -> Box:
+    return Box(*space.bounds)
+
+
 @function_pointer
 def nearest_in_boxes(s: Any, n: int, corners: Any, size: int) -> None:
     """Move s to the nearest box, if any. Each has n lower limits, then n upper."""
+    if size == 0:
+        return
     least, nearest = np.inf, 0
-    for box in range(0, size * (size > 2 * n), 2 * n):
-        distance = 0.0
-        for i in range(n):
-            gap = max(corners[box + i] - s[i], s[i] - corners[box + n + i], 0.0)
-            distance += gap * gap
-        if distance < least:
-            least, nearest = distance, box
-    for i in range(n * (size > 0)):
+    if size > 2 * n:
+        for box in range(0, size, 2 * n):
+            distance = 0.0
+            for i in range(n):
+                gap = max(corners[box + i] - s[i], s[i] - corners[box + n + i], 0.0)
+                distance += gap * gap
+            if distance < least:
+                least, nearest = distance, box
+    for i in range(n):
         s[i] = min(max(s[i], corners[nearest + i]), corners[nearest + n + i])

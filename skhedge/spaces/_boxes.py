@@ -22,7 +22,9 @@ def _overlap(boxes: Array, box: Array) -> Array:
 
 def subtract(boxes: Array, holes: Array) -> Array:
     """Cut `holes` out of disjoint `boxes`; all have shape (n_boxes, 2, n_dims)."""
-    for hole in holes[_overlap(holes, boxes[0]).all(1)] if len(boxes) == 1 else holes:
+    if len(boxes) == 1:  # then the holes that miss it are found all at once
+        holes = holes[_overlap(holes, boxes[0]).all(axis=1)]
+    for hole in holes:
         hit = _overlap(boxes, hole).all(axis=1)
         parts, cores = [boxes[~hit]], boxes[hit]
         for axis in range(boxes.shape[2]):

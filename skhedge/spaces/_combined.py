@@ -9,6 +9,7 @@ import numpy as np
 from skhedge._numerics.arrays import Array, read_only
 from skhedge._numerics.limits import within_limit
 from skhedge._saving import Record
+from skhedge.spaces import _operations
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
 from skhedge.spaces._boxes import BoxUnion, subtract
@@ -31,17 +32,17 @@ def _members(*spaces: ContinuumSpace) -> tuple[Any, ...]:
     return tuple(member for s in spaces for member in getattr(s, "_members", [s]))
 
 
-def union(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
+@_operations.union.register
+def _union(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
     """The points that are in `a` or in `b`."""
     _check(a, b, a.intrinsic_dims == b.intrinsic_dims)
-    return (
-        Union(a, b)
-        if a.disjoint_boxes is None or b.disjoint_boxes is None
-        else BoxUnion(_members(a, b))
-    )
+    if a.disjoint_boxes is None or b.disjoint_boxes is None:
+        return Union(a, b)
+    return BoxUnion(_members(a, b))
 
 
-def difference(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
+@_operations.difference.register
+def _difference(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
     """The points of `a` that are not in `b`."""
     _check(a, b, a.intrinsic_dims <= b.intrinsic_dims)
     if a.disjoint_boxes is None or b.disjoint_boxes is None:

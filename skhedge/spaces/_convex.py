@@ -14,6 +14,8 @@ from skhedge._numerics.polyhedra import Slabs, solve_qp
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._pieces import Piece
 
+_N_ALTERNATIONS = 20  # of projections, to guess a plane that separates two bodies
+
 # Maps the unit cube onto part of a body, and gives the volume element there.
 Chart = Callable[[Array], tuple[Array, Array]]
 
@@ -52,11 +54,12 @@ class Frame(NamedTuple):
 
 
 class ConvexSpace(ContinuumSpace):
-    """A convex body: the stuff that every space is pieced together from."""
+    """A convex body: every space is made of parts of these."""
 
     is_convex = True
     is_polyhedron = True  # whether the slabs of its frame are all there is to it
     _solves_programs = False  # whether `argmin_linear` solves a linear program a row
+    _has_exact_steps = True  # whether `newton_step` is a formula or a finite method
 
     @cached_property
     def intrinsic_dims(self) -> int:
@@ -113,7 +116,7 @@ class ConvexSpace(ContinuumSpace):
     def _misses(self, other: "ConvexSpace") -> bool:
         """Whether a plane is found that has the two bodies on different sides."""
         near = self.local_frame.origin[None]
-        for _ in range(20):
+        for _ in range(_N_ALTERNATIONS):
             far = other.project_unchecked(near)
             near = self.project_unchecked(far)
         normals = np.vstack(
@@ -150,10 +153,8 @@ class ConvexSpace(ContinuumSpace):
             return None
         normals, low, high = self.local_frame.slabs
         normals = normals @ self.local_frame.inverse.T
-        lengths, flat = (
-            np.linalg.norm(normals, axis=1),
-            np.zeros(len(self.flat_directions)),
-        )
+        lengths = np.linalg.norm(normals, axis=1)
+        flat = np.zeros(len(self.flat_directions))
         return Slabs(
             np.vstack([self.flat_directions, normals / lengths[:, None]]),
             np.append(flat, low / lengths),
@@ -173,7 +174,7 @@ class ConvexSpace(ContinuumSpace):
     def _lattice_sides(self, radius: float) -> list[int]:
         widths = np.ptp(self._span[1], axis=0) * math.sqrt(self.intrinsic_dims)
         steps = np.minimum(widths / (2 * radius), 1e300) * (1 - 1e-12)
-        return [1 + math.ceil(k) * (k > 0.5) for k in steps.tolist()]
+        return [1 + math.ceil(k) if k > 0.5 else 1 for k in steps.tolist()]
 
     def _lattice_size(self, radius: float) -> int:
         """The most points that `_lattice` gives."""
@@ -203,9 +204,8 @@ def triangulate(vertices: Array, frame: Frame) -> tuple[Array, Array]:
         simplices = Delaunay(z, qhull_options="QJ Qbb").simplices
     sizes = np.abs(np.linalg.det(np.diff(z[simplices], axis=1)))
     solid = sizes > 1e-10 * sizes.max()
-    return vertices[simplices[solid]], sizes[solid] * np.exp(
-        frame.log_jacobian
-    ) / math.factorial(n)
+    volumes = sizes[solid] * np.exp(frame.log_jacobian) / math.factorial(n)
+    return vertices[simplices[solid]], volumes
 
 
 def _collapse(vertices: Array, cube: Array) -> tuple[Array, Array]:

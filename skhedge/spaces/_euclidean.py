@@ -11,7 +11,7 @@ from skhedge._numerics.limits import within_limit
 from skhedge._numerics.pointers import FunctionPointer
 from skhedge._numerics.polyhedra import Slabs
 from skhedge._saving import Record
-from skhedge.spaces._base import ContinuumSpace
+from skhedge.spaces._base import N_PROBES, ContinuumSpace
 from skhedge.spaces._box import nearest_in_boxes
 
 
@@ -42,7 +42,7 @@ class Euclidean(ContinuumSpace):
             check_count(n_dims, "n_dims"), "coordinates"
         )
         self.middle_point, self.flat_directions = np.zeros(n), np.empty((0, n))
-        self.probe_points = np.random.default_rng(0).standard_normal((9, n))
+        self.probe_points = np.random.default_rng(0).standard_normal((N_PROBES, n))
         self.probe_points[0] = 0
 
     @property

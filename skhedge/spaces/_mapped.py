@@ -12,6 +12,13 @@ from skhedge._numerics.functions import VectorFunction
 from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 
+_N_NODES = 2**14  # Sobol points of each piece, on which the volume is integrated
+_N_LANDMARKS = 2048  # of those are kept, as starts for inverting the map
+_MARGIN = 1.1  # on the largest stretch that is seen, for the points between nodes
+_STEP = 1e-6  # of central differences, which balances truncation and rounding
+_N_STARTS = 6  # nearest landmarks: enough for some to lie on each side of a seam
+_MOST_STEPS = 40  # of Gauss-Newton; points off the set never reach the tolerance
+
 
 class MappedSpace(ContinuumSpace):
     """The image of a parameter space under a map: a curve, a surface.
@@ -56,7 +63,7 @@ class MappedSpace(ContinuumSpace):
         self._function = VectorFunction(function, "map")
         self._parameters = parameters
         rng, self.disjoint_pieces = np.random.default_rng(0), parameters.disjoint_pieces
-        nodes = [p.body.even_points(2**14, rng) for p in self.disjoint_pieces]
+        nodes = [p.body.even_points(_N_NODES, rng) for p in self.disjoint_pieces]
         nodes = [u[p.keeps(u)] for p, u in zip(self.disjoint_pieces, nodes)]
         stretches = [np.exp(self.log_stretch(u)) for u in nodes]
         self.volume = float(
@@ -65,8 +72,8 @@ class MappedSpace(ContinuumSpace):
                 for p, s in zip(self.disjoint_pieces, stretches)
             )
         )
-        self._most_stretch = 1.1 * max(s.max() for s in stretches)
-        self._marks = np.vstack([u[:2048] for u in nodes])
+        self._most_stretch = _MARGIN * max(s.max() for s in stretches)
+        self._marks = np.vstack([u[:_N_LANDMARKS] for u in nodes])
         self._images = self.to_actions(self._marks)
         if self.n_dims < self.intrinsic_dims or not self.volume > 0:
             raise ValueError(
@@ -101,10 +108,9 @@ class MappedSpace(ContinuumSpace):
         centres = u.copy()
         for piece in self.disjoint_pieces:
             own, frame = piece.body.contains_unchecked(u), piece.body.local_frame
-            centres[own] = u[own] + 1e-6 * (
-                frame.origin - u[own]
-            )  # so steps stay inside
-            steps[own] = 1e-6 * piece.body.inner_radius * frame.basis
+            # Towards the middle, so that the steps stay inside.
+            centres[own] = u[own] + _STEP * (frame.origin - u[own])
+            steps[own] = _STEP * piece.body.inner_radius * frame.basis
         ends = centres[:, None] + np.array([steps, -steps])
         moves = self.to_actions(ends.reshape(-1, u.shape[1])).reshape(
             *ends.shape[:3], -1
@@ -128,7 +134,7 @@ class MappedSpace(ContinuumSpace):
     @cached_property
     def _stretch_limit(self) -> float:  # type: ignore[override]
         steps, moves = self._jacobians(self._marks)
-        return 1.1 * np.linalg.norm(np.linalg.pinv(steps) @ moves, 2, (1, 2)).max()
+        return _MARGIN * np.linalg.norm(np.linalg.pinv(steps) @ moves, 2, (1, 2)).max()
 
     @cached_property
     def flat_directions(self) -> Array:
@@ -146,10 +152,10 @@ class MappedSpace(ContinuumSpace):
 
     def to_parameters(self, points: Array) -> Array:
         """Damped Gauss-Newton from several landmarks, since a seam may lie between."""
-        u = self._marks[KDTree(self._images).query(points, k=6)[1].ravel()]
-        aims, damping = points.repeat(6, axis=0), np.ones((len(u), 1))
+        u = self._marks[KDTree(self._images).query(points, k=_N_STARTS)[1].ravel()]
+        aims, damping = points.repeat(_N_STARTS, axis=0), np.ones((len(u), 1))
         misses = aims - self.to_actions(u)
-        for _ in range(40):
+        for _ in range(_MOST_STEPS):
             steps, moves = self._jacobians(u)
             step = (misses[:, None] @ np.linalg.pinv(moves) @ steps)[:, 0]
             trials = self._parameters.project(u + damping * step)
@@ -158,12 +164,16 @@ class MappedSpace(ContinuumSpace):
             u[better], misses[better] = trials[better], new[better]
             damping = np.where(better[:, None], damping, 0.4 * damping)
             if (
-                np.abs(misses).reshape(len(points), 6, -1).max(axis=2).min(axis=1).max()
+                np.abs(misses)
+                .reshape(len(points), _N_STARTS, -1)
+                .max(axis=2)
+                .min(axis=1)
+                .max()
                 < self._slack
             ):
                 break
-        choice = np.vecdot(misses, misses).reshape(-1, 6).argmin(axis=1)
-        return u[6 * np.arange(len(points)) + choice]
+        choice = np.vecdot(misses, misses).reshape(-1, _N_STARTS).argmin(axis=1)
+        return u[_N_STARTS * np.arange(len(points)) + choice]
 
     @property
     def _slack(self) -> float:

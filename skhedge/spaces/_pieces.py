@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -11,19 +11,43 @@ from scipy.special import logsumexp, softmax
 
 from skhedge._numerics.arrays import Array
 
-if TYPE_CHECKING:
-    from skhedge.spaces._base import ContinuumSpace
-    from skhedge.spaces._convex import ConvexSpace
+_N_SURVEYED = 2**16  # Sobol points, on which a share is counted to about 0.1%
+_N_LANDMARKS = 2048  # of those are kept, as starts for searches
+_MOST_DRAWN = 2**18  # points at a time, which bounds the memory of rejection sampling
+_N_HALVINGS = 30  # of a bisection for the boundary, down to 1e-9
+_N_TRIALS = 16  # random steps that are tried at once along a boundary
+_SHRINK_AFTER_GAIN, _SHRINK_AFTER_MISS = 0.95, 0.6  # factors on the length of those
+_N_CHORDS, _N_CHORD_STEPS = 64, 30  # starts of the search for a diameter, and its steps
+_N_CHORD_PROJECTIONS = 5  # which then take the ends of the best chord to the boundary
 
-_N_SURVEYED = 2**16
+Body = Any  # a `ConvexSpace`, which is itself made of a piece and so is defined later
+
+
+class Region(Protocol):
+    """What pieces need of a space."""
+
+    @property
+    def disjoint_pieces(self) -> "Pieces":
+        """Parts that do not overlap."""
+
+    @property
+    def covering_pieces(self) -> "Pieces":
+        """Parts that hold every point."""
+
+    @property
+    def log_volume(self) -> float:
+        """The log of the volume."""
+
+    def contains(self, points: Array) -> Array:
+        """Which points are in the set."""
 
 
 @dataclass(frozen=True, eq=False)
 class Piece:
     """The part of a convex body that is in none of `holes` and passes all `tests`."""
 
-    body: "ConvexSpace"
-    holes: tuple["ContinuumSpace", ...] = ()
+    body: Body
+    holes: tuple[Region, ...] = ()
     tests: tuple[Callable[[Array], Array], ...] = ()
 
     @property
@@ -48,7 +72,7 @@ class Piece:
             inside[inside] = self.keeps(points[inside])
         return inside
 
-    def without(self, hole: "ContinuumSpace") -> "Piece":
+    def without(self, hole: Region) -> "Piece":
         """The piece with `hole` cut out."""
         if all(self.body._misses(part.body) for part in hole.covering_pieces):
             return self
@@ -65,7 +89,7 @@ class Piece:
         return self.masked and not len(self.landmarks)
 
     @property
-    def convex_holes(self) -> list["ConvexSpace"]:
+    def convex_holes(self) -> list[Body]:
         """Convex bodies that are cut out whole."""
         parts = (part for hole in self.holes for part in hole.covering_pieces)
         return [part.body for part in parts if not part.masked]
@@ -82,7 +106,7 @@ class Piece:
     def _survey(self) -> tuple[float, Array]:
         points = self.body.even_points(_N_SURVEYED, np.random.default_rng(0))
         kept = self.keeps(points)
-        return kept.mean(), points[kept][:2048]
+        return kept.mean(), points[kept][:_N_LANDMARKS]
 
     @property
     def landmarks(self) -> Array:
@@ -94,7 +118,7 @@ class Piece:
         frame, rng = self.body.local_frame, np.random.default_rng(0)
         axes = frame.basis / np.linalg.norm(frame.basis, axis=1, keepdims=True)
         found = points[:0]
-        for way in rng.standard_normal((16 * len(axes), len(axes))) @ axes:
+        for way in rng.standard_normal((_N_TRIALS * len(axes), len(axes))) @ axes:
             trials = self.body.project_unchecked(
                 points + reach * way / np.linalg.norm(way)
             )
@@ -105,7 +129,9 @@ class Piece:
 
     def towards(self, inside: Array, outside: Array) -> Array:
         """The last points of the piece on the ways from `inside` to `outside`."""
-        for _ in range(30 * bool(len(inside))):
+        if not len(inside):
+            return inside
+        for _ in range(_N_HALVINGS):
             middle = (inside + outside) / 2
             good = self.keeps(middle)[:, None]
             inside = np.where(good, middle, inside)
@@ -142,9 +168,7 @@ class Piece:
 Pieces = tuple[Piece, ...]
 
 
-def restricted(
-    space: "ContinuumSpace", cut: Callable[[Piece], Piece]
-) -> tuple[Pieces, Pieces]:
+def restricted(space: Region, cut: Callable[[Piece], Piece]) -> tuple[Pieces, Pieces]:
     """The disjoint and the covering pieces of what `cut` leaves of a space's."""
     left = {
         piece: cut(piece) for piece in {*space.disjoint_pieces, *space.covering_pieces}
@@ -185,7 +209,7 @@ def sample(pieces: Pieces, n_samples: int, rng: np.random.Generator) -> Array:
         missing = np.flatnonzero(owners == i)
         while len(missing):
             found = piece.body.draw_uniform(
-                min(int(len(missing) / piece.share), 2**18), rng
+                min(int(len(missing) / piece.share), _MOST_DRAWN), rng
             )
             found = found[piece.keeps(found)][: len(missing)]
             points[missing[: len(found)]], missing = found, missing[len(found) :]
@@ -222,16 +246,17 @@ def _search(piece: Piece, points: Array, aims: Array) -> Array:
     reach = np.linalg.norm(best - aims, axis=1)[:, None, None]
 
     for _ in range(40 + 10 * n_dims):
-        trials = best[:, None] + reach * rng.standard_normal((16, n_dims))
+        trials = best[:, None] + reach * rng.standard_normal((_N_TRIALS, n_dims))
         flat = piece.body.project_unchecked(trials.reshape(-1, n_dims))
         kept = piece.keeps(flat).reshape(n, -1, 1)
         trials = np.where(kept, flat.reshape(trials.shape), best[:, None])
         trials[:, 0] = best
-        ends = piece.towards(trials.reshape(-1, n_dims), aims.repeat(16, axis=0))
+        ends = piece.towards(trials.reshape(-1, n_dims), aims.repeat(_N_TRIALS, axis=0))
         trials = ends.reshape(trials.shape)
         choice = np.linalg.norm(trials - points[:, None], axis=2).argmin(axis=1)
         best = trials[each, choice]
-        reach = reach * np.where(choice, 0.95, 0.6)[:, None, None]
+        shrink = np.where(choice > 0, _SHRINK_AFTER_GAIN, _SHRINK_AFTER_MISS)
+        reach = reach * shrink[:, None, None]
     return best
 
 
@@ -254,7 +279,7 @@ def extent(pieces: Pieces, directions: Array) -> Array:
     ends = []
     for body in (piece.body for piece in pieces):
         for signed in (directions, -directions):
-            if body._solves_programs:  # spare one for each row
+            if body._solves_programs:  # the bounding box saves a program a row
                 tips = np.where(signed < 0, body.bounds[1], body.bounds[0])
             else:
                 tips = body.argmin_linear(signed)
@@ -269,6 +294,8 @@ def argmin_quadratic(
     found = []
     for piece in pieces:
         body, frame = piece.body, piece.body.local_frame
+        if not body._has_exact_steps:
+            return None
         best, inner = frame.origin, frame.basis @ hessian @ frame.basis.T
         if len(inner):
             curvatures = np.linalg.eigvalsh(inner)
@@ -286,18 +313,21 @@ def argmin_quadratic(
 def diameter(pieces: Pieces) -> float:
     """The longest chord found by moving, in turn, each end as far as it goes."""
     marks = [piece.landmarks for piece in pieces if piece.masked]
-    directions = np.random.default_rng(0).standard_normal((64, pieces[0].body.n_dims))
+    directions = np.random.default_rng(0).standard_normal(
+        (_N_CHORDS, pieces[0].body.n_dims)
+    )
 
     def farthest(directions: Array) -> Array:
         tips = [piece.body.argmin_linear(-directions) for piece in pieces]
         points = np.vstack([tip[p.keeps(tip)] for p, tip in zip(pieces, tips)] + marks)
         return points[(directions @ (points - points[0]).T).argmax(axis=1)]
 
-    for _ in range(30):
+    for _ in range(_N_CHORD_STEPS):
         near, far = farthest(-directions), farthest(directions)
         directions = far - near
     i = np.linalg.norm(directions, axis=1).argmax()
     ends = np.array([near[i], far[i]])
-    for _ in range(5 * bool(marks)):  # landmarks stop short of the boundary
-        ends = project(pieces, 3 * ends - 2 * ends[::-1])
+    if marks:  # landmarks stop short of the boundary
+        for _ in range(_N_CHORD_PROJECTIONS):
+            ends = project(pieces, 3 * ends - 2 * ends[::-1])
     return float(max(np.linalg.norm(ends[1] - ends[0]), np.linalg.norm(directions[i])))

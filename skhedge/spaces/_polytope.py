@@ -21,6 +21,9 @@ from skhedge.spaces._inequalities import TOO_THIN, lowest, shape_of, with_unit_n
 
 _MOST_NEWTON_STEPS = 100  # towards the centre; a few dozen are the most that it takes
 _MOST_EXACT = 5  # dimensions in which the vertices are listed
+_N_WEIGHTED = 2**14  # importance draws, for the volume and as starts of chains
+_N_SPARE = 1024  # further starts, whose differences are the chains' directions
+_STEPS_PER_DIM = 4  # of hit-and-run: the starts are nearly uniform already
 
 
 def _intersections(normals: Array) -> Array:
@@ -39,7 +42,9 @@ def _intersections(normals: Array) -> Array:
 def _analytic_centre(frame: Frame) -> Array:
     """The point with the largest product of slacks, which is the same in any units."""
     (normals, _, high), z = frame.slabs, np.zeros(len(frame.basis))
-    for _ in range(_MOST_NEWTON_STEPS if len(z) else 0):
+    if not len(z):
+        return frame.to_points(z)
+    for _ in range(_MOST_NEWTON_STEPS):
         rows = normals / (high - normals @ z)[:, None]
         step = np.linalg.lstsq(rows, -np.ones(len(rows)))[0]
         decrement = np.linalg.norm(rows @ step)
@@ -96,17 +101,11 @@ class Polytope(ConvexSpace):
     @cached_property
     def _vertices(self) -> Array:
         normals, _, high = self.local_frame.slabs
-        if self.intrinsic_dims <= 1:
-            return (
-                np.unique(
-                    self._solve(
-                        np.vstack([self.local_frame.basis, -self.local_frame.basis])
-                    ),
-                    axis=0,
-                )
-                if self.intrinsic_dims
-                else self.local_frame.origin[None]
-            )
+        if self.intrinsic_dims == 0:
+            return self.local_frame.origin[None]
+        if self.intrinsic_dims == 1:
+            axis = self.local_frame.basis
+            return np.unique(self._solve(np.vstack([axis, -axis])), axis=0)
         z = _intersections(normals / high[:, None])
         return self.local_frame.to_points(
             z[np.unique(z.round(10), axis=0, return_index=True)[1]]
@@ -123,13 +122,15 @@ class Polytope(ConvexSpace):
         proposal = TruncatedGaussian(
             np.zeros((n, n)), np.zeros(n), self.local_frame.slabs
         )
-        z, log_density = proposal.transform(sobol(2**14, n, rng))
+        z, log_density = proposal.transform(sobol(_N_WEIGHTED, n, rng))
         return z, -log_density - np.log(len(z))
 
     @property
     def estimated(self) -> frozenset[str]:
         """Which of "volume" and "diameter" are estimates."""
-        return frozenset(["volume", "diameter"] * (self.intrinsic_dims > _MOST_EXACT))
+        if self.intrinsic_dims > _MOST_EXACT:
+            return frozenset(["volume", "diameter"])
+        return frozenset()
 
     @cached_property
     def log_volume(self) -> float:
@@ -169,9 +170,11 @@ class Polytope(ConvexSpace):
             mix = rng.dirichlet(np.ones(chosen.shape[1]), n_samples)
             return np.einsum("ij,ijk->ik", mix, chosen)
         draws, log_weights = self._weighted_draws
-        pool = draws[rng.choice(len(draws), n_samples + 1024, p=softmax(log_weights))]
+        pool = draws[
+            rng.choice(len(draws), n_samples + _N_SPARE, p=softmax(log_weights))
+        ]
         z, (normals, low, high) = pool[:n_samples], self.local_frame.slabs
-        for _ in range(4 * self.intrinsic_dims):
+        for _ in range(_STEPS_PER_DIM * self.intrinsic_dims):
             # Chords along differences of draws suit the polytope's shape.
             step = np.subtract(
                 *pool[rng.integers(n_samples, len(pool), (2, n_samples))]

@@ -24,7 +24,10 @@ from skhedge._numerics.vectors import allot
 from skhedge._saving import Record
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame, hull_charts
 
-_SLACK = 1e-12
+_SLACK = 1e-12  # the rounding error that a weight may have
+_MOST_PERMUTED = 7  # weights whose 7! orders are listed to find the vertices
+_MOST_TERMS = 5000  # of the exact volume, whose fractions are slow
+_N_VOLUME_DRAWS = 2**16  # which estimate it to about 1% otherwise
 
 
 class Simplex(ConvexSpace):
@@ -95,7 +98,7 @@ class Simplex(ConvexSpace):
         if m == 0:
             return 0.0
         if self._terms is None:
-            chances = self._propose(2**16, np.random.default_rng(0))[1]
+            chances = self._propose(_N_VOLUME_DRAWS, np.random.default_rng(0))[1]
             return 0.5 * math.log(m) + self._log_envelope + math.log(chances.mean())
         total = sum(n * left ** (m - 1) for left, n in self._terms.items())
         log_total = math.log(total.numerator) - math.log(total.denominator)
@@ -112,24 +115,26 @@ class Simplex(ConvexSpace):
         terms = Counter({Fraction(self._budget): 1})
         for cap in map(Fraction, self._caps[self._caps < self._budget - _SLACK]):
             terms.subtract({left - cap: n for left, n in terms.items() if left > cap})
-            if len(terms) > 5000:
+            if len(terms) > _MOST_TERMS:
                 return None
         return terms
 
     @property
     def estimated(self) -> frozenset[str]:
         """Which of "volume" and "diameter" are estimates."""
-        uneven = len(self._free) > 7 and np.ptp(self._caps) > _SLACK
-        return frozenset(
-            ["volume"] * (self._terms is None) + ["diameter"] * bool(uneven)
-        )
+        names = set()
+        if self._terms is None:
+            names.add("volume")
+        if len(self._free) > _MOST_PERMUTED and np.ptp(self._caps) > _SLACK:
+            names.add("diameter")
+        return frozenset(names)
 
     @cached_property
     def diameter(self) -> float:
         """The largest distance between two points of the set."""
         if not self._is_capped:
             return float(math.sqrt(2) * self._caps.max(initial=0))
-        if len(self._free) <= 7:
+        if len(self._free) <= _MOST_PERMUTED:
             return float(
                 max(
                     np.linalg.norm(self._vertices - v, axis=1).max()

@@ -18,8 +18,8 @@ from skhedge.spaces._pieces import Piece, nearest_of
 from skhedge.spaces._simplex import _SLACK, Simplex
 from skhedge.spaces._supports import Rules, Supports
 
-_N_SURVEYED = 2**15
-_MOST_LISTED = 5000
+_N_SURVEYED = 2**15  # portfolios of each size, on which the limits' share is counted
+_MOST_LISTED = 5000  # choices of assets that are made into pieces, each a Python object
 
 
 class _Size(NamedTuple):
@@ -100,7 +100,8 @@ class SparseSimplex(ContinuumSpace):
                 f"A must have shape (n_limits, {n_dims}) and b (n_limits,), got "
                 f"{A.shape} and {b.shape}."
             )
-        low, high = low * (-low >= buy_in), high * (high >= buy_in)
+        low = np.where(-low >= buy_in, low, 0.0)
+        high = np.where(high >= buy_in, high, 0.0)
         self._assets = np.flatnonzero(high > low)
         most = min(check_count(max_active, "max_active"), len(self._assets))
         if (reach := np.sort(high)[::-1][:most].sum()) < 1 - _SLACK:
@@ -133,7 +134,9 @@ class SparseSimplex(ContinuumSpace):
             with suppress(ValueError):  # the limits leave no weights
                 envelope = Simplex(j, low.min() or buy_in, high.max())
                 sizes.append(_Size(envelope, math.log(math.comb(len(self._assets), j))))
-        for i, size in enumerate(sizes * self._is_masked):
+        if not self._is_masked:
+            return sizes
+        for i, size in enumerate(sizes):
             points = self._candidates(size, _N_SURVEYED, np.random.default_rng(0), True)
             sizes[i] = size._replace(share=self.contains_unchecked(points).mean())
         return [size for size in sizes if size.share]
@@ -161,13 +164,15 @@ class SparseSimplex(ContinuumSpace):
     @property
     def estimated(self) -> frozenset[str]:
         """Which of "volume" and "diameter" are estimates."""
-        return frozenset(["diameter"] + ["volume"] * self._is_masked)
+        return frozenset(["diameter", "volume"] if self._is_masked else ["diameter"])
 
     @cached_property
     def fatness(self) -> float:
         """The least share that one choice of assets has; 0 if it is not known."""
+        if self._is_masked:
+            return 0.0
         most = max(size.log_count for size in self._sizes)
-        return math.exp(-most) / len(self._sizes) * (not self._is_masked)
+        return math.exp(-most) / len(self._sizes)
 
     def contains_unchecked(self, points: Array) -> Array:
         return self._rules.allow(points)
@@ -182,7 +187,9 @@ class SparseSimplex(ContinuumSpace):
             supports = every[np.arange(n) * len(every) // n]
         else:  # from one shuffle of the assets, each is taken once
             each = n_assets // j if even else 1
-            decks = rng.permuted(np.tile(self._assets, (-(-n // each), 1)), axis=1)
+            decks = rng.permuted(
+                np.tile(self._assets, (math.ceil(n / each), 1)), axis=1
+            )
             supports = decks[:, : each * j].reshape(-1, j)[:n]
         points = np.zeros((n, self.n_dims))
         draw = size.envelope.even_points if even else size.envelope.draw_uniform
@@ -271,7 +278,7 @@ class SparseSimplex(ContinuumSpace):
             ):
                 point = np.bincount(held, sides, self.n_dims)
                 bodies.append(rules.face(point).body(rules))
-        tests = (self.contains_unchecked,) * bool(len(rules.b))
+        tests = (self.contains_unchecked,) if len(rules.b) else ()
         return tuple(Piece(body, tests=tests) for body in bodies if body)
 
     def _record(self) -> Record:
@@ -294,6 +301,8 @@ class SparseSimplex(ContinuumSpace):
     def __repr__(self) -> str:
         _, _, most, buy_in, A, b = self._rules
         limits = repr(self._hull)[len(f"Simplex({self.n_dims}") : -1]
-        limits += f", buy_in={buy_in}" * bool(buy_in)
-        limits += f", A={A.tolist()}, b={b.tolist()}" * bool(len(b))
+        if buy_in:
+            limits += f", buy_in={buy_in}"
+        if len(b):
+            limits += f", A={A.tolist()}, b={b.tolist()}"
         return f"SparseSimplex({self.n_dims}, {most}{limits})"

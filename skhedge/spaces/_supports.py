@@ -1,4 +1,4 @@
-"""Walk and search among the choices of assets, which are too many to list."""
+"""Sample and search among the choices of assets, which are too many to list."""
 
 import heapq
 from collections.abc import Callable
@@ -12,7 +12,8 @@ from skhedge.spaces._convex import ConvexSpace
 from skhedge.spaces._polytope import Polytope
 from skhedge.spaces._simplex import Simplex
 
-_ZERO = 1e-12
+_ZERO = 1e-12  # a weight up to this size is rounding error, and is not held
+_PROJECTION_BUDGET = 40  # branchings for a projection, which may be needed every round
 
 
 class Found(NamedTuple):
@@ -20,7 +21,7 @@ class Found(NamedTuple):
 
     point: Array
     value: float
-    floor: float
+    lower_bound: float
 
 
 Solver = Callable[[ConvexSpace, Array], Found]  # minimises on a body, from a start
@@ -152,9 +153,12 @@ class Supports:
             return relaxed
         best = self._climbed(objective, solve, starts)
         if not relaxed:
-            return best._replace(floor=-np.inf)
+            return best._replace(lower_bound=-np.inf)
         order, slack = count(), 1e-9 * abs(best.value)
-        queue, floor = [(relaxed.floor, next(order), root, relaxed.point)], best.value
+        queue, lower_bound = (
+            [(relaxed.lower_bound, next(order), root, relaxed.point)],
+            best.value,
+        )
         for _ in range(budget):
             if not queue or queue[0][0] >= best.value - slack:
                 break
@@ -163,12 +167,17 @@ class Supports:
                 if not (found := self._solved(child, solve, point)):
                     continue
                 if rules.allow(found.point[None])[0]:
-                    best, floor = min(best, found, key=_value), min(floor, found.floor)
+                    best, lower_bound = (
+                        min(best, found, key=_value),
+                        min(lower_bound, found.lower_bound),
+                    )
                 else:
                     heapq.heappush(
-                        queue, (found.floor, next(order), child, found.point)
+                        queue, (found.lower_bound, next(order), child, found.point)
                     )
-        return best._replace(floor=min([floor, *(entry[0] for entry in queue[:1])]))
+        return best._replace(
+            lower_bound=min([lower_bound, *(entry[0] for entry in queue[:1])])
+        )
 
     def nearest(self, point: Array, starts: Array) -> Array:
         """The nearest portfolio that a search finds."""
@@ -182,10 +191,10 @@ class Supports:
 
         if self.rules.allow(point[None])[0]:
             return point
-        return self.minimum(distances, solve, starts, 40).point
+        return self.minimum(distances, solve, starts, _PROJECTION_BUDGET).point
 
     def _solved(self, branch: Branch, solve: Solver, start: Array) -> Found | None:
-        """The minimum on a branch. Groups are dear, so they come in last."""
+        """The minimum on a branch. Limits on groups are slow, so they come last."""
         found = None
         for groups in (False, True):
             if (body := branch.body(self.rules, groups)) is None:

@@ -1,0 +1,224 @@
+"""A user's convex set, known by its projection, as a convex body for searches."""
+
+from functools import cached_property
+from itertools import product
+from typing import NoReturn
+
+import numpy as np
+
+from skhedge._numerics.arrays import Array
+from skhedge.spaces import _operations
+from skhedge.spaces._base import ContinuumSpace
+from skhedge.spaces._box import Box
+from skhedge.spaces._convex import ConvexSpace, Frame
+from skhedge.spaces._pieces import Piece
+from skhedge.spaces._polytope import Polytope
+from skhedge.spaces._simplex import Simplex
+
+_N_RANDOM_PROBES = 32  # pairs of opposite directions, beyond those of the axes
+_FLAT = 1e-7  # a width under this share of the bounds is the projection's own error
+# Shares of the way to the centre: from rounding error up to an iterative solver's.
+_NUDGES = 1e-15, 1e-13, 1e-11, 1e-9, 1e-7, 1e-5
+_N_HALVINGS = 40  # of a bisection, down to 1e-12
+_FAR = 100  # diameters, from which the nearest point is about the extreme one
+_N_CHORD_STEPS = 12  # the estimate of a diameter settles in a few
+_MOST_CORNER_DIMS = 10  # in which the 2^n corners of a box are listed
+_MOST_ADMM_STEPS = 300  # Newton's method goes on from an unfinished step
+_ADMM_TOLERANCE = 1e-12  # of the diameter
+_IMBALANCE = 5  # the ratio of ADMM's residuals at which its penalty is changed
+
+
+class ProjectedBody(ConvexSpace):
+    """What search and proofs need of a convex set, from its public methods.
+
+    Integrals are taken on `outer`, a built-in body around the set in the same plane.
+    """
+
+    is_polyhedron = False
+    _has_exact_steps = False
+
+    def __init__(self, space: ContinuumSpace) -> None:
+        self._space, self._box = space, Box(*space.bounds)
+        self._argmin_linear = getattr(space, "argmin_linear", None)
+        self._boundary, normals = self._explore()
+        self._centre = self._boundary.mean(axis=0)
+        if not self.contains_unchecked(self._centre[None])[0]:
+            raise ValueError(
+                f"{type(space).__name__} says that it is convex, but contains rejects "
+                f"{self._centre}, a mean of points that project gave. If the set is "
+                "flat, contains must allow for rounding."
+            )
+        self.outer = self._enclosure(normals)
+
+    def _call(self, name: str, points: Array) -> Array:
+        """A method of the user's that gives a point for each row."""
+        found = np.array(getattr(self._space, name)(points.copy()), float)
+        if found.shape != points.shape or not np.isfinite(found).all():
+            raise ValueError(
+                f"{type(self._space).__name__}.{name} must return a finite point for "
+                f"each row, of shape {points.shape}, got {found!r}."
+            )
+        return found
+
+    def _explore(self) -> tuple[Array, Array]:
+        """Points that span the set, and the normals of the plane that it lies in."""
+        frame, rng = self._box.local_frame, np.random.default_rng(0)
+        n = len(frame.basis)
+        ways = np.vstack([np.eye(n), rng.standard_normal((_N_RANDOM_PROBES, n))])
+        steps, middle = ways @ frame.basis, frame.origin
+        points, n_normals = np.empty((0, self.n_dims)), -1
+        while True:
+            found = self._call("project", middle + np.vstack([steps, -steps]))
+            points = np.vstack([points, found])
+            middle = points.mean(axis=0)
+            z = (points - middle) @ frame.inverse
+            _, spreads, axes = np.linalg.svd(z / np.sqrt(len(z)), full_matrices=False)
+            normals = axes[spreads < _FLAT] @ frame.inverse.T
+            normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+            if len(normals) in (0, n_normals):
+                return points, normals
+            # A direction is flat only if steps along it are projected straight back.
+            steps, n_normals = self._box.diameter * normals, len(normals)
+
+    def _enclosure(self, normals: Array) -> ConvexSpace:
+        """The part of the bounding box that lies in the plane with these normals."""
+        n, (low, high) = self.n_dims, self.bounds
+        if not len(normals):
+            return self._box
+        if len(normals) == 1 and np.ptp(np.append(self._boundary.sum(1), 1)) < _FLAT:
+            return Simplex(n, low, high)
+        rows, levels = np.vstack([np.eye(n), normals]), normals @ self._centre
+        limits = np.concatenate([high, levels, -low, -levels])
+        return Polytope(np.vstack([rows, -rows]), limits)
+
+    @cached_property
+    def piece(self) -> Piece:
+        """The whole set. Without true minimisers of linear functions it is masked.
+
+        Those of `outer` then give lower bounds, but are not taken for solutions.
+        """
+        return Piece(self, tests=() if self._argmin_linear else (self._space.contains,))
+
+    @property
+    def bounds(self) -> Array:
+        return self._box.bounds
+
+    @property
+    def log_volume(self) -> float:
+        return self._space.log_volume
+
+    @property
+    def diameter(self) -> float:
+        """A proven upper bound."""
+        return self.outer.diameter
+
+    @property
+    def estimated(self) -> frozenset[str]:
+        return frozenset(["volume", "diameter"])
+
+    def longest_chord(self) -> float:
+        """The diameter, as far as it is found by moving the ends of chords apart."""
+        chords = self._boundary[-2 * _N_RANDOM_PROBES :] - self._centre
+        for _ in range(_N_CHORD_STEPS):
+            lengths = np.linalg.norm(chords, axis=1, keepdims=True)
+            steps = _FAR * self.diameter * chords / np.where(lengths > 0, lengths, 1)
+            chords = self._call("project", self._centre + steps)
+            chords -= self._call("project", self._centre - steps)
+        return float(np.linalg.norm(chords, axis=1).max())
+
+    @cached_property
+    def local_frame(self) -> Frame:
+        return self.outer.local_frame.moved_to(self._centre)
+
+    @property
+    def cubature_charts(self) -> NoReturn:
+        raise NotImplementedError("Integrals are taken on the outer body.")
+
+    @cached_property
+    def inner_radius(self) -> float:
+        """That of the ball in the hull of the farthest points along the axes."""
+        basis = self.local_frame.basis
+        ways = np.vstack([basis, -basis])
+        low, high = 0.0, self.outer.inner_radius
+        for _ in range(_N_HALVINGS):
+            middle = (low + high) / 2
+            if self.contains_unchecked(self._centre + middle * ways).all():
+                low = middle
+            else:
+                high = middle
+        return low / np.sqrt(len(basis))
+
+    def contains_unchecked(self, points: Array) -> Array:
+        if not len(points):
+            return np.zeros(0, bool)
+        return np.array(self._space.contains(points), bool)
+
+    def project_unchecked(self, points: Array) -> Array:
+        if not len(points):
+            return points.copy()
+        return self._inside(self._call("project", points))
+
+    def _inside(self, points: Array) -> Array:
+        """Move inwards the points that rounding has left just outside the set."""
+        for share in _NUDGES:
+            outside = ~self.contains_unchecked(points)
+            if not outside.any():
+                return points
+            points[outside] += share * (self._centre - points[outside])
+        raise ValueError(
+            f"{type(self._space).__name__}.project gave {points[outside][0]}, which "
+            "contains says is not in the set."
+        )
+
+    def draw_uniform(self, n_samples: int, rng: np.random.Generator) -> Array:
+        """Starts for a search, which need not be uniform: mixes of known points."""
+        pairs = self._boundary[rng.integers(len(self._boundary), size=(n_samples, 2))]
+        weights = rng.dirichlet(np.ones(3), n_samples)[:, :2]
+        return self._centre + np.einsum("ij,ijk->ik", weights, pairs - self._centre)
+
+    def argmin_linear(self, gradients: Array) -> Array:
+        if self._argmin_linear is None:
+            return self.outer.argmin_linear(gradients)
+        points = np.tile(self._centre, (len(gradients), 1))
+        sizes = np.abs(gradients).max(axis=1)
+        if (sloping := sizes > 0).any():  # the user's formula may divide by the norm
+            directions = gradients[sloping] / sizes[sloping, None]
+            points[sloping] = self._call("argmin_linear", directions)
+        return points
+
+    def newton_step(self, point: Array, hessian: Array, gradient: Array) -> Array:
+        """By ADMM, with balanced residuals (Boyd et al., 2011, section 3.4.1)."""
+        frame = self.local_frame
+        free = np.linalg.solve(hessian, -gradient)
+        if self.contains_unchecked(point + free[None] @ frame.basis)[0]:
+            return free
+        # The projection is Euclidean, so steps are taken in the set's own coordinates.
+        curvatures, axes = np.linalg.eigh(frame.inverse @ hessian @ frame.inverse.T)
+        curvatures, slope = np.maximum(curvatures, 0), frame.inverse @ gradient
+        penalty = curvatures.mean() + np.linalg.norm(slope) / self.diameter
+        step, dual = np.zeros((2, self.n_dims))
+        for _ in range(_MOST_ADMM_STEPS):
+            pull = (penalty * (step - dual) - slope) @ axes
+            unconstrained, last = axes @ (pull / (curvatures + penalty)), step
+            step = (
+                self._call("project", (point + unconstrained + dual)[None])[0] - point
+            )
+            dual = dual + unconstrained - step
+            violation = np.linalg.norm(unconstrained - step)
+            movement = np.linalg.norm(step - last)
+            if max(violation, movement) < _ADMM_TOLERANCE * self.diameter:
+                break
+            if violation > _IMBALANCE * movement:
+                penalty, dual = 2 * penalty, dual / 2
+            elif movement > _IMBALANCE * violation:
+                penalty, dual = penalty / 2, 2 * dual
+        return step @ frame.inverse
+
+    def _encloses(self, other: ConvexSpace) -> bool:
+        if self.n_dims > _MOST_CORNER_DIMS:
+            return False
+        corners = np.array(list(product(*other.bounds.T)))
+        return bool(self.contains_unchecked(corners).all())
+
+
+_operations.projected_body.register(ContinuumSpace, ProjectedBody)
