@@ -560,7 +560,7 @@ def _statement(number: int) -> str:
 
 def _with_members(learner: Any) -> list[Any]:
     """The learner, and those that it is an ensemble of."""
-    members = learner.learners if isinstance(learner, LearnerEnsemble) else None
+    members: Any = learner.learners if isinstance(learner, LearnerEnsemble) else None
     if members is None:
         return [learner]
     if not isinstance(members, list | tuple):

@@ -228,7 +228,7 @@ def test_a_flat_set_of_portfolios():
     assert space.volume == pytest.approx(4 / 3 * np.pi / 4**3, rel=0.01)
     relatives = np.random.default_rng(0).lognormal([0.02, 0, 0, -0.02], 0.1, (40, 4))
     portfolio = UniversalPortfolio(space, random_state=0)
-    result = backtest(portfolio, pd.DataFrame(relatives), "relatives")
+    result = backtest(portfolio, relatives=pd.DataFrame(relatives))
     assert space.contains(result.weights).all()
     least = minimize(
         lambda s: -np.log(relatives @ s).sum(),

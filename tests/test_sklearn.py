@@ -73,15 +73,44 @@ def test_the_aggregator_checks_its_input(estimator, check):
     check(estimator)
 
 
-@parametrize_with_checks([skhedge.BanditHedge(), skhedge.BanditHedge(loss="linear")])
-def test_the_bandit_fails_only_checks_whose_actions_it_cannot_take(estimator, check):
-    try:
-        check(estimator)
-    except (ValueError, AssertionError) as error:
-        said = f"{error} {error.__cause__}"
-        refused = "not in the space" in said and estimator.loss is None
-        if not (refused or "BanditHedge takes sets" in said):
-            raise
+TOO_WIDE = ["check_dtype_object", "check_fit2d_1sample"]
+NOT_ACTIONS = [
+    "check_dict_unchanged",
+    "check_dont_overwrite_parameters",
+    "check_estimators_dtypes",
+    "check_estimators_fit_returns_self",
+    "check_estimators_nan_inf",
+    "check_estimators_overwrite_params",
+    "check_estimators_pickle",
+    "check_f_contiguous_array_estimator",
+    "check_fit2d_1feature",
+    "check_fit2d_predict1d",
+    "check_fit_check_is_fitted",
+    "check_fit_idempotent",
+    "check_fit_score_takes_y",
+    "check_methods_sample_order_invariance",
+    "check_methods_subset_invariance",
+    "check_n_features_in",
+    "check_n_features_in_after_fitting",
+    "check_pipeline_consistency",
+    "check_positive_only_tag_during_fit",
+    "check_readonly_memmap_input",
+]
+
+
+def failures_of_the_bandit(bandit):
+    failures = dict.fromkeys(TOO_WIDE, "A simplex of 10 assets is over the limit.")
+    if bandit.loss is None:
+        failures |= dict.fromkeys(NOT_ACTIONS, "The rows are not points of a simplex.")
+    return failures
+
+
+@parametrize_with_checks(
+    [skhedge.BanditHedge(), skhedge.BanditHedge(loss="linear")],
+    expected_failed_checks=failures_of_the_bandit,
+)
+def test_scikit_learns_checks_on_the_bandit(estimator, check):
+    check(estimator)
 
 
 S, GRID = make_s_shape(), {"theta": [0.1, 10], "alpha": [0.2, 0.5]}

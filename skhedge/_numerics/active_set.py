@@ -130,7 +130,8 @@ def descend(state: ActiveSet, faces: Slabs, S: Array, ridge: float) -> None:
     step, levels, slopes = state.answer[:n], state.levels, state.work[1]
     # Indices are typed, since a literal would compile the callees twice.
     for _ in range(_STEPS_PER_FACE * (len(low) + 1)):
-        share, blocking, free = 1.0, np.int64(-1), state.active[0] < n
+        share, free = 1.0, state.active[0] < n
+        blocking: int = np.int64(-1)  # type: ignore[assignment]
         for i in range(len(low)):
             slopes[i] = slope = dot(step, normals[i]) if not state.sides[i] else 0.0
             room = high[i] - levels[i] if slope > 0 else levels[i] - low[i]
@@ -144,7 +145,8 @@ def descend(state: ActiveSet, faces: Slabs, S: Array, ridge: float) -> None:
         if blocking >= 0:
             _activate(state, faces, blocking, np.sign(slopes[blocking]))
             continue
-        least, largest, weakest = 0.0, 0.0, np.int64(0)
+        least = largest = 0.0
+        weakest: int = np.int64(0)  # type: ignore[assignment]
         for j in range(state.active[0]):
             face, multiplier = state.active[j + 1], state.answer[n + j]
             if low[face] < high[face]:

@@ -137,7 +137,8 @@ def cover(
             if minima[i] + _DEPTH < level:  # a sliver holds little mass, however low
                 share = _area(r[1] - r[0], r[3] - r[2]) / whole
                 level = min(level, minima[i] + _DEPTH - np.log(share))
-        count = np.int64(0)  # a literal would compile the callees twice
+        # A literal 0 would compile the callees twice.
+        count: int = np.int64(0)  # type: ignore[assignment]
         for i in range(len(rectangles)):
             if minima[i] < level:
                 x0, x1, y0, y1 = rectangle(rectangles, i, x, y)

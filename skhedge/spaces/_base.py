@@ -38,7 +38,8 @@ class ContinuumSpace(SavedValue, ABC):
     To add a convex set, also set ``is_convex = True`` and give `project`. If you give
     ``argmin_linear(gradients)`` too, which returns for each row g a point of the set
     that minimises g·s, then ``optimality_gap_`` is as small as on built-in sets. All
-    take and return one row a point. The set may be flat, as one of portfolios is.
+    take and return one row a point, and read a vector as one row. The set may be flat,
+    as one of portfolios is.
 
     Attributes
     ----------
