@@ -5,6 +5,7 @@ import pickle
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -52,6 +53,7 @@ _REGRET_ERROR = 1e-7  # relative: the best action comes from a search
 _SCALED_REGRET_ERROR = 1e-5  # a shift of 1,000 costs that search some digits
 _UNITS = {"scale": 1e-7}, {"scale": 3e5}, {"shift": -1e3}
 _EARLY, _LATE = 1000, 6000  # the rounds at which work and memory are compared
+_BATCH = 250  # rounds a call until then
 _N_COUNTED = 15  # single rounds, of whose work the median is taken
 _MOST_GROWTH = 1.5  # refinement may add this much; growth with t gives 6 times
 _MOST_BATCH_GROWTH = 1.2  # less, since the first batch also pays for the start
@@ -497,23 +499,29 @@ def _one_round(learner: Any, stream: _Stream) -> None:
 
 
 def _costs(learner: Any, stream: _Stream, start: int, stop: int) -> Array:
-    """Calls a round in a batch and in single rounds, and then the bytes kept."""
-    batch = stream.part(start, stop - _N_COUNTED)
-    in_batch = _count_calls(partial(learner.partial_fit, *batch.arguments))
+    """Calls a round up to `stop`, calls of a single round after it, and bytes kept."""
+    in_batches = sum(
+        _count_calls(
+            partial(learner.partial_fit, *stream.part(t, t + _BATCH).arguments)
+        )
+        for t in range(start, stop, _BATCH)
+    )
+    size = len(_saved(learner))
+    learner = deepcopy(learner)  # since `sample` may keep a pool, of a size that varies
     singly = [
         _count_calls(partial(_one_round, learner, stream.part(t, t + 1)))
-        for t in range(stop - _N_COUNTED, stop)
+        for t in range(stop, stop + _N_COUNTED)
     ]
-    return np.array([in_batch / len(batch.X), np.median(singly), len(_saved(learner))])
+    return np.array([in_batches / (stop - start), np.median(singly), size])
 
 
 def _check_flat_cost(trial: _Trial) -> None:
-    stream = trial.stream(n_rounds=_LATE)
+    stream = trial.stream(n_rounds=_LATE + _N_COUNTED)
     names = "Calls a round in a batch", "Calls of a single round", "Bytes kept"
     limits = np.array([_MOST_BATCH_GROWTH, _MOST_GROWTH, _MOST_GROWTH])
     # Loading a kernel takes thousands of calls, once. So some rounds are rehearsed,
     # and a failure counts only if it comes twice.
-    _costs(trial.fresh(), stream, 0, 2 * _N_COUNTED)
+    _costs(trial.fresh(), stream, 0, _BATCH)
     for _ in range(2):
         learner = trial.fresh()
         early = _costs(learner, stream, 0, _EARLY)
