@@ -175,14 +175,8 @@ def test_a_learner_needs_only_the_four_methods():
 
 
 def test_a_learner_need_not_track_its_regret():
-    class Untracked(OnlineGradientDescent):
-        @property
-        def regret_(self):
-            raise type("NotTracked", (ValueError, AttributeError), {})
-
-        best_action_ = regret_
-
-    check_learner(Untracked(SQUARE))
+    learner = OnlineGradientDescent(SQUARE, loss="absolute", track_regret=False)
+    check_learner(learner, promises=range(1, 8))
 
 
 @pytest.mark.parametrize(
