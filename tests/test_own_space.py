@@ -140,6 +140,12 @@ def test_the_best_action_and_its_gap(kind, n_dims):
         assert learner.optimality_gap_ < 1e-7 * least
 
 
+def test_the_zeros_of_a_projection_are_kept():
+    learner = OnlineGradientDescent(L1Ball(5), rate=10)
+    action = learner.fit([[1.0, 0.97, 0.1, 0.2, 0.3]]).sample()[0]
+    assert_allclose(action, [-0.65, -0.35, 0, 0, 0], rtol=1e-9, atol=0)
+
+
 def test_a_gap_is_no_smaller_than_the_error_of_a_wrong_projection():
     class Radial(L1Ball):
         def project(self, points):

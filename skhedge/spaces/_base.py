@@ -260,8 +260,9 @@ class ContinuumSpace(SavedValue, ABC):
     @cached_property
     def projection_pointer(self) -> FunctionPointer:
         """`project`, for compiled loops."""
-        project = self.project_unchecked if self._body else self.project
-        return interpreted(lambda point: project(point[None])[0])
+        if self._body:
+            return self._body.projection_pointer
+        return interpreted(lambda point: self.project(point[None])[0])
 
     @cached_property
     def softmax_pointer(self) -> FunctionPointer | None:

@@ -7,6 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.pointers import FunctionPointer, interpreted
 from skhedge.spaces import _operations
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
@@ -19,6 +20,7 @@ _N_RANDOM_PROBES = 32  # pairs of opposite directions, beyond those of the axes
 _FLAT = 1e-7  # a width under this share of the bounds is the projection's own error
 # Shares of the way to the centre: from rounding error up to an iterative solver's.
 _NUDGES = 1e-15, 1e-13, 1e-11, 1e-9, 1e-7, 1e-5
+_SAFETY = 1000  # on the nudge that known points need, for those not yet projected
 _N_HALVINGS = 40  # of a bisection, down to 1e-12
 _FAR = 100  # diameters, from which the nearest point is about the extreme one
 _N_CHORD_STEPS = 12  # the estimate of a diameter settles in a few
@@ -41,7 +43,10 @@ class ProjectedBody(ConvexSpace):
         self._space, self._box = space, Box(*space.bounds)
         self._argmin_linear = getattr(space, "argmin_linear", None)
         self._boundary, normals = self._explore()
-        self._centre = self._boundary.mean(axis=0)
+        mean, middle = self._boundary.mean(axis=0), self._box.middle_point
+        # In a symmetric set, rounding in the mean would spoil the zeros of actions.
+        is_central = np.abs(mean - middle) <= _NUDGES[1] * np.ptp(self.bounds, axis=0)
+        self._centre = np.where(is_central, middle, mean)
         if not self.contains_unchecked(self._centre[None])[0]:
             raise ValueError(
                 f"{type(space).__name__} says that it is convex, but contains rejects "
@@ -156,14 +161,27 @@ class ProjectedBody(ConvexSpace):
     def project_unchecked(self, points: Array) -> Array:
         if not len(points):
             return points.copy()
-        return self._inside(self._call("project", points))
+        points = self._call("project", points)
+        self._nudge(points)
+        return points
 
-    def _inside(self, points: Array) -> Array:
-        """Move inwards the points that rounding has left just outside the set."""
+    @cached_property
+    def projection_pointer(self) -> FunctionPointer:
+        """With a fixed nudge: a call of `contains` would double a round's time."""
+        project, centre = self._space.project, self._centre
+        pushed_out = self._boundary + _SAFETY * _NUDGES[0] * (self._boundary - centre)
+        if self.contains_unchecked(pushed_out).all():  # `contains` allows for rounding
+            return interpreted(lambda point: project(point[None])[0])
+        share = min(_SAFETY * self._nudge(self._boundary.copy()), _NUDGES[-1])
+        kept, shift = np.full(self.n_dims, 1 - share), share * centre
+        return interpreted(lambda point: kept * project(point[None])[0] + shift)
+
+    def _nudge(self, points: Array) -> float:
+        """Move inwards the points that are just outside; give a share that suffices."""
         for share in _NUDGES:
             outside = ~self.contains_unchecked(points)
             if not outside.any():
-                return points
+                return share
             points[outside] += share * (self._centre - points[outside])
         raise ValueError(
             f"{type(self._space).__name__}.project gave {points[outside][0]}, which "
