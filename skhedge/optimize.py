@@ -87,7 +87,9 @@ def minimize_convex(
     )
     bound = B * L * math.sqrt(2 / T)
     if loss.has_gradient:
-        x = space.project(learner.fit(loss.take(np.zeros(T, int))).average_action_)
+        x = space.project(
+            learner.fit(loss.take(np.zeros(T, int))).average_action_[None]
+        )
         return Minimum(x[0], float(loss(x).item()), bound)
 
     # The mean of planes under the function is under it too, and so is its least value.
@@ -101,7 +103,7 @@ def minimize_convex(
         fall = min(
             fall, slope @ space.middle_point - space.linear_extent(slope[None])[0, 0]
         )
-    x = space.project(learner.average_action_)
+    x = space.project(learner.average_action_[None])
     value = float(loss(x).item())
     error = min(
         value - (level - fall), L * (B + np.linalg.norm(x - space.middle_point))

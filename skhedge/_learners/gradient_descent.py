@@ -111,7 +111,7 @@ class OnlineGradientDescent(GradientLearner):
     ) -> Point:
         scaled = in_units(space, units := self._units_of(space))
         if self.start is None:
-            start = space.project(units * scaled.middle_point)[0]
+            start = space.project(units * scaled.middle_point[None])[0]
         elif isinstance(self.start, str) and self.start == "random":
             start = space.sample(1, seed)[0]
         else:

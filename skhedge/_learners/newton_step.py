@@ -170,7 +170,10 @@ class _Newton(Stepper):
         faces = scaled.polyhedral_faces or Slabs(normals, *np.zeros((2, len(normals))))
         first = np.zeros(n) if constants.epsilon else units * scaled.middle_point
         super().__init__(
-            space, discount, space.project(first)[0], _sizes(n, len(faces.low))[-1]
+            space,
+            discount,
+            space.project(first[None])[0],
+            _sizes(n, len(faces.low))[-1],
         )
         self.set_up(units, scaled, clips=not (constants.beta and constants.epsilon))
         self._constants, self._seed = constants._replace(diameter=reach(scaled)), seed
@@ -264,7 +267,7 @@ class _Newton(Stepper):
 
     def _nearest(self, point: Array, own: Array) -> None:
         """Project in the norm of A."""
-        if not (space := self.scaled_space).contains(point)[0]:
+        if not (space := self.scaled_space).contains(point[None])[0]:
             sums, _, _, epsilon = _views(own, len(point), len(self._faces.low))
             A = sums[:-2] + epsilon * np.eye(len(point))
             distance = CumulativeLoss.on(space).plus(QuadraticLoss(A, point))

@@ -106,7 +106,7 @@ def bound_with_clipping(
 def given_start(space: ContinuumSpace, start: ArrayLike) -> Array:
     """The parameter `start`, once it is known to be in the space."""
     point = check_action(start, space.n_dims, "start")
-    if not space.contains(point)[0]:
+    if not space.contains(point[None])[0]:
         raise ValueError(f"start is {point}, which is not in the space.")
     return point
 

@@ -133,7 +133,9 @@ class FollowTheRegularizedLeader(GradientLearner):
             centre = given_start(space, self.start) / units
         mirror = Mirror(read_regularizer(regularizer), scaled, centre)
         first = (
-            mirror.first if scaled is space else space.project(mirror.first * units)[0]
+            mirror.first
+            if scaled is space
+            else space.project(mirror.first[None] * units)[0]
         )
         point: _Lazy | _Full
         if self.linearize:

@@ -18,6 +18,7 @@ _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
+    "_nrt": True,  # or a kernel could not allocate if its first caller does not
 }
 _VECTOR = {"contract", "reassoc", "nsz", "nnan"}
 # Helpers allocate nothing, so they can do without counting references to their arrays,

@@ -198,7 +198,7 @@ def _bound(learner: OnlineLearner, run: Run) -> Array:
         learner.discount == 1
         and (isinstance(learner, GradientLearner) or never_rise(run.rates))
         and (run.decision != "mean" or run.is_convex)
-        and (run.against is None or run.space.contains(run.against)[0])
+        and (run.against is None or run.space.contains(run.against[None])[0])
     )
     if not holds or (bound := regret_bound(learner, run)) is None:
         return np.full(len(run.rates), np.nan)
