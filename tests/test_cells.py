@@ -1,4 +1,4 @@
-"""When cells are renewed: accuracy against NumPy's Hedge, and the work that it takes."""
+"""When cells are renewed: accuracy against NumPy's Hedge, and the work it takes."""
 
 import numpy as np
 import pytest

@@ -97,9 +97,6 @@ def test_extreme_rates(learner, name, theta):
     if rate and not 1e-100 <= theta <= 1e100:
         with pytest.raises(ValueError, match="from 1e-100 to 1e100"):
             learner.fit(losses)
-    elif (type(learner), name, theta) == (skhedge.DualAveraging, "boxes", 1e100):
-        with pytest.raises(ValueError, match="too large for these losses"):
-            learner.fit(losses)
     else:
         check(learner, losses)
 

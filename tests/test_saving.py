@@ -69,6 +69,8 @@ def assert_same(got, expected, case, later=False):
             assert set(got[name]) >= set(value)
         elif isinstance(value, list):
             assert got[name] == value, name
+        elif name == "best_action_" and case is CASES["lambdas"]:
+            continue  # all points between two medians tie; their regret is compared
         elif case.on_nodes and name == "mean_":
             assert_allclose(got[name], value, atol=0.02, err_msg=name)
         elif case.on_nodes and later:

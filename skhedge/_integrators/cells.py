@@ -52,15 +52,14 @@ _LAST_GOAL, _LAST_ROOM = (
     4,
 )  # if the usual nodes fall short: a nearer goal, and more
 _DRIFT_ROOM = 1.5  # times the usual nodes, for those ahead of a moving density
+_RIVAL = 5.0  # in nats; a mode that is farther behind holds under 1% of the mass
 _GOAL = 0.4  # the share of the tolerance that halving aims at, so that it lasts
 # On a line, the error in regret comes from the jumps still to come, which fall anywhere.
 # So if the density is rough, no cell may hold more than a share of the mass.
 _ROUGH = 2e-3  # the sum of the cells' errors; a resolved smooth density has far less
 _MOST_CELL_MASS = 0.06
 _HALVED_MASS = 0.2  # cells above this share of that limit are halved, so that it lasts
-_NEGLIGIBLE = (
-    0.01  # of the worst cell's error; a cell with less waits for the next step
-)
+_NEGLIGIBLE = 0.01  # of the worst cell's error; a cell with less waits a step
 _AXIS_SHARE = 0.25  # of a cell's worst error; along an axis with less it stays whole
 _LEAST_ROOM = 1 / 30  # of the nodes allowed; fewer are not worth a pass
 _REACH = 0.55  # of a cell's width from its middle; over a half, as cells may be curved
@@ -99,6 +98,7 @@ class Cells(Nodes):
     _keys: Array
     _places: Array  # where the keys are
     _elements: Array  # the volume element on the lattice, 0 outside the space
+    _allows_all: bool  # whether neither the space, the prior nor a loss bars a place
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self._n = setting, setting.space.intrinsic_dims
@@ -252,15 +252,10 @@ class Cells(Nodes):
             np.arange(n_cells).repeat(count), places.reshape(-1, self._n)
         )
         values = recent(np.vstack([self.points, places.compress(inside, axis=0)]))
-        on_lattice, fresh = (
-            np.full(len(self._keys), np.inf),
-            np.full(len(places), np.inf),
-        )
-        on_lattice[self._elements > 0], fresh[inside] = (
-            values[:n_points],
-            values[n_points:],
-        )
-        fresh, known = fresh.reshape(n_cells, count), np.full(n_cells, np.inf)
+        on_lattice = np.full(len(self._keys), np.inf)
+        on_lattice[self._elements > 0] = values[:n_points]
+        fresh, known = np.full((n_cells, count), np.inf), np.full(n_cells, np.inf)
+        fresh.ravel()[inside] = values[n_points:]
         for mode, around in self._modes:
             known[around] = np.minimum(known[around], on_lattice[mode])
         depths = probes.dips(on_lattice, self._index, fresh, known)
@@ -312,15 +307,24 @@ class Cells(Nodes):
         least_depth = _MODE_DEPTH / (eta * max(1, total.memory / 4)) if eta else 0
         return cells._watching(np.vstack([places[depths > least_depth], dips]), total)
 
-    def _local_minima(self, eta: float) -> Array:
-        """The best nodes that lead all their cells, unless a mode stands for them."""
-        levels, size = self._levels(eta), len(self._keys)
+    def _leading(self, levels: Array) -> tuple[Array, Array]:
+        """Each cell's best node, and which nodes are the best of all their cells."""
         best = self._index[
             np.arange(len(self._index)), levels[self._index].argmin(axis=1)
         ]
-        leads = np.bincount(best, minlength=size) == np.bincount(
-            self._index.ravel(), minlength=size
-        )
+        n_led = np.bincount(best, minlength=len(levels))
+        return best, n_led == np.bincount(self._index.ravel(), minlength=len(levels))
+
+    def _has_rival_modes(self, eta: float) -> bool:
+        """Whether several modes share the mass, so that an error shifts it far."""
+        levels = self._levels(eta)
+        leads = self._leading(levels)[1] & (self._keys[:, 0] >= 0)
+        return int(np.sum(levels[leads] < levels.min() + _RIVAL)) > 1
+
+    def _local_minima(self, eta: float) -> Array:
+        """The best nodes that lead all their cells, unless a mode stands for them."""
+        levels = self._levels(eta)
+        best, leads = self._leading(levels)
         for mode, around in self._modes:
             leads[best[around][levels[best[around]] > levels[mode] - 1]] = False
         found = np.flatnonzero(leads & (levels < np.inf) & (self._keys[:, 0] >= 0))
@@ -516,10 +520,11 @@ class Cells(Nodes):
             cells._earlier_errors = errors
         tolerance_now = max(tolerance, 2 * self._error_left)
         urgent = max(urgency * averaging * tolerance, tolerance_now)
-        if np.linalg.norm(errors) <= urgent and (
-            self._is_young or np.linalg.norm(lasting) <= tolerance_now
-        ):
-            return cells
+        if np.linalg.norm(errors) <= urgent:
+            if np.linalg.norm(lasting) <= tolerance_now:
+                return cells
+            if self._is_young and (self._n == 1 or not cells._has_rival_modes(eta)):
+                return cells
 
         n_most = self._tuning.most_nodes * self.setting.accuracy
         n_most *= _DRIFT_ROOM if self._drifts(total) else 1

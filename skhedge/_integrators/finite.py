@@ -163,7 +163,7 @@ class FiniteDensity(Density):
         logs = each(play, shards) if loss.is_builtin else list(map(play, shards))
         if any(log is None for log in logs):
             return None
-        losses, rates, ranges, gaps, log_masses = np.transpose(logs, (1, 2, 0))
+        losses, rates, ranges, gaps, log_masses = np.array(logs).transpose(1, 2, 0)
         # Each shard has taken its own expected losses off its totals.
         steps = np.vstack([np.zeros(len(shards)), losses - losses[:, :1]])
         taken = running_sums(steps, self.discount)

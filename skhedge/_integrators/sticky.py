@@ -56,6 +56,7 @@ class StickyStrategy(Strategy):
             after, trace = before.advance(loss.take(slice(n_rounds)), wanted)
             return cast(Self, after), trace
 
+        after: Self
         after, trace = advanced(self.stride)
         n = len(trace.losses)
         with np.errstate(invalid="ignore"):

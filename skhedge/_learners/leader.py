@@ -122,7 +122,7 @@ class Leader(Point):
 
     def _add(self, one: Loss) -> None:
         played = np.nan_to_num(one.values_played(self.point[None]), posinf=0)
-        self.led = self.led.add(one, played)
+        self.led = self.led.add(one, played).settled()
 
     def _move_by_formula(
         self, loss: Loss, actions: Array, penalties: Array | None = None
@@ -136,7 +136,7 @@ class Leader(Point):
         rows = np.vstack([padded(led.row, rows.shape[1]), rows])
         rows[:, 0] = 0
         rows = running_sums(rows, self.discount)[1:]
-        self.led = led.replace(row=rows[-1].copy(), n_rounds=led.n_rounds + len(rows))
+        self.led = led.with_row(rows[-1].copy(), len(rows))
         if penalties is not None:
             rows = padded(rows, penalties.shape[1]) + penalties
         if exact := exact_minima(space, led.origin, rows):
@@ -153,12 +153,12 @@ class Leader(Point):
                     curved & (abs(a * c - b * b) <= 1e-12 * a * c)
                 ).tolist():
                     self.point = points[t]
-                    points[t + 1] = self._minimum(led.replace(row=rows[t]))
+                    points[t + 1] = self._minimum(led.with_row(rows[t]))
             actions[:], self.point = points[:-1], points[-1].copy()
             return
         for t, row in enumerate(rows):
             actions[t] = self.point
-            self.point = self._minimum(led.replace(row=row))
+            self.point = self._minimum(led.with_row(row))
 
     def _minimum(self, objective: CumulativeLoss) -> Array:
         if objective.closed_form and not objective.row[1:].any():

@@ -33,9 +33,8 @@ class Sums(NamedTuple):
 
     def plus(self, loss: Loss, charged: Array) -> "Sums":
         """The sums after more rounds."""
-        total = self.total and self.total.add(
-            loss, np.where(charged < np.inf, charged, 0)
-        )
+        baselines = np.where(charged < np.inf, charged, 0)
+        total = self.total and self.total.add(loss, baselines).settled()
         offsets = self.offsets + float(loss.offsets.sum())
         return Sums(total, self.loss + float(charged.sum()), offsets, self.gain)
 

@@ -239,7 +239,7 @@ def running_minima(
     if exact := exact_minima(space, total.origin, rows):
         return exact[1], gaps
     for t, row in enumerate(rows):
-        later = total.replace(row=row)
+        later = total.with_row(row)
         point, minima[t], gaps[t] = minimize(space, later, hint, prove=False)
         hint = point[None]
     return minima, gaps

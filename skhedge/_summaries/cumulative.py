@@ -234,6 +234,11 @@ class CumulativeLoss(Value):
         new.n_rounds = new._n_folded = new.n_rounds + n
         return new
 
+    def with_row(self, row: Array, n_more: int = 0) -> Self:
+        """The sum with another Taylor row, which holds `n_more` further rounds."""
+        n_rounds = self.n_rounds + n_more
+        return self.settled().replace(_row=row, n_rounds=n_rounds, _n_folded=n_rounds)
+
     def settled(self) -> Self:
         """The same sum, with all its rounds folded in."""
         if self._pending is None:
