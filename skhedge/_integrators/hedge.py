@@ -150,12 +150,16 @@ def expected_loss(
     finite_mass = mass = loss = 0.0
     minus_low = high = -np.inf
     for i in range(len(values)):
-        is_finite = values[i] < _FINITE
-        mass += weights[i]
-        finite_mass += weights[i] if is_finite else 0.0
-        loss += weights[i] * (values[i] if is_finite else 0.0)
-        minus_low = larger(minus_low, -values[i])
-        high = larger(high, values[i] if is_finite else -np.inf)
+        value, weight = values[i], weights[i]
+        is_finite = value < _FINITE
+        finite_weight = weight if is_finite else 0.0
+        finite_value = value if is_finite else 0.0
+        mass += weight
+        finite_mass += finite_weight
+        loss += weight * finite_value
+        minus_low = larger(minus_low, -value)
+        # With -inf for -_FINITE, the compiler leaves this loop scalar.
+        high = larger(high, value if is_finite else -_FINITE)
     low = -minus_low
     if low > _FINITE:
         return 0.0, 0.0, mass, low, 0.0
