@@ -1,7 +1,7 @@
 """The interface of a density."""
 
 from abc import abstractmethod
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from skhedge._strategy import Trace, Wanted
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace
+
+Heir = TypeVar("Heir", bound="Density")
 
 NOT_WANTED = np.empty((0, 0))  # stands in a trace for what was not asked for
 
@@ -138,6 +140,17 @@ class ContinuousDensity(Density):
     def keeps_plain_sum(self) -> bool:
         """Whether `total` is the undiscounted sum of all rounds."""
         return self.discount == 1
+
+    def hand_over(
+        self, successor: Heir, loss: Loss, wanted: Wanted
+    ) -> tuple[Heir, RoundLog, Trace]:
+        """Play one round by `successor`: this density, integrated to suit the loss."""
+        after, log, trace = successor._play(loss.take(slice(1)), wanted)
+        if wanted.actions:  # a decision may not depend on the loss to come
+            trace.actions[0] = self.draw(1, 0)[1]
+        if wanted.means:
+            trace.means[0] = self.mean()
+        return cast(Heir, after), log, trace
 
     def settled(self) -> Self:
         """The same density, with all rounds folded into its sum."""

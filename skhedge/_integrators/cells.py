@@ -42,6 +42,11 @@ _TUNING = {
     2: _Tuning(11, 3e-2, 3.0, 3200, 1.0, 4),
     3: _Tuning(5, 1e-2, 1.0, 30_000, 1.0, 1),
 }
+# Built-in losses have no jumps and a cheap history, so their cells start coarser.
+_ANALYTIC_TUNING = _TUNING | {
+    1: _Tuning(61, 1e-4, 3.0, 2500, 1.0, 4),
+    2: _Tuning(7, 3e-2, 3.0, 2200, 1.0, 4),
+}
 _MATURITY = 2  # cells are young until the stream has grown by this factor
 _MOST_AVERAGING = 3.0  # beyond it, a cell could hold all the mass unnoticed
 _WITH_MODES = 0.2  # of a line's tolerance: an error in a narrow mode's mass persists
@@ -100,9 +105,10 @@ class Cells(Nodes):
     _elements: Array  # the volume element on the lattice, 0 outside the space
     _allows_all: bool  # whether neither the space, the prior nor a loss bars a place
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, is_analytic: bool) -> None:
         self.setting, self._n = setting, setting.space.intrinsic_dims
-        self._tuning = _TUNING[self._n]
+        self._tuning = (_ANALYTIC_TUNING if is_analytic else _TUNING)[self._n]
+        self.is_coarse = self._tuning != _TUNING[self._n]
         self.cubature_charts = [
             (p, chart)
             for p in setting.space.disjoint_pieces
@@ -141,9 +147,17 @@ class Cells(Nodes):
         hints: Array | None = None,
     ) -> Self:
         """The first nodes; `hints` are places where there may be modes."""
-        cells = cls(setting)._coarsest(total)
+        cells = cls(setting, total.analytic)._coarsest(total)
         if hints is not None:
             cells = cells._watching(hints, total)
+        return cells.renewed(total, eta)
+
+    def for_any_loss(self, total: CumulativeLoss, eta: float) -> Self:
+        """Cells for the same density that are fine enough for a user's function."""
+        cells = type(self)(self.setting, is_analytic=False)._coarsest(total)
+        if not total.convex:
+            cells = cells._watching(self._local_minima(eta), total)
+            cells = cells._watching(self._places[self._keys[:, 0] < 0], total)
         return cells.renewed(total, eta)
 
     def _coarsest(self, total: CumulativeLoss) -> Self:
@@ -506,11 +520,12 @@ class Cells(Nodes):
     def _within_tolerance(self, total: CumulativeLoss, eta: float) -> Self:
         """Cells whose error is small enough, for their age. May change these."""
         t, tolerance, urgency = total.n_rounds, self._tolerance, self._tuning.urgent
-        if self._n == 1 and self._modes:
+        if self._n == 1 and self._modes and not self.is_coarse:
             tolerance, urgency = _WITH_MODES * tolerance, 1.0
         self._is_young = _N_EARLY < t < _MATURITY * self.born and t > self.born
         cells, errors = self, self._errors(eta)
-        if self._n == 1 and not self._is_young and errors.sum() > _ROUGH:
+        is_fine_line = self._n == 1 and not self.is_coarse
+        if is_fine_line and not self._is_young and errors.sum() > _ROUGH:
             cells = self._evened(total, eta)
             errors = errors if cells is self else cells._errors(eta)
         lasting, averaging = errors, self._averaging(total)

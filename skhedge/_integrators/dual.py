@@ -49,6 +49,10 @@ class DualDensity(NodeDensity):
         self._guide = 0.0
         self._adopt(self.nodes.replace(shape=Shape(regularizer, self.space.log_volume)))
 
+    @property
+    def _placing_rate(self) -> float:
+        return self._guide
+
     def _adopt(self, nodes: Nodes) -> None:
         """Take these nodes, and say how far their weights may move."""
         assert nodes.shape is not None

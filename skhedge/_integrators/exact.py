@@ -62,7 +62,9 @@ class ExactDensity(ContinuousDensity):
     def _play(self, loss: Loss, wanted: Wanted) -> tuple[Density, RoundLog, Trace]:
         """Learn from a block of rounds, or hand over to nodes if they do not sum."""
         if not loss.is_quadratic:
-            return self._hand_over(loss.take(slice(1)), wanted)
+            on_nodes = NodeDensity(self.setting, self.total, self.scale)
+            on_nodes.rate_memory = self.rate_memory
+            return self.hand_over(on_nodes, loss, wanted)
         total, schedule = self.total, self.setting.rate
         n, most = loss.n_rounds, max(1, 16 * _BLOCK // (16 + wanted.n_runs))
         if n > most:
@@ -100,17 +102,6 @@ class ExactDensity(ContinuousDensity):
             levels = running_sums(steps[:, None], self.discount)[:, 0]
             log.log_masses[:] -= np.where(log.rates < np.inf, log.rates, 0) * levels
         return new, log, log.trace(means, actions, runs)
-
-    def _hand_over(self, loss: Loss, wanted: Wanted) -> tuple[Density, RoundLog, Trace]:
-        """Play one round on nodes, which then hold the density."""
-        on_nodes = NodeDensity(self.setting, self.total, self.scale)
-        on_nodes.rate_memory = self.rate_memory
-        successor, log, trace = on_nodes._play(loss, wanted)
-        if wanted.actions:  # a decision may not depend on the loss to come
-            trace.actions[0] = self.draw(1, 0)[1]
-        if wanted.means:
-            trace.means[0] = self.mean()
-        return successor, log, trace
 
     def _in_parts(
         self, rows: Array, work: Callable[[int, int, Array], Any], size: int = _PART

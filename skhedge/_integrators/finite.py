@@ -23,7 +23,8 @@ from skhedge._saving import Record
 from skhedge._strategy import Trace, Wanted
 from skhedge.losses import Loss
 
-_BLOCK = 256  # rounds in one `advance`, and fewer if many runs are wanted
+_BLOCK = 1024  # rounds in one `advance`, and fewer if many runs are wanted
+_RUNS = 64  # each further so many runs shorten a block, to bound its memory
 _CACHED = 2**16  # values computed at a time, so that they stay in the cache
 _SHARD = 8192  # points whose totals and weights stay in the cache
 _EMPTY = np.empty(0)  # a cover has neither a prior nor ceilings
@@ -73,7 +74,7 @@ class FiniteDensity(Density):
 
     def _play(self, loss: Loss, wanted: Wanted) -> tuple[Self, RoundLog, Trace]:
         """Learn from a block of rounds."""
-        n, most = loss.n_rounds, max(1, _BLOCK // (1 + wanted.n_runs // _BLOCK))
+        n, most = loss.n_rounds, max(1, _BLOCK // (1 + wanted.n_runs // _RUNS))
         if n > most:
             loss, n = loss.take(slice(most)), most
         if (

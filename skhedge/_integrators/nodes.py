@@ -33,6 +33,7 @@ class Nodes(Value, ABC):
     shortfall = 0.0  # the estimated error over the one accepted, at the usual cost
     scouts: MultistartSearch
     shape: Shape | None = None  # the density, if exp(-η L) only guides the nodes
+    is_coarse = False  # whether they suit only built-in losses; see `for_any_loss`
     draws_from_weights = False  # whether `draw_by_weights` is available
 
     def weighed(self, eta: float) -> tuple[Array, float, float]:
@@ -79,6 +80,10 @@ class Nodes(Value, ABC):
     def leaders(self) -> Array:
         """The nodes with the least L."""
         return self.points[np.argsort(self.totals)[:N_LEADERS]]
+
+    def for_any_loss(self, total: CumulativeLoss, eta: float) -> Self:
+        """Nodes for the same density that are fine enough for a user's function."""
+        return self
 
     def minimum(self, total: CumulativeLoss) -> float:
         """The least value of L, which `totals` must hold on the nodes."""

@@ -63,6 +63,11 @@ class NodeDensity(ContinuousDensity):
         # The weights are carried from round to round; see `hedge.play`.
         self._weights, self._log_factor, _ = self.nodes.weighed(self.eta)
 
+    @property
+    def _placing_rate(self) -> float:
+        """The η for which the nodes are placed."""
+        return _finite(self.eta)
+
     def _placed(self, eta: float, modes: Array | None) -> Nodes:
         """New nodes for exp(-eta L), which may have narrow `modes`."""
         if self.space.parameter_space.sparse_supports:
@@ -90,6 +95,9 @@ class NodeDensity(ContinuousDensity):
     def _play(self, loss: Loss, wanted: Wanted) -> tuple[Self, RoundLog, Trace]:
         """Learn from rounds up to the end of a block or the next renewal."""
         nodes, actions, n = self.nodes, NOT_WANTED, loss.n_rounds
+        if nodes.is_coarse and not loss.is_analytic:
+            finer = nodes.for_any_loss(self.total, self._placing_rate)
+            return self.hand_over(self._on(finer), loss, wanted)
         if wanted.actions and not nodes.draws_from_weights:
             nodes, actions = nodes.draw(self.total, _finite(self.eta), 1, 0)
         if n > 1:
@@ -199,12 +207,7 @@ class NodeDensity(ContinuousDensity):
         nodes = self.replace(total=after)._placed(_finite(self.eta), found)
         totals = np.where(nodes.totals < np.inf, self.total(nodes.points), np.inf)
         nodes = nodes.replace(totals=totals, born=self.total.n_rounds)
-        density, log, trace = self._on(nodes)._play(loss, wanted)
-        if wanted.actions:  # a decision may not depend on the loss to come
-            trace.actions[0] = self.draw(1, 0)[1]
-        if wanted.means:
-            trace.means[0] = self.mean()
-        return density, log, trace
+        return self.hand_over(self._on(nodes), loss, wanted)
 
     def _on(self, nodes: Nodes) -> Self:
         """The same density on other nodes."""
