@@ -79,6 +79,7 @@ def test_a_jump_that_stays_is_resolved_under_a_discount():
         (streams.narrow_wells, 1, 12),  # the mode narrows while the cells are young
         (streams.narrow_wells, 2, 1),  # a first search stops short of the mode
         (streams.narrow_wells, 2, 3),  # one node lies in the mode, and no probe deeper
+        (streams.narrow_wells, 2, 14),  # the search ends beside the minimum
         (streams.three_wells, 2, 1),
     ],
 )

@@ -22,6 +22,7 @@ from skhedge._integrators.multistart import MultistartSearch
 from skhedge._integrators.nodes import Nodes
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import entry_point
+from skhedge._regret.local import Spot, distinct, newton, ranked, together
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.spaces import Box
 
@@ -51,6 +52,7 @@ _MATURITY = 2  # cells are young until the stream has grown by this factor
 _MOST_AVERAGING = 3.0  # beyond it, a cell could hold all the mass unnoticed
 _WITH_MODES = 0.2  # of a line's tolerance: an error in a narrow mode's mass persists
 _N_EARLY = 32  # rounds in which they never are: passes are short, and regret grows fast
+_EARLY_WITH_MODES = 0.5  # of a plane's tolerance in those rounds, if modes are narrow
 _THINNING_GROWTH = 1.5  # of the nodes, between attempts to free some
 _LAST_GOAL, _LAST_ROOM = (
     0.7,
@@ -80,13 +82,15 @@ _MODE_DEPTH = 0.5  # in nats; a shallower mode changes the mass of its cell litt
 _PROBE_GROWTH = 0.2  # between probes, as a share of the rounds that are remembered
 _LEAST_PROBE_INTERVAL = 32  # rounds; a probe costs as much as several
 _N_PROBES = 4096  # fresh points, as many as the multistart search looks at
-_MOST_DIPS = 8  # watched after one probe
+_MOST_DIPS = 4  # followed up after one probe
+_PRECISION, _RADIUS = 1e-3, 1e-3  # of those descents: well within a first cell
 _PROBE_STREAM = 6  # sets the probes' random numbers apart from others of the round
 
 # The error is estimated again when a node has this many times the weight that it had
 # at any check, and at least the floor. Between nodes the density may be far higher than
 # on them, so a lesser node's ceiling is the root of its weight.
 _CEILING_FACTOR, _CEILING_FLOOR = 2.0, 1e-5
+_HARMLESS = 0.1  # of the tolerance: the floor on a line without narrow modes
 _LEAST_WEIGHT = 1e-260  # about where `exp` flushes to zero
 
 
@@ -305,21 +309,29 @@ class Cells(Nodes):
         return cells
 
     def _searched(self, total: CumulativeLoss, eta: float, dips: Array) -> Self:
-        """Watch the `dips`, and the modes that a search finds between the nodes."""
+        """Watch the modes between nodes, from a search and from the probe's `dips`."""
         pieces = self.setting.space.parameter_space.disjoint_pieces
         cells = self.replace(scouts=self.scouts.sent(self.setting, total, pieces))
-        if not (found := cells.scouts.found):
-            return cells._watching(dips, total)
-        places = np.array([spot.point for spot in found])
+        spots, objective = [*cells.scouts.found], self.scouts.recent(total)
+        if len(dips):  # the search's own steps are too long to end in so narrow a mode
+            spots += [
+                Spot(piece, point, value)
+                for point, value in zip(dips, objective(dips))
+                for piece in pieces
+                if piece.contains(point[None])[0] and value < np.inf
+            ]
+            descents = [newton(objective, s, _PRECISION, 0.0, _RADIUS) for s in spots]
+            spots = distinct(ranked(together(objective, descents)), self.setting.space)
+        if not spots:
+            return cells
+        places = np.array([spot.point for spot in spots])
         k = min(4**self._n, len(self.points))
         near = KDTree(self.points).query(places, range(1, k + 1))[1]
-        recent = self.scouts.recent(total)(self.points[near.ravel()]).reshape(
-            near.shape
-        )
-        depths = recent.min(axis=1) - [spot.value for spot in found]
+        nearest = objective(self.points[near.ravel()]).reshape(near.shape)
+        depths = nearest.min(axis=1) - [spot.value for spot in spots]
         # In nats, how far below its nearest nodes would a mode lie if it lasted?
         least_depth = _MODE_DEPTH / (eta * max(1, total.memory / 4)) if eta else 0
-        return cells._watching(np.vstack([places[depths > least_depth], dips]), total)
+        return cells._watching(places[depths > least_depth], total)
 
     def _leading(self, levels: Array) -> tuple[Array, Array]:
         """Each cell's best node, and which nodes are the best of all their cells."""
@@ -522,6 +534,8 @@ class Cells(Nodes):
         t, tolerance, urgency = total.n_rounds, self._tolerance, self._tuning.urgent
         if self._n == 1 and self._modes and not self.is_coarse:
             tolerance, urgency = _WITH_MODES * tolerance, 1.0
+        elif self._n == 2 and self._modes and t <= _N_EARLY:
+            tolerance *= _EARLY_WITH_MODES
         self._is_young = _N_EARLY < t < _MATURITY * self.born and t > self.born
         cells, errors = self, self._errors(eta)
         is_fine_line = self._n == 1 and not self.is_coarse
@@ -561,7 +575,9 @@ class Cells(Nodes):
         cells = cells.replace(shortfall=0.0)._within_tolerance(total, eta)
         is_mode = cells._keys[cells._elements > 0, 0] < 0
         weights = cells.weighed(eta)[0]
-        floor = np.minimum(np.sqrt(weights + _LEAST_WEIGHT), _CEILING_FLOOR)
+        is_plain_line = self._n == 1 and not cells._modes
+        harmless = _HARMLESS * self._tolerance if is_plain_line else _CEILING_FLOOR
+        floor = np.minimum(np.sqrt(weights + _LEAST_WEIGHT), harmless)
         floor[is_mode] = _CEILING_FLOOR * _MODE_WEIGHT
         earlier = cells.ceiling
         if t >= self.due:  # where the density has left, it must be noticed returning
