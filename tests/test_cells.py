@@ -80,6 +80,7 @@ def test_a_jump_that_stays_is_resolved_under_a_discount():
         (streams.narrow_wells, 2, 1),  # a first search stops short of the mode
         (streams.narrow_wells, 2, 3),  # one node lies in the mode, and no probe deeper
         (streams.narrow_wells, 2, 14),  # the search ends beside the minimum
+        (streams.narrow_wells, 2, 12),  # it takes the mass from a flat floor
         (streams.three_wells, 2, 1),
     ],
 )

@@ -38,29 +38,40 @@ class _Tuning(NamedTuple):
     search_growth: int  # of the stream, between searches that no probe has asked for
 
 
-_TUNING = {
-    1: _Tuning(227, 2e-2, 3.0, 2500, 200.0, 4),
-    2: _Tuning(11, 3e-2, 3.0, 3200, 1.0, 4),
-    3: _Tuning(5, 1e-2, 1.0, 30_000, 1.0, 1),
-}
+_LINE = _Tuning(
+    side=227,
+    tolerance=2e-2,
+    urgent=3,
+    most_nodes=2500,
+    shape_weight=200,
+    search_growth=4,
+)
+_PLANE = _Tuning(
+    side=11, tolerance=3e-2, urgent=3, most_nodes=3200, shape_weight=1, search_growth=4
+)
+_SOLID = _Tuning(
+    side=5, tolerance=1e-2, urgent=1, most_nodes=30_000, shape_weight=1, search_growth=1
+)
+_TUNING = {1: _LINE, 2: _PLANE, 3: _SOLID}
 # Built-in losses have no jumps and a cheap history, so their cells start coarser.
-_ANALYTIC_TUNING = _TUNING | {
-    1: _Tuning(61, 1e-4, 3.0, 2500, 1.0, 4),
-    2: _Tuning(7, 3e-2, 3.0, 2200, 1.0, 4),
+_ANALYTIC_TUNING = {
+    1: _LINE._replace(side=61, tolerance=1e-4, shape_weight=1),
+    2: _PLANE._replace(side=7, most_nodes=2200),
+    3: _SOLID,
 }
+
+# When cells are halved.
 _MATURITY = 2  # cells are young until the stream has grown by this factor
+_N_EARLY = 32  # first rounds, when none are young: passes are short, regret grows fast
 _MOST_AVERAGING = 3.0  # beyond it, a cell could hold all the mass unnoticed
-_WITH_MODES = 0.2  # of a line's tolerance: an error in a narrow mode's mass persists
-_N_EARLY = 32  # rounds in which they never are: passes are short, and regret grows fast
-_EARLY_WITH_MODES = 0.5  # of a plane's tolerance in those rounds, if modes are narrow
-_THINNING_GROWTH = 1.5  # of the nodes, between attempts to free some
-_LAST_GOAL, _LAST_ROOM = (
-    0.7,
-    4,
-)  # if the usual nodes fall short: a nearer goal, and more
-_DRIFT_ROOM = 1.5  # times the usual nodes, for those ahead of a moving density
+_WITH_MODES = 0.2  # of the tolerance, as an error in a narrow mode's mass persists
 _RIVAL = 5.0  # in nats; a mode that is farther behind holds under 1% of the mass
+
+# How far they are halved.
 _GOAL = 0.4  # the share of the tolerance that halving aims at, so that it lasts
+_THINNING_GROWTH = 1.5  # of the nodes, between attempts to free some
+_LAST_GOAL, _LAST_ROOM = 0.7, 4  # if the usual nodes fall short: aim lower, allow more
+_DRIFT_ROOM = 1.5  # times the usual nodes, for those ahead of a moving density
 # On a line, the error in regret comes from the jumps still to come, which fall anywhere.
 # So if the density is rough, no cell may hold more than a share of the mass.
 _ROUGH = 2e-3  # the sum of the cells' errors; a resolved smooth density has far less
@@ -535,7 +546,7 @@ class Cells(Nodes):
         if self._n == 1 and self._modes and not self.is_coarse:
             tolerance, urgency = _WITH_MODES * tolerance, 1.0
         elif self._n == 2 and self._modes and t <= _N_EARLY:
-            tolerance *= _EARLY_WITH_MODES
+            tolerance *= _WITH_MODES
         self._is_young = _N_EARLY < t < _MATURITY * self.born and t > self.born
         cells, errors = self, self._errors(eta)
         is_fine_line = self._n == 1 and not self.is_coarse
