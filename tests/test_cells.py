@@ -58,11 +58,17 @@ def test_jumps_are_not_chased_and_regret_is_right(discount, passes):
 
 
 def test_heavy_cells_are_halved_for_the_jumps_to_come():
-    limits = np.random.default_rng(0).lognormal(-2, 0.3, (1000, 1))
+    limits = np.random.default_rng(0).beta(4, 4, (2000, 1))
     learner = ContinuumHedge(LINE, loss=revenue, random_state=0).fit(limits)
     points = np.sort(learner._state.strategy.nodes.points[:, 0])
     around = np.searchsorted(points, np.quantile(learner.sample(1000), [0.1, 0.9]))
-    assert np.diff(points[slice(*around)]).max() < 0.3e-3
+    assert np.diff(points[slice(*around)]).max() < 0.6e-3  # at first it is 1.1e-3
+
+
+def test_passing_errors_under_a_discount_cost_few_passes(passes):
+    limits = np.random.default_rng(0).lognormal(-2, 0.3, (2000, 1))
+    ContinuumHedge(LINE, loss=revenue, discount=0.9, random_state=0).fit(limits)
+    assert len(passes) <= 10
 
 
 def test_a_jump_that_stays_is_resolved_under_a_discount():

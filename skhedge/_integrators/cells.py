@@ -70,9 +70,9 @@ _RIVAL = 5.0  # in nats; a mode that is farther behind holds under 1% of the mas
 # How far they are halved.
 _GOAL = 0.4  # the share of the tolerance that halving aims at, so that it lasts
 _THINNING_GROWTH = 1.5  # of the nodes, between attempts to free some
-_LAST_GOAL, _LAST_ROOM = 0.7, 4  # if the usual nodes fall short: aim lower, allow more
+_LAST_GOAL, _LAST_ROOM = 0.7, 4  # once the usual nodes fall short
 _DRIFT_ROOM = 1.5  # times the usual nodes, for those ahead of a moving density
-# On a line, the error in regret comes from the jumps still to come, which fall anywhere.
+# On a line, the error in regret comes from the jumps to come, which fall anywhere.
 # So if the density is rough, no cell may hold more than a share of the mass.
 _ROUGH = 2e-3  # the sum of the cells' errors; a resolved smooth density has far less
 _MOST_CELL_MASS = 0.06
