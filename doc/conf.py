@@ -26,7 +26,8 @@ PUBLIC_MEMBERS = {
         fatness high intrinsic_dims is_convex log_volume low n_dims project radius
         sample volume""",
     "generated/skhedge.losses": """check delta derivatives fixed function
-        gradient_at has_gradient lipschitz_on parts n_dims n_rounds needs_y proportional quantile rows
+        gradient_at has_gradient lipschitz_on n_dims n_rounds needs_y parts
+        proportional quantile rows
         set_rows shape smoothed total value values_at""",
     "generated/skhedge.regularizers": """derivative inverse p signed strong_convexity
         value""",

@@ -456,7 +456,10 @@ def _overwrite(*values: Any) -> None:
 
 def _saved(learner: Any) -> bytes:
     """The learner's pickle. Only cloudpickle can name a class made in a function."""
-    is_local = "<locals>" in type(learner).__qualname__
+    kind = type(learner)
+    is_local = (
+        getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is not kind
+    )
     return (cloudpickle if is_local else pickle).dumps(learner)
 
 
