@@ -6,15 +6,15 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from skhedge._integrators.fitting import Basin, Energy
-from skhedge._integrators.nodes import Nodes
 from skhedge._integrators.proposals import Proposal
-from skhedge._integrators.rejection import Candidates, reject
+from skhedge._integrators.rejection import RejectionNodes
 from skhedge._numerics.arrays import Array
 from skhedge._regret.local import Spot
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.spaces import Piece
 
 MOST_BASINS = 8
+_DEFENSIVE = 0.2  # the share of the candidates for draws that are placed as nodes are
 
 
 class Component(NamedTuple):
@@ -25,31 +25,21 @@ class Component(NamedTuple):
     n_draws: float
 
 
-class DrawnNodes(Nodes):
+class DrawnNodes(RejectionNodes):
     """Each node is weighted as a draw from the whole mixture."""
 
     disjoint_pieces: tuple[Piece, ...]
     _components: list[Component]  # first a uniform one for each piece
     _owners: Array  # the component that drew each node; other nodes may follow
-    _size: float  # the effective number of nodes when they were drawn
-    _candidates: Candidates | None = None
+    _first_ess: float  # the effective sample size when the nodes were drawn
+    _for_draws: list[Component]  # the same components, whose `n_draws` sum to 1
 
     def log_proposal(
         self, piece: Piece, points: Array, own: tuple[Proposal, Array] | None = None
     ) -> Array:
         """The log of the number of nodes per volume; `own` is one known term."""
-        terms = [
-            np.log(c.n_draws)
-            + (
-                own[1]
-                if own and c.proposal is own[0]
-                else c.proposal.log_density(points)
-            )
-            for c in self._components
-            if c.piece is piece
-        ]
-        # Where a proposal cannot reach, it reports +inf.
-        return np.logaddexp.reduce(np.where(np.isposinf(terms), -np.inf, terms), axis=0)
+        terms = _log_terms(self._components, piece, points, own)
+        return _log_mixture(self._components, terms)
 
     def _joined(
         self, drawn: list[tuple[Component, Array, Array]], total: CumulativeLoss
@@ -57,7 +47,6 @@ class DrawnNodes(Nodes):
         """These nodes and those of more components."""
         new = self.replace(
             _components=self._components + [c for c, _, _ in drawn],
-            _candidates=None,
             born=total.n_rounds,
         )
         log_q = [
@@ -155,30 +144,63 @@ class DrawnNodes(Nodes):
             total,
         )
 
-    def propose(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Independent draws from the mixture, and their `log_base` as nodes."""
+    def _ready_to_draw(self, total: CumulativeLoss, eta: float, lifetime: int) -> Self:
+        """New nodes, whose components propose draws by the mass that they hold."""
+        weights, _, first_ess = self.weighed(eta)
         counts = np.array([c.n_draws for c in self._components])
-        owners = rng.choice(len(counts), n, p=counts / counts.sum())
+        masses = np.bincount(self._owners, weights, len(counts))
+        shares = (1 - _DEFENSIVE) * masses + _DEFENSIVE * counts / counts.sum()
+        for_draws = [c._replace(n_draws=s) for c, s in zip(self._components, shares)]
+        proposed = np.empty(len(weights))
+        for piece in self.disjoint_pieces:
+            own = np.array([c.piece is piece for c in self._components])[self._owners]
+            terms = _log_terms(for_draws, piece, self.points[own])
+            proposed[own] = np.exp(
+                _log_mixture(for_draws, terms) - _log_mixture(self._components, terms)
+            )
+        new = self.replace(
+            _first_ess=first_ess, _for_draws=for_draws, _proposed=proposed
+        )
+        return new._planned(total, eta, lifetime)
+
+    def propose(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Independent proposals, and the log of the prior over their density."""
+        shares = [c.n_draws for c in self._for_draws]
+        owners = rng.choice(len(shares), n, p=shares)
         points, log_base = np.empty((n, self.points.shape[1])), np.full(n, -np.inf)
         for i in np.flatnonzero(np.bincount(owners)):
             (piece, proposal, _), at = self._components[i], np.flatnonzero(owners == i)
             points[at], own = proposal.draw(len(at), rng, even=False)
             inside = piece.contains(points[at]) & (own < np.inf)
             found = points[at := at[inside]]
-            log_base[at] = self.setting.log_measure(found) - self.log_proposal(
-                piece, found, (proposal, own[inside])
+            terms = _log_terms(self._for_draws, piece, found, (proposal, own[inside]))
+            log_base[at] = self.setting.log_measure(found) - _log_mixture(
+                self._for_draws, terms
             )
         return points, log_base
 
-    def draw(
-        self, total: CumulativeLoss, eta: float, n_draws: int, call: int
-    ) -> tuple[Self, Array]:
-        """Draws by rejection from the mixture, with L evaluated on every candidate."""
-        n_tried = sum(c.n_draws for c in self._components)
-        points, candidates = reject(
-            self, n_tried, total, eta, n_draws, call, self._candidates
-        )
-        return self.replace(_candidates=candidates), points
+
+def _log_terms(
+    components: list[Component],
+    piece: Piece,
+    points: Array,
+    own: tuple[Proposal, Array] | None = None,
+) -> Array:
+    """The log density of each component, a row each; `own` is one known row."""
+    terms = np.full((len(components), len(points)), -np.inf)
+    for i, component in enumerate(components):
+        if own and component.proposal is own[0]:
+            terms[i] = own[1]
+        elif component.piece is piece:
+            terms[i] = component.proposal.log_density(points)
+    terms[terms == np.inf] = -np.inf  # where a proposal cannot reach, it reports +inf
+    return terms
+
+
+def _log_mixture(components: list[Component], log_terms: Array) -> Array:
+    """The log of the number of draws per volume."""
+    log_counts = np.log([component.n_draws for component in components])
+    return np.logaddexp.reduce(log_terms + log_counts[:, None], axis=0)
 
 
 def draw_nodes(

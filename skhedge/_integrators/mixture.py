@@ -81,7 +81,7 @@ class Mixture(DrawnNodes):
         new.totals = np.empty(0)
         new._owners = np.empty(0, int)
         new = new._joined(drawn, total)
-        new._size = len(new.points)
+        new = new._ready_to_draw(total, 0.0, 0).replace(_first_ess=len(new.points))
         if hints is not None:
             energy = Energy(setting, total, eta)
             spots = [
@@ -100,7 +100,7 @@ class Mixture(DrawnNodes):
     @property
     def efficiency(self) -> float:
         """The share of the nodes that counted when they were drawn."""
-        return self._size / len(self._owners)
+        return self._first_ess / len(self._owners)
 
     @property
     def is_unimodal(self) -> bool:
@@ -121,7 +121,7 @@ class Mixture(DrawnNodes):
 
         grown, slack = self._youth(total)
         kept = slack if nodes.born and t < nodes.born + grown else _KEPT
-        moved, scouting = size < kept * self._size, t >= self.scouts.due
+        moved, scouting = size < kept * self._first_ess, t >= self.scouts.due
         if scouting:
             nodes.scouts = self.scouts.sent(self.setting, total, self.disjoint_pieces)
         if (found := nodes.scouts.found) and (scouting or moved):
@@ -135,10 +135,14 @@ class Mixture(DrawnNodes):
             basins = nodes._basins(energy)
             wells += [Mode.around(b.best) for b in basins[1:]]  # they may be dropped
             nodes, kept = nodes._rebuilt(energy, basins, woken[:MOST_BASINS]), slack
-            _, log_mass, nodes._size = nodes.weighed(eta)
+            nodes = nodes._ready_to_draw(total, eta, grown)
+            log_mass = nodes.weighed(eta)[1]
         elif not size:
             nodes.weighed(eta)  # raises, since every action is ruled out
-        nodes.least_size, nodes.due = max(kept * nodes._size, 0.5), nodes.scouts.due
+        nodes.least_size, nodes.due = (
+            max(kept * nodes._first_ess, 0.5),
+            nodes.scouts.due,
+        )
         if kept < _KEPT:
             nodes.due = min(nodes.due, nodes.born + grown)
         wells = armed(wells, log_mass, nodes.log_proposal)

@@ -1,96 +1,239 @@
-"""Draw from the density by rejection from the mixture that placed the nodes."""
+"""Draw from the density by rejection from the mixture that placed the nodes.
 
-from typing import TYPE_CHECKING, NamedTuple
+Each candidate needs L, and a pass over the history calls every stored round,
+however few the points. So the candidates for the first draws of a block of rounds
+are proposed together, share their passes, and are then kept up to date. They follow
+from the seed and the block, and a round takes the first of its own that is accepted,
+so the draw does not depend on when they were evaluated.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from skhedge._integrators.nodes import Nodes
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import larger, vector_kernel
 from skhedge._summaries.cumulative import CumulativeLoss
 
-if TYPE_CHECKING:
-    from skhedge._integrators.components import DrawnNodes
+_CUT_OFF = 1e-3  # the mass above the envelope, so that one outlier does not set it
+_HEADROOM = 1.1  # the density peaks a little above its highest node
+_SAFE_MARGIN = 0.5  # in nats: a candidate this far inside is likely to stay accepted
+_SHORTEST_BLOCK = 8  # rounds
+_MOST_CANDIDATES = 256  # of one round in a block; it proposes more by itself
+_MOST_COORDINATES = 2**21  # of all the candidates of a block: 16 MB
+_LARGEST_BATCH = 2**15  # candidates at a time, outside blocks
+_MOST_EMPTY_BATCHES = 30  # then the density is thinner than rounding error
 
-_ROUNDS_AHEAD = 128
+
+class _Effort(NamedTuple):
+    """How much work is done ahead, which depends on what a pass costs."""
+
+    longest_block: int  # rounds; each round evaluates the candidates of all later ones
+    n_candidates: int  # of one round, over the number that new nodes need for a draw
+    least_pass: int  # points that cost about as much as the calls of a pass
+
+
+_ANALYTIC = _Effort(longest_block=256, n_candidates=10, least_pass=128)
+_BLACK_BOX = _Effort(longest_block=1024, n_candidates=24, least_pass=256)
+
+
+class _Blocks(NamedTuple):
+    """The sizes of the blocks, which are fixed when the nodes are drawn."""
+
+    shortest: int  # rounds
+    longest: int
+    n_each: int  # candidates of one round
+    least_pass: int
 
 
 class Candidates(NamedTuple):
-    """Candidates for the first draw of each of the next rounds, from `first` on.
+    """The candidates of a block of rounds, numbered by round and then by turn."""
 
-    They follow from the seed and the round, so keeping them changes no draw. It
-    saves the pass over the history that each draw would otherwise need.
-    """
-
-    first: int
+    first: int  # the block's first round
     points: Array  # (n_rounds, n_each, n_dims)
-    log_base: Array  # less the log of a uniform number, for the acceptance test
-    past: Array  # what `CumulativeLoss.resume` gave in round `seen`
+    log_base: Array  # (n_rounds, n_each), less the log of a uniform number
+    n_evaluated: Array  # how many of each round's have been evaluated
+
+
+class Evaluated(NamedTuple):
+    """The evaluated candidates of the rounds from `seen` on, in their order."""
+
     seen: int
+    rounds: Array
+    points: Array
+    log_base: Array
+    past: Array  # as `CumulativeLoss.resume` gave them in round `seen`
+    totals: Array
 
+    @classmethod
+    def none(cls, seen: int, n_dims: int) -> "Evaluated":
+        """No candidates."""
+        empty = np.empty(0)
+        return cls(seen, np.empty(0, int), np.empty((0, n_dims)), empty, empty, empty)
 
-def reject(
-    nodes: "DrawnNodes",
-    n_tried: float,
-    total: CumulativeLoss,
-    eta: float,
-    n_draws: int,
-    call: int,
-    cache: Candidates | None,
-) -> tuple[Array, Candidates | None]:
-    """Draws, and candidates to keep. The nodes came from `n_tried` proposals."""
-    weights, log_density = nodes.tilted(eta)
-    # The envelope cuts off a little mass: a single outlier must not set it.
-    weights = np.sort(weights)[::-1]
-    excess = np.cumsum(weights) - weights * np.arange(1, len(weights) + 1)
-    envelope = 1.1 * weights[np.searchsorted(excess, 1e-3 / nodes.setting.accuracy) - 1]
-    level, t = np.log(envelope), total.n_rounds
-    found = np.empty((0, nodes.points.shape[1]))
-    if n_draws == 1 and call == 0:
-        cache = _ahead(nodes, n_tried, total, cache)
-        points = cache.points[t - cache.first]
-        log_base = cache.log_base[t - cache.first]
-        inside = log_base > -np.inf
-        points, past = points[inside], cache.past[t - cache.first, inside]
-        values = total.resume(points, past, cache.seen)[1]
-        found = points[log_base[inside] + log_density(values) > level]
-    rng = np.random.default_rng([nodes.setting.seed, t, 2, call])
-    n_misses = 0
-    while len(found) < n_draws:
-        if n_misses == 30:
-            return nodes.picked(eta, n_draws, rng), cache
-        n = int(min((1.2 * (n_draws - len(found)) + 3) * envelope * n_tried + 1, 2**15))
-        points, log_base = nodes.propose(n, rng)
-        inside = log_base > -np.inf
-        points = points[inside]
-        log_base = (log_base + rng.standard_exponential(n))[inside]
-        kept = log_base + log_density(total(points)) > level
-        found = np.vstack([found, points[kept]])
-        n_misses = 0 if kept.any() else n_misses + 1
-    return found[:n_draws], cache
-
-
-def _ahead(
-    nodes: "DrawnNodes", n_tried: float, total: CumulativeLoss, cache: Candidates | None
-) -> Candidates:
-    """The candidates that hold the coming round. Blocks double as the nodes age."""
-    t = total.n_rounds
-    age = t - nodes.born
-    size = min(_ROUNDS_AHEAD, max(8, 2 ** age.bit_length() // 2))
-    first = t - age % size
-    if cache is None or cache.first != first:
-        n_each = int(np.clip(10 * n_tried / nodes._size, 4, 256))
-        rng = np.random.default_rng([nodes.setting.seed, first, 3])
-        points, log_base = nodes.propose(size * n_each, rng)
-        log_base += rng.standard_exponential(len(log_base))
-        cache = Candidates(
-            first,
-            points.reshape(size, n_each, -1),
-            log_base.reshape(size, -1),
-            np.zeros((size, n_each)),
-            0,
+    def updated(self, total: CumulativeLoss) -> "Evaluated":
+        """Those of the coming round and later ones, with L as it is now."""
+        t = total.n_rounds
+        start = self.rounds.searchsorted(t)
+        points = self.points[start:]
+        past, totals = total.resume(points, self.past[start:], self.seen)
+        return Evaluated(
+            t, self.rounds[start:], points, self.log_base[start:], past, totals
         )
-    if cache.seen == 0 or t - cache.seen >= 8:
-        live, past = cache.log_base > -np.inf, cache.past.copy()
-        live[: t - first] = False
-        past[live] = total.resume(cache.points[live], past[live], cache.seen)[0]
-        cache = cache._replace(past=past, seen=t)
-    return cache
+
+    def joined(self, later: "Evaluated") -> "Evaluated":
+        """These, with the `later` candidates of each round behind its own."""
+        columns = [np.concatenate(pair) for pair in zip(self[1:], later[1:])]
+        order = np.argsort(columns[0], kind="stable")
+        return Evaluated(self.seen, *(column[order] for column in columns))
+
+
+@vector_kernel
+def envelope(weights: Array, proposed: Array, cut_off: float) -> float:
+    """The c with Σ max(weight - c proposed, 0) = cut_off, by Newton's method.
+
+    The sum is convex and piecewise linear in c, so the steps end at the root.
+    """
+    height, n_before = 0.0, len(proposed) + 1
+    while True:
+        excess, slope, n_above = 0.0, 0.0, 0
+        for i in range(len(proposed)):
+            above = weights[i] - height * proposed[i]
+            excess += larger(above, 0.0)
+            slope += proposed[i] if above > 0 else 0.0
+            n_above += above > 0
+        if n_above >= n_before or n_above == 0:
+            return height
+        height, n_before = height + (excess - cut_off) / slope, n_above
+
+
+class RejectionNodes(Nodes):
+    """Nodes from a proposal that can also be drawn from independently."""
+
+    _proposed: Array  # the chance that a proposal falls in each drawn node's volume
+    _blocks: _Blocks
+    _ahead: tuple[Candidates, Evaluated] | None = None
+
+    @abstractmethod
+    def propose(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Independent proposals, and the log of the prior over their density."""
+
+    def _planned(self, total: CumulativeLoss, eta: float, lifetime: int) -> Self:
+        """New nodes, with the sizes of their blocks for about `lifetime` rounds."""
+        effort = _ANALYTIC if total.analytic else _BLACK_BOX
+        n_per_draw = self._height(self.weighed(eta)[0])
+        n_each = int(min(effort.n_candidates * n_per_draw, _MOST_CANDIDATES))
+        fitting = max(_MOST_COORDINATES // (n_each * self.points.shape[1]), 1)
+        longest = min(effort.longest_block, fitting)
+        shortest = min(max(lifetime, _SHORTEST_BLOCK), longest)
+        blocks = _Blocks(shortest, longest, n_each, effort.least_pass)
+        return self.replace(_blocks=blocks, _ahead=None)
+
+    def _height(self, weights: Array) -> float:
+        """The envelope over the proposal's density: the candidates for one draw."""
+        cut_off = min(_CUT_OFF / self.setting.accuracy, 0.5)
+        return max(_HEADROOM * envelope(weights, self._proposed, cut_off), 1.0)
+
+    def draw(
+        self, total: CumulativeLoss, eta: float, n_draws: int, call: int
+    ) -> tuple[Self, Array]:
+        """Draws by rejection, with L evaluated on every candidate."""
+        weights, log_density = self.tilted(eta)
+        n_per_draw = self._height(weights)
+        level = math.log(n_per_draw)
+
+        def margins(log_base: Array, totals: Array) -> Array:
+            """Positive for the candidates that are accepted."""
+            return log_base + log_density(totals) - level
+
+        nodes, found = self, self.points[:0]
+        if n_draws == 1 and call == 0:
+            nodes, found = self._first_draw(total, margins, n_per_draw)
+            if len(found):
+                return nodes, found
+        rng = np.random.default_rng([self.setting.seed, total.n_rounds, 2, call])
+        n_empty = 0
+        while len(found) < n_draws:
+            if n_empty == _MOST_EMPTY_BATCHES:
+                return nodes, self.picked(eta, n_draws, rng)
+            n_wanted = 1.2 * (n_draws - len(found)) + 3  # so that one batch often does
+            n = int(min(n_wanted * n_per_draw + 1, _LARGEST_BATCH))
+            points, log_base = self._candidates(n, rng)
+            inside = log_base > -np.inf
+            points = points[inside]
+            accepted = margins(log_base[inside], total(points)) > 0
+            found = np.vstack([found, points[accepted]])
+            n_empty = 0 if accepted.any() else n_empty + 1
+        return nodes, found[:n_draws]
+
+    def _candidates(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Proposals, and their `log_base` less the log of a uniform number."""
+        points, log_base = self.propose(n, rng)
+        return points, log_base + rng.standard_exponential(n)
+
+    def _first_draw(
+        self,
+        total: CumulativeLoss,
+        margins: Callable[[Array, Array], Array],
+        n_per_draw: float,
+    ) -> tuple[Self, Array]:
+        """The first of the round's candidates that is accepted, if there is one."""
+        t = total.n_rounds
+        if self._ahead and t < self._ahead[0].first + len(self._ahead[0].points):
+            block, known = self._ahead[0], self._ahead[1].updated(total)
+        else:
+            block, known = self._block(total), Evaluated.none(t, self.points.shape[1])
+        while True:
+            n_own = known.rounds.searchsorted(t, "right")
+            own = margins(known.log_base[:n_own], known.totals[:n_own])
+            accepted = (own > 0).nonzero()[0][:1]
+            exhausted = block.n_evaluated[t - block.first] == block.log_base.shape[1]
+            if len(accepted) or exhausted:
+                return self.replace(_ahead=(block, known)), known.points[accepted]
+            safe = known.rounds[margins(known.log_base, known.totals) > _SAFE_MARGIN]
+            block, more = _evaluate_more(
+                block, total, safe, n_per_draw, self._blocks.least_pass
+            )
+            known = known.joined(more)
+
+    def _block(self, total: CumulativeLoss) -> Candidates:
+        """The block that holds the coming round. Blocks double as the nodes age."""
+        shortest, longest, n_each, _ = self._blocks
+        first, n_rounds = self.born, shortest
+        while n_rounds < longest and first + n_rounds <= total.n_rounds:
+            first, n_rounds = first + n_rounds, min(2 * n_rounds, longest)
+        first += (total.n_rounds - first) // n_rounds * n_rounds
+        rng = np.random.default_rng([self.setting.seed, first, 3])
+        points, log_base = self._candidates(n_rounds * n_each, rng)
+        return Candidates(
+            first,
+            points.reshape(n_rounds, n_each, -1),
+            log_base.reshape(n_rounds, n_each),
+            np.zeros(n_rounds, int),
+        )
+
+
+def _evaluate_more(
+    block: Candidates,
+    total: CumulativeLoss,
+    safe: Array,
+    n_per_draw: float,
+    least_pass: int,
+) -> tuple[Candidates, Evaluated]:
+    """One pass, for the next candidates of each round to come that is not `safe`."""
+    t, (n_rounds, n_each) = total.n_rounds, block.log_base.shape
+    needy = block.first + np.arange(n_rounds) >= t
+    needy[safe - block.first] = False
+    n_more = max(n_per_draw, least_pass / needy.sum())
+    n_evaluated = np.minimum(block.n_evaluated + needy * int(n_more + 1), n_each)
+    turns = np.arange(n_each)
+    chosen = (turns >= block.n_evaluated[:, None]) & (turns < n_evaluated[:, None])
+    chosen &= block.log_base > -np.inf
+    points, rounds = block.points[chosen], block.first + chosen.nonzero()[0]
+    past, totals = total.resume(points, np.zeros(len(points)), 0)
+    more = Evaluated(t, rounds, points, block.log_base[chosen], past, totals)
+    return block._replace(n_evaluated=n_evaluated), more
