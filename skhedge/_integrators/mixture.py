@@ -34,6 +34,7 @@ from skhedge._summaries.cumulative import CumulativeLoss
 Method = Callable[[Energy, Basin], Search[Proposal | None]]
 
 _N_NODES = 1024
+_LIFE = 1.6
 _MOST_BOOST = 16
 _TOKEN = -30.0  # the log of the weight of a well's node, relative to the well
 _KEPT = 0.78  # the share of their effective number that nodes must keep
@@ -135,7 +136,7 @@ class Mixture(DrawnNodes):
             basins = nodes._basins(energy)
             wells += [Mode.around(b.best) for b in basins[1:]]  # they may be dropped
             nodes, kept = nodes._rebuilt(energy, basins, woken[:MOST_BASINS]), slack
-            nodes = nodes._ready_to_draw(total, eta, grown)
+            nodes = nodes._ready_to_draw(total, eta, int(_LIFE * grown))
             log_mass = nodes.weighed(eta)[1]
         elif not size:
             nodes.weighed(eta)  # raises, since every action is ruled out

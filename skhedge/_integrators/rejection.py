@@ -21,7 +21,7 @@ from skhedge._summaries.cumulative import CumulativeLoss
 
 _CUT_OFF = 1e-3  # the mass above the envelope, so that one outlier does not set it
 _HEADROOM = 1.1  # the density peaks a little above its highest node
-_SAFE_MARGIN = 0.5  # in nats: a candidate this far inside is likely to stay accepted
+_SAFE_MARGIN = 0.7  # in nats: a candidate this far inside is likely to stay accepted
 _SHORTEST_BLOCK = 8  # rounds
 _MOST_CANDIDATES = 256  # of one round in a block; it proposes more by itself
 _MOST_COORDINATES = 2**21  # of all the candidates of a block: 16 MB
@@ -38,7 +38,7 @@ class _Effort(NamedTuple):
 
 
 _ANALYTIC = _Effort(longest_block=256, n_candidates=10, least_pass=128)
-_BLACK_BOX = _Effort(longest_block=1024, n_candidates=24, least_pass=256)
+_BLACK_BOX = _Effort(longest_block=2048, n_candidates=40, least_pass=1024)
 
 
 class _Blocks(NamedTuple):
