@@ -1,7 +1,7 @@
 """Hard streams for Hedge, each with an exact reference for its regret.
 
 References use no code of skhedge. Losses that are sums over coordinates need
-only one-dimensional integrals, and so do round wells on a flat floor.
+only one-dimensional integrals, and so do round modes on a plateau.
 """
 
 from typing import NamedTuple
@@ -150,7 +150,7 @@ def three_pieces(n, n_rounds, rng):
 
 
 def far_corner(n, n_rounds, rng):
-    """Every coordinate has two wells, and changes its mind at about the same time."""
+    """Every coordinate has two modes, and changes its mind at about the same time."""
     targets = rng.uniform([[0.1], [0.7]], [[0.3], [0.9]], (2, n))
     X = targets[phases(n_rounds, 1)] + 0.02 * rng.standard_normal((n_rounds, n))
     return separable(lambda u, x: -np.exp(-((u - x) ** 2) / 0.01) / n, X, cube(n))
@@ -185,7 +185,7 @@ def valley(n, n_rounds, rng):
 
 
 def narrow_wells(n, n_rounds, rng, n_switches=1):
-    """Two round wells in a flat floor, each a small part of the volume."""
+    """Two round modes on a plateau, each a small part of the volume."""
     radius = {1: 0.01, 2: 0.04, 3: 0.1}.get(n, 0.45)
     centres = rng.uniform(radius, 1 - radius, (2, n))
     centres[1, 0] += 1
@@ -201,9 +201,9 @@ def narrow_wells(n, n_rounds, rng, n_switches=1):
     log_weights += (
         np.log(n) + n / 2 * np.log(np.pi) - gammaln(n / 2 + 1) + (n - 1) * np.log(r)
     )
-    floor = np.log([2 - 2 * np.exp(logsumexp(log_weights))])
+    plateau = np.log([2 - 2 * np.exp(logsumexp(log_weights))])
     parts = [[(r, log_weights, lambda r, X, k=k: X[:, [k]] * depth(r))] for k in (0, 1)]
-    parts.append([(np.zeros(1), floor, lambda r, X: np.zeros((len(X), len(r))))])
+    parts.append([(np.zeros(1), plateau, lambda r, X: np.zeros((len(X), len(r))))])
     return Stream(Box([0] * n, [2] + [1] * (n - 1)), loss, X, parts)
 
 

@@ -172,7 +172,7 @@ def test_a_slope_against_a_ball(n_dims, as_functions):
 
 
 @pytest.mark.parametrize("n_dims", [2, 5])
-def test_a_well_inside_a_hole(n_dims):
+def test_a_mode_inside_a_hole(n_dims):
     """The mass lies all around the hole."""
     space = Ball([0] * n_dims, 2) - Ball([0] * n_dims, 1)
     learner = fitted(space, [lambda s: (s**2).sum(axis=1) / 20] * 100)
@@ -311,17 +311,17 @@ def test_constant_losses_teach_nothing(n_dims):
 @pytest.mark.parametrize(
     ("n_dims", "steepness", "exact"), [(10, 10, 20.70), (20, 3, 25.09)]
 )
-def test_a_late_well_that_shows_only_as_a_dent(n_dims, steepness, exact):
+def test_a_late_mode_that_shows_only_as_a_dent(n_dims, steepness, exact):
     """The exact cumulative losses are by quadrature around the axis of symmetry."""
     c = np.full(n_dims, 0.6 / n_dims**0.5)
 
-    def wells(a, b):
+    def modes(a, b):
         return lambda s: np.minimum(
             ((s - c) ** 2).sum(1) + a, steepness * ((s + c) ** 2).sum(1) + b
         )
 
     learner = ContinuumHedge(Ball([0] * n_dims, 1), theta=5, alpha=0, random_state=0)
-    learner.fit([wells(0, 0.3)] * 40 + [wells(0.3, 0)] * 100)
+    learner.fit([modes(0, 0.3)] * 40 + [modes(0.3, 0)] * 100)
     assert learner.regret_ == pytest.approx(exact - 12, rel=0.05)
 
 
@@ -344,7 +344,7 @@ def test_the_adaptive_rate_survives_an_easy_discounted_stream(n_dims):
     assert_allclose(learner.mean_, -first, atol=0.01)
 
 
-def test_thinning_the_cells_loses_no_well():
+def test_thinning_the_cells_loses_no_mode():
     stream = streams.many_wells(3, 700, np.random.default_rng(7))
     learner = ContinuumHedge(
         stream.space, loss=stream.loss, accuracy=0.3, random_state=0

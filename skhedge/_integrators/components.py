@@ -13,7 +13,15 @@ from skhedge._regret.local import Spot
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.spaces import Piece
 
-MOST_BASINS = 8
+MOST_BASINS = 8  # each has a proposal, whose density is evaluated on every node
+_LEAST_MASS = 1e-4  # of a basin that keeps a proposal
+_UNIFORM_MASS = 0.3  # uniform nodes with less are only the tails of the other basins
+_LEAST_NODES = 64  # of a fitted component, so that the next fit has some to go by
+_LEAST_THINNED = 16  # uniform nodes of a piece
+_MOST_HALVINGS = 3  # of a light component's nodes, once for each quarter of the mass
+_SAME_BASIN = 1.5  # in nats: a proposal this near another's peak covers it too
+_INSIDE, _AIMED_INSIDE = 0.6, 0.65  # shares of the nodes asked for, after misses
+_MOST_DRAWS = 2**15  # of one component, however many miss the piece
 _DEFENSIVE = 0.2  # the share of the candidates for draws that are placed as nodes are
 
 
@@ -79,7 +87,7 @@ class DrawnNodes(RejectionNodes):
         n_pieces = len(self.disjoint_pieces)
         counts = np.bincount(self._owners, minlength=n_pieces)[:n_pieces]
         kept = np.minimum(
-            counts, np.maximum(16, counts * min(most / counts.sum(), 1))
+            counts, np.maximum(_LEAST_THINNED, counts * min(most / counts.sum(), 1))
         ).astype(int)
         new = self._only(
             np.flatnonzero(
@@ -98,11 +106,10 @@ class DrawnNodes(RejectionNodes):
         if not np.isfinite(log_weights).any():
             return []
         masses = np.bincount(self._owners, softmax(log_weights), len(self._components))
-        masses[: len(self.disjoint_pieces)] *= masses[
-            : len(self.disjoint_pieces)
-        ] > 0.3 / len(self.disjoint_pieces)
+        uniform = masses[: len(self.disjoint_pieces)]
+        uniform[uniform <= _UNIFORM_MASS / len(uniform)] = 0
         basins = []
-        for i in np.argsort(-masses)[: min(MOST_BASINS, np.sum(masses > 1e-4))]:
+        for i in np.argsort(-masses)[: min(MOST_BASINS, np.sum(masses > _LEAST_MASS))]:
             (piece, proposal, _) = self._components[i]
             own = (self._owners == i) & (log_weights > -np.inf)
             points = self.points[own]
@@ -129,13 +136,15 @@ class DrawnNodes(RejectionNodes):
                 for k in kept
                 if fits[k][0].piece is spot.piece
             )
-            if not any(own - 1.5 < other < np.inf for other in others):
+            if not any(own - _SAME_BASIN < other < np.inf for other in others):
                 kept.append(i)
                 log_masses.append(-spot.value - np.clip(own, -1e9, 1e9))
         powers = np.clip(
-            np.round((log_masses - logsumexp(log_masses)) / np.log(4)), -3, 0
+            np.round((log_masses - logsumexp(log_masses)) / np.log(4)),
+            -_MOST_HALVINGS,
+            0,
         )
-        sizes = np.maximum(n_nodes * 2**powers, 64).astype(int)
+        sizes = np.maximum(n_nodes * 2**powers, _LEAST_NODES).astype(int)
         return self._joined(
             [
                 draw_nodes(fits[i][0].piece, fits[i][1], n, rng)
@@ -144,9 +153,10 @@ class DrawnNodes(RejectionNodes):
             total,
         )
 
-    def _ready_to_draw(self, total: CumulativeLoss, eta: float, lifetime: int) -> Self:
+    def _ready_to_draw(
+        self, total: CumulativeLoss, weights: Array, lifetime: int
+    ) -> Self:
         """New nodes, whose components propose draws by the mass that they hold."""
-        weights, _, first_ess = self.weighed(eta)
         counts = np.array([c.n_draws for c in self._components])
         masses = np.bincount(self._owners, weights, len(counts))
         shares = (1 - _DEFENSIVE) * masses + _DEFENSIVE * counts / counts.sum()
@@ -159,9 +169,9 @@ class DrawnNodes(RejectionNodes):
                 _log_mixture(for_draws, terms) - _log_mixture(self._components, terms)
             )
         new = self.replace(
-            _first_ess=first_ess, _for_draws=for_draws, _proposed=proposed
+            _first_ess=1 / (weights @ weights), _for_draws=for_draws, _proposed=proposed
         )
-        return new._planned(total, eta, lifetime)
+        return new._planned(total, weights, lifetime)
 
     def propose(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Independent proposals, and the log of the prior over their density."""
@@ -211,13 +221,11 @@ def draw_nodes(
     while True:
         points, log_density = proposal.draw(n_draws, rng, even=True)
         inside = piece.contains(points) & (log_density < np.inf)
-        if inside.sum() >= 0.6 * size or n_draws >= 2**15:
+        if inside.sum() >= _INSIDE * size or n_draws >= _MOST_DRAWS:
             return (
                 Component(piece, proposal, n_draws),
                 points[inside],
                 log_density[inside],
             )
-        n_draws = min(
-            2**15,
-            n_draws * 2 ** int(np.ceil(np.log2(0.65 * size / max(inside.sum(), 1)))),
-        )
+        doublings = np.ceil(np.log2(_AIMED_INSIDE * size / max(inside.sum(), 1)))
+        n_draws = min(n_draws * 2 ** int(doublings), _MOST_DRAWS)

@@ -18,7 +18,25 @@ from skhedge._numerics.regression import fit_quadratic
 from skhedge._regret.local import Search, Spot, model, newton, values_in
 from skhedge._summaries.cumulative import CumulativeLoss, Expansion
 
-_FLATTENINGS = 0.05, 0.3  # powers of the density, by which `separate` places knots
+_TEMPERINGS = 0.7 ** np.arange(200)  # powers of the weights, tried in turn
+_ESS_FOR_MEAN = 10  # where derivatives are known, the nodes give only a centre
+_ESS_PER_TERM = 1.5  # of a fitted quadratic
+_NODES_PER_TERM = 2  # with fewer, the quadratic comes from finite differences
+_ESS_FOR_MOMENTS, _ESS_PER_DIM = 20, 6  # for a covariance
+_MOST_EXPANSIONS = 12  # each is a pass over the history
+_DAMPING = 0.6  # of the step to the next centre, which would otherwise oscillate
+_FIRST_RADIUS = 3e-3  # of finite differences, in the frame's units
+_MOST_RADII = 6  # that are tried for one that suits the mode; each is a pass
+_SUITED = 1 / 30, 4  # the range of such a radius, over the mode's width
+_WIDE = 0.1  # a mode that is wider suits any radius
+_LEAST_PRECISION = 3  # one over the deviation of a flat density, in the frame's units
+_WIDEST = 0.3  # about that deviation
+_N_TRIAL_DRAWS = 256  # enough to tell a share of `_ALLOWED_SHARE`
+_MOST_STUDENT_DIMS = 24  # of a polyhedron; hardly a draw would pass more faces
+_INFLATION = 1.5  # of a covariance from few nodes, which tends to be too small
+_N_KNOTS = 32  # evenly spaced, along each axis
+_QUANTILES = np.linspace(0.002, 0.998, 16)  # at which more are added
+_FLATTENINGS = 0.05, 0.3  # powers of the density, by which knots are placed
 _PROFILE_ERROR = 0.3  # summed over the axes; importance weights make up for this much
 _N_TESTED = 8  # nodes at which the energy is compared with its sum over the axes
 _MOST_COUPLING = 1.0  # in nats: a product density may miss by a factor of e
@@ -62,14 +80,14 @@ class Basin(NamedTuple):
     energies: Array
     log_weights: Array
 
-    def moments(self, least_size: float) -> tuple[Array, Array, Array, bool]:
+    def moments(self, least_ess: float) -> tuple[Array, Array, Array, bool]:
         """Weights, mean and covariance (of z), and whether they had to be flattened.
 
-        Weights are flattened until `least_size` nodes count.
+        Weights are raised to a power until the effective sample size is `least_ess`.
         """
-        for power in 0.7 ** np.arange(200):
+        for power in _TEMPERINGS:
             weights = softmax(power * self.log_weights)
-            if weights @ weights * min(least_size, len(weights) / 2) <= 1:
+            if weights @ weights * min(least_ess, len(weights) / 2) <= 1:
                 break
         mean = weights @ self.points
         z = (self.points - mean) @ self.best.piece.body.local_frame.inverse
@@ -78,13 +96,13 @@ class Basin(NamedTuple):
         return weights, mean, covariance, power < 1
 
 
-def follow(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+def fit_gaussian(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     """The quadratic that fits where the basin's nodes are."""
     piece, n = basin.best.piece, basin.best.piece.body.intrinsic_dims
     n_terms, frame = (n + 1) * (n + 2) // 2, piece.body.local_frame
-    least_size = 10 if energy.analytic else 1.5 * n_terms
-    weights, mean, covariance, flattened = basin.moments(least_size)
-    if not energy.analytic and len(weights) >= 2 * n_terms:
+    least_ess = _ESS_FOR_MEAN if energy.analytic else _ESS_PER_TERM * n_terms
+    weights, mean, covariance, flattened = basin.moments(least_ess)
+    if not energy.analytic and len(weights) >= _NODES_PER_TERM * n_terms:
         whiten = np.linalg.inv(np.linalg.cholesky(covariance))
         w = (basin.points - mean) @ frame.inverse @ whiten.T
         gradient, hessian = _regress(w, basin.energies - basin.best.value, weights)
@@ -94,15 +112,20 @@ def follow(energy: Energy, basin: Basin) -> Search[Proposal | None]:
         )
     if flattened and not energy.analytic:
         return None
-    bump, radius = basin.proposal, np.sqrt(covariance.trace() / n)
-    for _ in range(12):  # expand again until the centre is near the mean that it gives
+    proposal, radius = basin.proposal, np.sqrt(covariance.trace() / n)
+    # Expand again until the centre is near the mean that it gives.
+    for _ in range(_MOST_EXPANSIONS):
         gradient, hessian = yield from model(energy, piece, mean, radius)
-        bump = TruncatedGaussianProposal(piece.body, mean, hessian, gradient, bump)
-        step = bump.gaussian.mean
+        proposal = TruncatedGaussianProposal(
+            piece.body, mean, hessian, gradient, proposal
+        )
+        step = proposal.gaussian.mean
         if energy.total.closed_form or not energy.analytic or step @ hessian @ step < 1:
             break
-        mean = piece.body.project_unchecked(mean + 0.6 * step[None] @ frame.basis)[0]
-    return bump
+        mean = piece.body.project_unchecked(mean + _DAMPING * step[None] @ frame.basis)[
+            0
+        ]
+    return proposal
 
 
 def _regress(w: Array, values: Array, weights: Array) -> tuple[Array, Array]:
@@ -116,14 +139,16 @@ def _regress(w: Array, values: Array, weights: Array) -> tuple[Array, Array]:
 def widths(gradient: Array, hessian: Array) -> tuple[Array, Array]:
     """How far a density reaches from its mode along each axis, and the axes."""
     curvatures, axes = np.linalg.eigh(hessian)
-    return 1 / (np.sqrt(np.abs(curvatures)) + np.abs(gradient @ axes) + 3), axes
+    return 1 / (
+        np.sqrt(np.abs(curvatures)) + np.abs(gradient @ axes) + _LEAST_PRECISION
+    ), axes
 
 
-def settle(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]:
-    """The bottom of a well, with its gradient and Hessian at the density's scale."""
-    spot = yield from newton(energy, spot, 0.0, least_gain=1.0, radius=3e-3, tries=1)
-    radius = 3e-3
-    for _ in range(6):
+def locate_mode(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]:
+    """The nearest mode, with the gradient and Hessian at the density's scale."""
+    radius = _FIRST_RADIUS
+    spot = yield from newton(energy, spot, 0.0, least_gain=1.0, radius=radius, tries=1)
+    for _ in range(_MOST_RADII):
         gradient, hessian = yield from model(energy, spot.piece, spot.point, radius)
         reach = (
             widths(0 * gradient, hessian)[0].min()
@@ -132,60 +157,68 @@ def settle(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]:
         )
         if energy.analytic and not energy.kinked:
             break
-        if reach / 30 < radius < 4 * reach or reach > 0.1:
+        if _SUITED[0] * reach < radius < _SUITED[1] * reach or reach > _WIDE:
             break
         radius = reach
     return spot, gradient, hessian
 
 
 def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
-    """The Gaussian at the bottom of a well, unless a curved boundary cuts it off."""
+    """The Gaussian at a mode, unless a curved boundary cuts it off."""
     body, rng = spot.piece.body, np.random.default_rng(0)
-    bump = TruncatedGaussianProposal(body, spot.point, hessian, gradient)
-    sees = body.is_polyhedron and not spot.piece.masked
+    gaussian = TruncatedGaussianProposal(body, spot.point, hessian, gradient)
+    knows_boundary = body.is_polyhedron and not spot.piece.masked
     if (hessian.any() or gradient.any()) and (
-        sees or spot.piece.contains(bump.draw(256, rng, True)[0]).mean() > 0.05
+        knows_boundary
+        or spot.piece.contains(gaussian.draw(_N_TRIAL_DRAWS, rng, True)[0]).mean()
+        > _ALLOWED_SHARE
     ):
-        return bump
+        return gaussian
     # A slope against a curved boundary spreads the mass along it by 1/sqrt(slope).
     spread = 1 / np.sqrt(
         np.abs(hessian).sum(axis=1).max() + np.linalg.norm(gradient) or 1e4
     )
     return StudentProposal(
-        body, spot.point, min(spread, 0.3) ** 2 * np.eye(len(gradient))
+        body, spot.point, min(spread, _WIDEST) ** 2 * np.eye(len(gradient))
     )
 
 
 def allowed_around(energy: Energy, spot: Spot) -> Proposal:
     """The widest Student t around `spot` whose draws are often not ruled out."""
     body, rng = spot.piece.body, np.random.default_rng(0)
-    for spread in np.geomspace(0.3, 1e-9, 30):
-        cloud = StudentProposal(
+    for spread in np.geomspace(_WIDEST, 1e-9, 30):
+        student = StudentProposal(
             body, spot.point, spread**2 * np.eye(body.intrinsic_dims)
         )
-        points = cloud.draw(256, rng, True)[0]
+        points = student.draw(_N_TRIAL_DRAWS, rng, True)[0]
         points = points[spot.piece.contains(points)]
-        if np.sum(energy(points) < np.inf) >= 256 * _ALLOWED_SHARE:
+        if np.sum(energy(points) < np.inf) >= _N_TRIAL_DRAWS * _ALLOWED_SHARE:
             break
-    return cloud
+    return student
 
 
-def restart(energy: Energy, basin: Basin) -> Search[Proposal | None]:
-    """The Gaussian at the bottom of the well that the best node lies in."""
-    return laplace(*(yield from settle(energy, basin.best)))
+def fit_at_mode(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+    """The Gaussian at the mode that is nearest to the best node."""
+    return laplace(*(yield from locate_mode(energy, basin.best)))
 
 
-def match(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+def fit_student(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     """The Student t with the moments of the basin's nodes."""
     body = basin.best.piece.body
-    if body.intrinsic_dims > 24 and body.is_polyhedron and not basin.best.piece.masked:
-        return None  # hardly a draw would pass so many faces
-    _, mean, covariance, flattened = basin.moments(20 + 6 * body.intrinsic_dims)
-    yield basin.points[:0]
-    return StudentProposal(body, mean, covariance * (1.5 if flattened else 1))
+    if (
+        body.intrinsic_dims > _MOST_STUDENT_DIMS
+        and body.is_polyhedron
+        and not basin.best.piece.masked
+    ):
+        return None
+    _, mean, covariance, flattened = basin.moments(
+        _ESS_FOR_MOMENTS + _ESS_PER_DIM * body.intrinsic_dims
+    )
+    yield basin.points[:0]  # a `Search` that needs no values
+    return StudentProposal(body, mean, covariance * (_INFLATION if flattened else 1))
 
 
-def separate(energy: Energy, basin: Basin) -> Search[Proposal | None]:
+def fit_product(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     """The product of the densities along the axes through the best node."""
     piece, point, value = basin.best
     frame, n = piece.body.local_frame, piece.body.intrinsic_dims
@@ -205,12 +238,14 @@ def separate(energy: Energy, basin: Basin) -> Search[Proposal | None]:
         return values.reshape(n, -1)
 
     knots, energies = here, np.full((n, 1), value)
-    new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), 32).T
+    new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), _N_KNOTS).T
     for power in _FLATTENINGS:  # more knots where a flattened density has mass
         knots, energies = _merged(knots, energies, new, (yield from along_axes(new)))
-        shares = np.linspace(0.002, 0.998, 16)
         new = np.array(
-            [Profile(k, power * e).quantile(shares) for k, e in zip(knots, energies)]
+            [
+                Profile(k, power * e).quantile(_QUANTILES)
+                for k, e in zip(knots, energies)
+            ]
         )
     tested = frame.to_z(basin.points[:_N_TESTED]).T
     values = yield from along_axes(np.hstack([tested, new]))

@@ -1,8 +1,10 @@
 """Importance sampling from a mixture, for spaces of four or more dimensions.
 
 Uniform nodes stay for good. Each basin that holds mass has a proposal of its
-own, which is refitted as the density moves. Every other known well is watched
-by one node at its bottom, and gets a proposal as it comes near to having mass.
+own, which is refitted as the density moves. Every other known mode is watched
+by one node, and gets a proposal as it comes near to having mass.
+
+ESS is the effective sample size of the weighted nodes.
 """
 
 from collections.abc import Callable
@@ -17,14 +19,21 @@ from skhedge._integrators.fitting import (
     Basin,
     Energy,
     allowed_around,
-    follow,
+    fit_at_mode,
+    fit_gaussian,
+    fit_product,
+    fit_student,
     laplace,
-    match,
-    restart,
-    separate,
 )
 from skhedge._integrators.hedge import weigh
-from skhedge._integrators.modes import Mode, Model, armed, hopped, inspected, refreshed
+from skhedge._integrators.modes import (
+    Mode,
+    Model,
+    located,
+    with_axis_minima,
+    with_found,
+    with_thresholds,
+)
 from skhedge._integrators.multistart import MultistartSearch
 from skhedge._integrators.proposals import Proposal, Uniform
 from skhedge._numerics.arrays import Array
@@ -33,28 +42,57 @@ from skhedge._summaries.cumulative import CumulativeLoss
 
 Method = Callable[[Energy, Basin], Search[Proposal | None]]
 
+_METHODS: list[Method] = [fit_gaussian, fit_at_mode, fit_product, fit_student]
+# If none is enough, each of these starts from the nodes of the one before.
+_REFITS: list[Method] = [fit_gaussian, *[fit_student] * 12]
+
 _N_NODES = 1024
-_LIFE = 1.6
+_LEAST_UNIFORM = 16  # nodes in each piece
+_UNIFORM_SHARE = 1 / 2  # of `_N_NODES`, that stay uniform to show new modes
+_CONVEX_UNIFORM_SHARE = 1 / 32  # there they only bound the weights
+_CHEAP_PASS = 30_000  # rounds times dimensions, below which more nodes cost little
+_MOST_CHEAP_DIMS = 64  # above this, drawing the nodes costs more than the pass
+_MANY_DIMS = 100  # from here on, fitting costs more than drawing twice the nodes
+_SAME_HINT = 0.05  # the distance, over the space's width, within which hints are one
+_WATCH_WEIGHT = -30.0  # the log of a watching node's weight over its mode's: no bias
+
+# When nodes are renewed.
+_KEPT = 0.78  # the share of their first ESS that nodes must keep
+_YOUNG_ANALYTIC = 1 / 40, 0.6  # for this share of the history's length, this will do
+_YOUNG_BLACK_BOX = 1 / 3, 0.35  # the same, where a pass over the history costs more
+_FIT_COST = 200  # a fit costs as much as n_dims² / 200 rounds
+_LIFE = 1.6  # over the first youth, which grows with the history meanwhile
+
+# When a fit is good enough.
+_ENOUGH = 0.3  # the ESS, over the usual number of nodes
+_NEAR_BEST = 0.6  # or over the best ESS when all methods were last tried
+_PROGRESS = 1.3  # a refit that raises the ESS by less has stalled
+_MOST_STALLS = 2
+_MOST_BLIND_STALLS = 6  # while the ESS is too small to show progress
+_BLIND_ESS = 20
+
+# When no proposal fits, more nodes are drawn.
+_POOR = 0.25  # the ESS, over the usual number of nodes
+_AMPLE = 2  # and from here on, fewer are drawn again
+_BOOST = 4
 _MOST_BOOST = 16
-_TOKEN = -30.0  # the log of the weight of a well's node, relative to the well
-_KEPT = 0.78  # the share of their effective number that nodes must keep
+_MOST_BOOSTED = 3  # fitted components; the cost grows as the square of their number
 
 
 class Mixture(DrawnNodes):
-    """Nodes are the components' draws, followed by the bottoms of the wells."""
+    """Nodes are the components' draws, followed by the watched modes."""
 
-    _wells: list[Mode]
+    _modes: list[Mode]
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
         self.scouts = MultistartSearch()
         self.disjoint_pieces = setting.space.parameter_space.disjoint_pieces
-        # With hundreds of dimensions, fitting costs more than drawing.
-        more = 2 ** int(np.clip(np.log2(setting.space.intrinsic_dims / 100 + 1), 0, 2))
-        self._n_nodes = int(_N_NODES * setting.accuracy * more)
-        self._method: Method = follow
+        doublings = np.log2(setting.space.intrinsic_dims / _MANY_DIMS + 1)
+        self._n_nodes = int(_N_NODES * setting.accuracy * 2 ** int(min(doublings, 2)))
+        self._method = _METHODS[0]
         self._boost = 1  # how many times the usual number of nodes a basin gets
-        self._standard = np.inf  # the effective size when all methods were last tried
+        self._best_ess = np.inf  # when all methods were last tried
 
     @classmethod
     def start(
@@ -64,43 +102,34 @@ class Mixture(DrawnNodes):
         eta: float,
         hints: Array | None = None,
     ) -> Self:
-        """The first nodes; `hints` are places where there may be wells."""
+        """The first nodes; `hints` are places where there may be modes."""
         new, rng = cls(setting), np.random.default_rng([setting.seed])
-        shares = (
-            softmax([p.log_volume for p in new.disjoint_pieces])
-            if len(new.disjoint_pieces) > 1
-            else [1]
-        )
-        drawn = [
-            draw_nodes(
-                piece, Uniform(piece.body), max(16, int(share * new._n_nodes)), rng
-            )
-            for piece, share in zip(new.disjoint_pieces, shares)
-        ]
-        new._components, new._wells = [], []
+        pieces = new.disjoint_pieces
+        shares = softmax([p.log_volume for p in pieces]) if len(pieces) > 1 else [1]
+        sizes = [max(_LEAST_UNIFORM, int(share * new._n_nodes)) for share in shares]
+        drawn = [draw_nodes(p, Uniform(p.body), n, rng) for p, n in zip(pieces, sizes)]
+        new._components, new._modes = [], []
         new.points = np.empty((0, drawn[0][1].shape[1]))
         new.totals = np.empty(0)
         new._owners = np.empty(0, int)
         new = new._joined(drawn, total)
-        new = new._ready_to_draw(total, 0.0, 0).replace(_first_ess=len(new.points))
+        even = np.full(len(new.points), 1 / len(new.points))
+        new = new._ready_to_draw(total, even, 0)
         if hints is not None:
             energy = Energy(setting, total, eta)
             spots = [
-                Spot(p, s, v)
-                for s, v in zip(hints, energy(hints))
-                for p in new.disjoint_pieces
-                if p.contains(s[None])[0] and v < np.inf
+                Spot(piece, point, value)
+                for point, value in zip(hints, energy(hints))
+                for piece in pieces
+                if piece.contains(point[None])[0] and value < np.inf
             ]
-            new = new._watching(
-                [Mode.around(spot) for spot in distinct(spots, setting.space, 0.05)],
-                energy,
-                0.0,
-            )
+            spots = distinct(spots, setting.space, _SAME_HINT)
+            new = new._watching([Mode.around(spot) for spot in spots], energy, 0.0)
         return new.renewed(total, eta)
 
     @property
     def efficiency(self) -> float:
-        """The share of the nodes that counted when they were drawn."""
+        """The ESS when the nodes were drawn, over their number."""
         return self._first_ess / len(self._owners)
 
     @property
@@ -110,102 +139,100 @@ class Mixture(DrawnNodes):
         return len(set(pieces)) == len(pieces)
 
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
-        """Look at the wells, and draw new nodes if too few count or a well wakes."""
+        """Look for modes, and draw new nodes if the ESS is low or a mode needs them."""
         energy = Energy(self.setting, total, eta)
-        t = total.n_rounds
-        n = len(self._owners)
+        t, n = total.n_rounds, len(self._owners)
         nodes, values = self._only(slice(None)), energy.given(self.points, self.totals)
-        log_mass, size = weigh(nodes.log_base, nodes.totals, eta, np.empty(n))
-        wells = [
-            w.at(value) for w, value in zip(self._wells, values[n:]) if value < np.inf
-        ]
+        log_mass, ess = weigh(nodes.log_base, nodes.totals, eta, np.empty(n))
+        modes = [m.at(v) for m, v in zip(self._modes, values[n:]) if v < np.inf]
 
-        grown, slack = self._youth(total)
-        kept = slack if nodes.born and t < nodes.born + grown else _KEPT
-        moved, scouting = size < kept * self._first_ess, t >= self.scouts.due
-        if scouting:
+        youth, kept_young = self._youth(total)
+        kept = kept_young if nodes.born and t < nodes.born + youth else _KEPT
+        moved, searching = ess < kept * self._first_ess, t >= self.scouts.due
+        if searching:
             nodes.scouts = self.scouts.sent(self.setting, total, self.disjoint_pieces)
-        if (found := nodes.scouts.found) and (scouting or moved):
+        if (found := nodes.scouts.found) and (searching or moved):
             leaders = [basin.best for basin in nodes._basins(energy)]
-            if scouting:
-                wells = refreshed(energy, wells, found, leaders)
+            if searching:
+                modes = with_found(energy, modes, found, leaders)
             if leaders and not total.convex:
-                wells = hopped(energy, wells, leaders, found, log_mass)
-        wells, woken = inspected(energy, wells, log_mass, nodes.log_proposal, moved)
-        if self.setting.space.intrinsic_dims and (woken or moved):
+                modes = with_axis_minima(energy, modes, leaders, found, log_mass)
+        modes, uncovered = located(energy, modes, log_mass, nodes.log_proposal, moved)
+        if self.setting.space.intrinsic_dims and (uncovered or moved):
             basins = nodes._basins(energy)
-            wells += [Mode.around(b.best) for b in basins[1:]]  # they may be dropped
-            nodes, kept = nodes._rebuilt(energy, basins, woken[:MOST_BASINS]), slack
-            nodes = nodes._ready_to_draw(total, eta, int(_LIFE * grown))
-            log_mass = nodes.weighed(eta)[1]
-        elif not size:
+            modes += _lesser_modes(basins)
+            nodes = nodes._rebuilt(energy, basins, uncovered[:MOST_BASINS])
+            weights, log_mass, _ = nodes.weighed(eta)
+            nodes = nodes._ready_to_draw(total, weights, int(_LIFE * youth))
+            kept = kept_young
+        elif not ess:
             nodes.weighed(eta)  # raises, since every action is ruled out
-        nodes.least_size, nodes.due = (
-            max(kept * nodes._first_ess, 0.5),
-            nodes.scouts.due,
-        )
+        # An ESS is 0 or at least 1.
+        nodes.least_size = max(kept * nodes._first_ess, 0.5)
+        nodes.due = nodes.scouts.due
         if kept < _KEPT:
-            nodes.due = min(nodes.due, nodes.born + grown)
-        wells = armed(wells, log_mass, nodes.log_proposal)
-        return nodes._watching(wells, energy, log_mass)
+            nodes.due = min(nodes.due, nodes.born + youth)
+        modes = with_thresholds(modes, log_mass, nodes.log_proposal)
+        return nodes._watching(modes, energy, log_mass)
 
     def _youth(self, total: CumulativeLoss) -> tuple[int, float]:
         """For how many rounds new nodes need keep only a smaller share, and that share.
 
         Renewing costs a pass over the history, which must be spread over some rounds.
         """
-        fitting = 1 + self.setting.space.intrinsic_dims**2 // 200
-        if total.analytic and total.discount == 1:
-            return fitting + int(total.memory / 40), 0.6
-        return fitting + int(total.memory / 3), 0.35
+        fitting = 1 + self.setting.space.intrinsic_dims**2 // _FIT_COST
+        is_cheap = total.analytic and total.discount == 1
+        length, kept = _YOUNG_ANALYTIC if is_cheap else _YOUNG_BLACK_BOX
+        return fitting + int(length * total.memory), kept
 
-    def _watching(self, wells: list[Mode], energy: Energy, log_mass: float) -> Self:
-        """Add a node for each well, which passes its ceiling when the alarm is due."""
-        if not wells:
-            return self.replace(_wells=[], ceiling=np.full(len(self.points), np.inf))
-        points = np.array([well.spot.point for well in wells])
+    def _watching(self, modes: list[Mode], energy: Energy, log_mass: float) -> Self:
+        """Add a node for each mode, whose ceiling stands for the mode's threshold."""
+        unlimited = np.full(len(self.points), np.inf)
+        if not modes:
+            return self.replace(_modes=[], ceiling=unlimited)
+        points = np.array([mode.spot.point for mode in modes])
         log_measure = self.setting.log_measure(points)
-        totals = (log_measure + [well.spot.value for well in wells]) / energy.eta
-        tokens = _TOKEN - np.maximum([well.log_share(log_mass) for well in wells], 0)
-        alarms = np.exp(np.minimum(tokens + [well.alarm for well in wells], 0))
+        totals = (log_measure + [mode.spot.value for mode in modes]) / energy.eta
+        scales = _WATCH_WEIGHT - np.maximum([m.log_share(log_mass) for m in modes], 0)
+        log_base = log_measure + scales + [mode.log_volume for mode in modes]
+        ceiling = np.exp(np.minimum(scales + [mode.threshold for mode in modes], 0))
         return self.replace(
-            _wells=wells,
+            _modes=modes,
             points=np.vstack([self.points, points]),
             totals=np.append(self.totals, totals),
-            log_base=np.append(
-                self.log_base, log_measure + tokens + [w.log_volume for w in wells]
-            ),
-            ceiling=np.append(np.full(len(self.points), np.inf), alarms),
+            log_base=np.append(self.log_base, log_base),
+            ceiling=np.append(unlimited, ceiling),
         )
 
     def _affordable(self, total: CumulativeLoss) -> int:
-        """Nodes for a basin: a black box is dear, and a short history is cheap."""
+        """Nodes for a basin: fewer for a black box, more for a short history."""
+        n_dims = self.setting.space.intrinsic_dims
         if not total.analytic:
             return self._n_nodes // 2
-        spare = 30_000 / (total.memory * self.setting.space.intrinsic_dims + 1)
-        cheap = (
-            not total.closed_form
-            and total.discount == 1
-            and self.setting.space.intrinsic_dims <= 64
-        )
-        return self._n_nodes * 2 ** int(np.clip(np.log2(spare) + 1, 0, 2) * cheap)
+        if total.closed_form or total.discount < 1 or n_dims > _MOST_CHEAP_DIMS:
+            return self._n_nodes
+        spare = _CHEAP_PASS / (total.memory * n_dims + 1)
+        return self._n_nodes * 2 ** int(np.clip(np.log2(spare) + 1, 0, 2))
 
-    def _rebuilt(self, energy: Energy, basins: list[Basin], woken: list[Model]) -> Self:
-        """Try the method that worked last, then others, until enough nodes count."""
-        total, best, best_size, stalls = energy.total, self, 0.0, 0
+    def _rebuilt(
+        self, energy: Energy, basins: list[Basin], uncovered: list[Model]
+    ) -> Self:
+        """Try the method that worked last, then others, until the ESS is enough."""
+        total, best, best_ess, n_stalls = energy.total, self, 0.0, 0
         rng = np.random.default_rng([self.setting.seed, total.n_rounds])
-        simple = total.convex and self.setting.space.is_convex
-        base = self._uniform(self._n_nodes / (32 if simple else 2))
+        is_convex = total.convex and self.setting.space.is_convex
+        share = _CONVEX_UNIFORM_SHARE if is_convex else _UNIFORM_SHARE
+        base = self._uniform(share * self._n_nodes)
         extra = [
             (spot, laplace(spot, *model) if basins else allowed_around(energy, spot))
-            for spot, *model in woken
+            for spot, *model in uncovered
         ]
         usual = self._affordable(total)
-        enough = min(0.3 * usual, 0.6 * self._standard)
-        methods = [*dict.fromkeys([self._method, follow, restart, separate, match])]
-        for i, method in enumerate([*methods, follow, *[match] * 12]):
+        enough = min(_ENOUGH * usual, _NEAR_BEST * self._best_ess)
+        methods = [self._method, *(m for m in _METHODS if m is not self._method)]
+        for i, method in enumerate(methods + _REFITS):
             chosen = basins
-            if method is separate:  # it stands for all the basins of a piece
+            if method is fit_product:  # it stands for all the basins of a piece
                 chosen = [*{basin.best.piece: basin for basin in basins[::-1]}.values()]
             proposals = together(energy, [method(energy, basin) for basin in chosen])
             fits = [(basin.best, p) for basin, p in zip(chosen, proposals) if p]
@@ -214,30 +241,31 @@ class Mixture(DrawnNodes):
             new = base._drawn(fits + extra, usual * self._boost, total, rng)
             if not np.isfinite(new.log_base - new.totals).any():
                 continue  # all that it drew is ruled out
-            size = new.weighed(energy.eta)[2]
-            stalls = 0 if size > 1.3 * best_size else stalls + 1
-            if size > best_size:
-                best, best_size, new._method = new, size, method
-            if best_size >= enough:
+            ess = new.weighed(energy.eta)[2]
+            n_stalls = 0 if ess > _PROGRESS * best_ess else n_stalls + 1
+            if ess > best_ess:
+                best, best_ess, new._method = new, ess, method
+            most_stalls = _MOST_STALLS if best_ess > _BLIND_ESS else _MOST_BLIND_STALLS
+            if best_ess >= enough or (i >= len(methods) and n_stalls > most_stalls):
                 break
-            if i >= len(methods) and stalls > (2 if best_size > 20 else 6):
-                break
-            if best is new or method is match:
+            if best is new or method is fit_student:
                 basins = new._basins(energy)
         best = best.replace(born=total.n_rounds)
-        if best_size < enough:
-            best._standard = best_size
-        few = (
-            len(best._components) <= len(self.disjoint_pieces) + 3
-        )  # cost grows as its square
-        if 0 < best_size < 0.25 * usual and self._boost < _MOST_BOOST and few:
-            # No shape fits, so make up for it in numbers.
-            best._boost, best._standard = 4 * self._boost, 4 * best_size
+        if best_ess < enough:
+            best._best_ess = best_ess
+        few = len(best._components) <= len(self.disjoint_pieces) + _MOST_BOOSTED
+        if 0 < best_ess < _POOR * usual and self._boost < _MOST_BOOST and few:
+            best._boost, best._best_ess = _BOOST * self._boost, _BOOST * best_ess
             return best._rebuilt(energy, best._basins(energy), [])
-        if self._boost > 1 and (best_size > 2 * usual or not few):
-            best._boost, best._standard = self._boost // 4, np.inf
+        if self._boost > 1 and (best_ess > _AMPLE * usual or not few):
+            best._boost, best._best_ess = self._boost // _BOOST, np.inf
         return best
 
     def leaders(self) -> Array:
-        """The nodes with the least L, and the bottoms of the known wells."""
+        """The nodes with the least L, and the watched modes."""
         return np.vstack([super().leaders(), self.points[len(self._owners) :]])
+
+
+def _lesser_modes(basins: list[Basin]) -> list[Mode]:
+    """All basins but the heaviest, to be watched in case they lose their nodes."""
+    return [Mode.around(basin.best) for basin in basins[1:]]

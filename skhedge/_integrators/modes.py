@@ -1,22 +1,38 @@
-"""Watch the wells that have no nodes, and say when one needs them."""
+"""Watch the modes that have no nodes, and say when one needs them."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from skhedge._integrators.fitting import Energy, settle, widths
+from skhedge._integrators.fitting import Energy, locate_mode, widths
 from skhedge._numerics.arrays import Array
 from skhedge._regret.local import Search, Spot, distinct, scan, together, values_in
 from skhedge.spaces import Piece
 
-Model = tuple[Spot, Array, Array]  # the bottom of a well, its gradient and Hessian
-Reach = Callable[[Piece, Array], Array]  # the log of the number of nodes per volume
+Model = tuple[Spot, Array, Array]  # a mode, and the energy's gradient and Hessian there
+LogProposal = Callable[[Piece, Array], Array]  # the log of the nodes per volume
 
-_MOST_WELLS = 24
-_MOST_NEW = 3  # wells to descend each time that scouts return
-_AWAKE = -10.0  # the log of the share of the mass at which a well needs nodes
-_HELD = np.log(0.05)  # a node that would weigh more is in no proposal's reach
+_MOST_MODES = 24  # each is a node, and takes part in every search
+_MOST_NEW = 3  # modes to locate after a multistart search; each takes several passes
+_MOST_LOCATED = 8  # modes in one renewal, for the same reason
+_MOST_SCANNED = 3  # pieces that are scanned along their axes in one renewal
+_N_SCANNED = 16  # points along each axis
+_LEAST_MOVE = 0.05  # along an axis, in the frame's units: less stays in the same basin
+_SAME_MODE = 1e-2  # the distance, over the space's width, within which modes are one
+_SEGMENT = 0.05, 0.2, 0.4, 0.6, 0.8  # where a segment is tested for a barrier
+_GAUSSIAN_WIDTH = 2.5  # sqrt(2 π): a Gaussian's mass over its peak and its deviation
+
+# These are logarithms of shares of the mass.
+_SIGNIFICANT = -10.0  # from here on a mode needs nodes
+_SCANNED = -40.0  # a recent mode above this may soon lead, so its axes are scanned
+_FOLLOWED = -200.0  # a recent mode above this is located again as the density moves
+_UNCOVERED = np.log(0.05)  # a node that would weigh more is in no proposal's reach
+
+# These are in nats.
+_SCAN_ALLOWANCE = 3.0  # how much wider than the leader a scanned minimum may be
+_LEAST_GROWTH = 3.0  # of a covered mode, before it is looked at again
+_OVERSHOOT = 0.5  # past a threshold, so that the next look finds it crossed
 
 
 class Mode(NamedTuple):
@@ -24,176 +40,175 @@ class Mode(NamedTuple):
 
     spot: Spot
     log_volume: float  # about its mass over its peak density
-    alarm: float = np.inf  # the log of the share of the mass at which to look again
-    rising: bool = False  # whether scouts last found it among the best
-    hop: bool = False  # whether it is one of `hopped`
+    threshold: float = np.inf  # the log of the share of the mass at which to look again
+    recent: bool = False  # whether the last multistart search found it among the best
+    scanned: bool = False  # whether it comes from `with_axis_minima`
 
     @classmethod
     def around(cls, spot: Spot, model: Model | None = None) -> "Mode":
-        """A well of the size that `model` gives, or else as large as it could be."""
+        """A mode of the size that `model` gives, or else as large as it could be."""
         body = spot.piece.body
         if model is None:
             return cls(spot, body.log_volume)
-        return cls(
-            spot,
-            np.log(2.5 * widths(*model[1:])[0]).sum() + body.local_frame.log_jacobian,
-        )
+        lengths = _GAUSSIAN_WIDTH * widths(*model[1:])[0]
+        return cls(spot, np.log(lengths).sum() + body.local_frame.log_jacobian)
 
     def at(self, value: float) -> "Mode":
-        """The same well, now this deep."""
+        """The same mode, now with this energy."""
         return self._replace(spot=self.spot._replace(value=value))
 
     def log_share(self, log_mass: float) -> float:
-        """The log of the share of the mass that the well holds."""
+        """The log of the share of the mass that the mode holds."""
         return self.log_volume - self.spot.value - log_mass
 
-    def log_weight(self, log_mass: float, reach: Reach) -> float:
-        """The log of the weight that a node at its bottom would have."""
+    def log_weight(self, log_mass: float, log_proposal: LogProposal) -> float:
+        """The log of the weight that a node at the mode would have."""
         piece, point, value = self.spot
-        return -reach(piece, point[None])[0] - value - log_mass
+        return -log_proposal(piece, point[None])[0] - value - log_mass
 
 
-def _apart(spot: Spot, leaders: list[Spot]) -> Search[Spot | None]:
-    """`spot` with its value, unless its way down to a leader crosses no hill."""
+def first_of_each_piece(spots: Sequence[Spot]) -> list[Spot]:
+    """The first spot of each piece."""
+    firsts: dict[Piece, Spot] = {}
+    for spot in spots:
+        firsts.setdefault(spot.piece, spot)
+    return list(firsts.values())
+
+
+def _behind_barrier(spot: Spot, leaders: list[Spot]) -> Search[Spot | None]:
+    """`spot` with its value, unless the energy never rises on the way to a leader."""
     ends = [
         leader.point
         for leader in leaders
         if leader.piece is spot.piece and leader is not spot
     ]
     ways = [
-        spot.point + share * (end - spot.point)
-        for end in ends
-        for share in (0.05, 0.2, 0.4, 0.6, 0.8)
+        spot.point + share * (end - spot.point) for end in ends for share in _SEGMENT
     ]
-    values = yield from values_in(
-        spot.piece, spot.piece.body.project_unchecked(np.array([spot.point, *ways]))
-    )
-    if (
-        values[0] == np.inf
-        or (values[1:].reshape(-1, 5) <= values[0]).all(axis=1).any()
-    ):
+    points = spot.piece.body.project_unchecked(np.array([spot.point, *ways]))
+    values = yield from values_in(spot.piece, points)
+    is_downhill = (values[1:].reshape(-1, len(_SEGMENT)) <= values[0]).all(axis=1)
+    if values[0] == np.inf or is_downhill.any():
         return None
     return spot._replace(value=values[0])
 
 
-def refreshed(
-    energy: Energy, wells: list[Mode], found: Sequence[Spot], leaders: list[Spot]
+def with_found(
+    energy: Energy, modes: list[Mode], found: Sequence[Spot], leaders: list[Spot]
 ) -> list[Mode]:
-    """The wells after scouts have `found` some; `leaders` are the basins' best."""
-    wells = sorted(
-        (well for well in wells if not well.hop), key=lambda well: well.spot.value
-    )
-    old = [well.spot for well in wells]
-    lowest = list({spot.piece: spot for spot in (leaders[:1] + old)[::-1]}.values())
-    tests = [_apart(spot, leaders[:1]) for spot in found] + [
-        _apart(spot, lowest) for spot in old
-    ]
-    answers = together(energy, tests)
-    wells = [
-        well._replace(rising=False)
-        for well, spot in zip(wells, answers[len(found) :])
+    """The modes after a multistart search; `leaders` are the basins' best nodes."""
+    modes = sorted((m for m in modes if not m.scanned), key=lambda m: m.spot.value)
+    old = [mode.spot for mode in modes]
+    lowest = first_of_each_piece(leaders[:1] + old)
+    tests = [_behind_barrier(spot, leaders[:1]) for spot in found]
+    answers = together(energy, tests + [_behind_barrier(spot, lowest) for spot in old])
+    modes = [
+        mode._replace(recent=False)
+        for mode, spot in zip(modes, answers[len(found) :])
         if spot
     ]
-    # The best find of each piece comes first. An alarm of -inf is due at once.
-    found = [spot for spot in answers[: len(found)] if spot]
-    firsts = {spot.piece: spot for spot in found[::-1]}
-    found.sort(key=lambda spot: firsts[spot.piece] is not spot)
-    new = [Mode.around(spot) for spot in found]
+    separate = [spot for spot in answers[: len(found)] if spot]
+    firsts = first_of_each_piece(separate)
+    others = [spot for spot in separate if all(spot is not first for first in firsts)]
+    new = [Mode.around(spot) for spot in firsts + others]
     for i in range(min(len(new), max(_MOST_NEW, len(firsts)))):
-        new[i] = new[i]._replace(alarm=-np.inf, rising=True)
-    return _distinct(new + wells[: int(_MOST_WELLS * energy.setting.accuracy)], energy)
+        new[i] = new[i]._replace(threshold=-np.inf, recent=True)  # so it is due now
+    return _distinct(new + modes[: int(_MOST_MODES * energy.setting.accuracy)], energy)
 
 
-def hopped(
+def with_axis_minima(
     energy: Energy,
-    wells: list[Mode],
+    modes: list[Mode],
     leaders: list[Spot],
     found: Sequence[Spot],
     log_mass: float,
 ) -> list[Mode]:
-    """The wells, with fresh ones that differ along one axis from the best of a piece.
+    """The modes, with fresh ones that differ along one axis from the best of a piece.
 
     These are the other minima along each axis, and the places that recent rounds
     favour, where a minimum may be about to form.
     """
-
-    def hops(spot: Spot) -> Search[list[Spot]]:
-        piece, frame = spot.piece, spot.piece.body.local_frame
-        steps = np.diag((found[0].point - spot.point) @ frame.inverse)
-        blends = spot.point + steps[np.abs(steps.diagonal()) > 0.05] @ frame.basis
-        return scan(
-            spot, 16, piece.body.project_unchecked(np.vstack([blends, found[0].point]))
-        )
-
-    wells = [well for well in wells if not well.hop]
-    near = [
-        well.spot
-        for well in wells
-        if well.rising and well.log_share(log_mass) > 4 * _AWAKE
+    modes = [mode for mode in modes if not mode.scanned]
+    near = [m.spot for m in modes if m.recent and m.log_share(log_mass) > _SCANNED]
+    scans = [
+        scan(spot, _N_SCANNED, _moves_towards(spot, found[0].point))
+        for spot in first_of_each_piece(leaders + near)[:_MOST_SCANNED]
     ]
-    bests = list({spot.piece: spot for spot in (leaders + near)[::-1]}.values())[-3:]
-    log_volume = log_mass + leaders[0].value + 3
-    spots = [spot for some in together(energy, list(map(hops, bests))) for spot in some]
-    return wells + [Mode(spot, log_volume, hop=True) for spot in spots]
+    log_volume = log_mass + leaders[0].value + _SCAN_ALLOWANCE
+    spots = [spot for some in together(energy, scans) for spot in some]
+    return modes + [Mode(spot, log_volume, scanned=True) for spot in spots]
 
 
-def _distinct(wells: list[Mode], energy: Energy) -> list[Mode]:
-    kept = set(
-        map(id, distinct([well.spot for well in wells], energy.setting.space, 1e-2))
-    )
-    return [well for well in wells if id(well.spot) in kept]
+def _moves_towards(spot: Spot, target: Array) -> Array:
+    """`spot` with one coordinate at a time taken from `target`, and `target`."""
+    frame = spot.piece.body.local_frame
+    steps = np.diag((target - spot.point) @ frame.inverse)
+    moved = spot.point + steps[np.abs(steps.diagonal()) > _LEAST_MOVE] @ frame.basis
+    return spot.piece.body.project_unchecked(np.vstack([moved, target]))
 
 
-def inspected(
-    energy: Energy, wells: list[Mode], log_mass: float, reach: Reach, moved: bool
+def _distinct(modes: list[Mode], energy: Energy) -> list[Mode]:
+    spots = distinct([mode.spot for mode in modes], energy.setting.space, _SAME_MODE)
+    kept = {id(spot) for spot in spots}
+    return [mode for mode in modes if id(mode.spot) in kept]
+
+
+def located(
+    energy: Energy,
+    modes: list[Mode],
+    log_mass: float,
+    log_proposal: LogProposal,
+    moved: bool,
 ) -> tuple[list[Mode], list[Model]]:
-    """Descend the wells whose alarm is due; give all wells, and those that need nodes.
+    """Locate the modes that are due again; give all modes, and those that need nodes.
 
-    If the density has `moved`, so may have the bottoms of the rising wells.
+    If the density has `moved`, so may have the recent modes.
     """
 
-    def needs_nodes(well: Mode) -> bool:
+    def needs_nodes(mode: Mode) -> bool:
         return (
-            well.log_share(log_mass) > _AWAKE
-            and well.log_weight(log_mass, reach) > _HELD
+            mode.log_share(log_mass) > _SIGNIFICANT
+            and mode.log_weight(log_mass, log_proposal) > _UNCOVERED
         )
 
-    def is_due(well: Mode) -> bool:
-        share = well.log_share(log_mass)
-        return (
-            needs_nodes(well)
-            if share > _AWAKE
-            else share >= well.alarm or (moved and well.rising and share > 20 * _AWAKE)
-        )
+    def is_due(mode: Mode) -> bool:
+        share = mode.log_share(log_mass)
+        if share > _SIGNIFICANT:
+            return needs_nodes(mode)
+        return share >= mode.threshold or (moved and mode.recent and share > _FOLLOWED)
 
     due: list[Mode] = []
-    calm: list[Mode] = []
-    for well in wells:
-        (due if is_due(well) else calm).append(well)
-    due.sort(key=lambda well: (well.alarm > -np.inf, well.spot.value))
-    models = together(energy, [settle(energy, well.spot) for well in due[:8]])
-    settled = [
-        Mode.around(model[0], model)._replace(rising=well.rising)
-        for well, model in zip(due, models)
-    ]
-    settled = _distinct(
-        sorted(settled, key=lambda well: (not well.rising, well.spot.value)), energy
+    others: list[Mode] = []
+    for mode in modes:
+        (due if is_due(mode) else others).append(mode)
+    due.sort(key=lambda mode: (mode.threshold > -np.inf, mode.spot.value))
+    models = together(
+        energy, [locate_mode(energy, mode.spot) for mode in due[:_MOST_LOCATED]]
     )
-    woken = [
+    new = [
+        Mode.around(model[0], model)._replace(recent=mode.recent)
+        for mode, model in zip(due, models)
+    ]
+    new = _distinct(sorted(new, key=lambda m: (not m.recent, m.spot.value)), energy)
+    uncovered = [
         model
         for model in models
-        if any(w.spot is model[0] and needs_nodes(w) for w in settled)
+        if any(mode.spot is model[0] and needs_nodes(mode) for mode in new)
     ]
-    return _distinct(settled + calm + due[8:], energy), woken
+    return _distinct(new + others + due[_MOST_LOCATED:], energy), uncovered
 
 
-def armed(wells: list[Mode], log_mass: float, reach: Reach) -> list[Mode]:
-    """Set alarms for when a well's deficit has halved, or it outgrows its nodes."""
+def with_thresholds(
+    modes: list[Mode], log_mass: float, log_proposal: LogProposal
+) -> list[Mode]:
+    """Look at a mode again when its deficit has halved, or it outgrows its nodes."""
 
-    def alarm(well: Mode) -> float:
-        share = well.log_share(log_mass)
-        if share > _AWAKE:
-            return share + max(3, _HELD + 0.5 - well.log_weight(log_mass, reach))
-        return min(share / 2, _AWAKE + 1, well.alarm if share < well.alarm else np.inf)
+    def threshold(mode: Mode) -> float:
+        share = mode.log_share(log_mass)
+        if share > _SIGNIFICANT:
+            room = _UNCOVERED + _OVERSHOOT - mode.log_weight(log_mass, log_proposal)
+            return share + max(_LEAST_GROWTH, room)
+        pending = mode.threshold if share < mode.threshold else np.inf
+        return min(share / 2, _SIGNIFICANT + 2 * _OVERSHOOT, pending)
 
-    return [well._replace(alarm=alarm(well)) for well in wells]
+    return [mode._replace(threshold=threshold(mode)) for mode in modes]

@@ -1,9 +1,9 @@
-"""Look for wells that the nodes cannot see.
+"""Look for modes that the nodes cannot see.
 
 A region that is bad now can win later, and exact Hedge then returns to it.
 Before it wins, it must be good in recent rounds, which are cheap to search. So
-whenever the stream has grown by a fifth, scouts search a few recent rounds from
-fresh points. Node methods then watch the bottoms of the wells that they found.
+whenever the stream has grown by a fifth, local searches on a few recent rounds
+start from fresh points. Node methods then watch the modes that they found.
 """
 
 import math
@@ -17,14 +17,19 @@ from skhedge._regret.local import Spot, distinct, newton, ranked, survey, togeth
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.spaces import Piece
 
-_GROWTH = 0.2
-_N_ROUNDS = 6
-_N_POINTS = 4096
+_GROWTH = 0.2  # a mode that is as good as the leader needs longer to overtake it
+_LEAST_INTERVAL = 8  # rounds; a search costs as much as dozens of them
+_N_ROUNDS = 6  # that are searched: enough to average out some of the noise
+_N_POINTS = 4096  # from which the starts are chosen
 _N_STARTS = 6
+_PRECISION = 1e-2  # of a local search; a mode is located again on the whole sum
+_FULL_EFFORT = 64  # analytic rounds are searched all at once, so more get less effort
+_LEAST_EFFORT = 1 / 16
+_EFFORT_FOR_STARTS = 1 / 4  # points are saved first, and starts only below this
 
 
 class MultistartSearch(NamedTuple):
-    """When scouts last went out, when they go next, and the wells that they found."""
+    """The rounds of the last search and of the next, and the modes that it found."""
 
     last: int = 0
     due: int = 1
@@ -33,24 +38,30 @@ class MultistartSearch(NamedTuple):
     def rested(self, total: CumulativeLoss) -> "MultistartSearch":
         """Skip this turn."""
         t = total.n_rounds
-        return MultistartSearch(t, t + max(int(_GROWTH * total.memory), min(t, 8), 1))
+        return MultistartSearch(
+            t, t + max(int(_GROWTH * total.memory), min(t, _LEAST_INTERVAL), 1)
+        )
 
     def recent(self, total: CumulativeLoss) -> CumulativeLoss:
-        """What scouts search when they go out now."""
+        """What a search in this round minimises."""
         return total.lately(self.last, _N_ROUNDS)
 
     def sent(
         self, setting: Setting, total: CumulativeLoss, pieces: Sequence[Piece]
     ) -> "MultistartSearch":
-        """Go out now. A convex problem has no wells to find."""
+        """Search now. A convex problem has no other modes to find."""
         space, recent = setting.space.parameter_space, self.recent(total)
         if not space.intrinsic_dims or (total.convex and space.is_convex):
             return self.rested(total)
         rng = np.random.default_rng([setting.seed, total.n_rounds, 1])
-        # Analytic rounds are searched all at once, so many of them need a thin search.
-        effort = max(64 / (1 + total.n_stored * total.analytic), 1 / 16)
+        n_analytic = total.n_stored if total.analytic else 0
+        effort = max(_FULL_EFFORT / (1 + n_analytic), _LEAST_EFFORT)
         n_points = math.ceil(_N_POINTS * setting.accuracy * min(effort, 1))
-        n_starts = math.ceil(_N_STARTS * setting.accuracy * min(4 * effort, 1))
+        n_starts = math.ceil(
+            _N_STARTS * setting.accuracy * min(effort / _EFFORT_FOR_STARTS, 1)
+        )
         starts = survey(recent, pieces, n_points, n_starts, rng)
-        wells = together(recent, [newton(recent, s, 1e-2, tries=1) for s in starts])
-        return self.rested(total)._replace(found=distinct(ranked(wells), space))
+        modes = together(
+            recent, [newton(recent, s, _PRECISION, tries=1) for s in starts]
+        )
+        return self.rested(total)._replace(found=distinct(ranked(modes), space))

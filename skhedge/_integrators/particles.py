@@ -1,8 +1,8 @@
 """Sequential Monte Carlo, for choices of assets that are too many to list.
 
-Uniform nodes stay for good. When too few nodes count, walkers are drawn from them by
-weight, and moved by Metropolis-Hastings steps that also swap, add and drop assets.
-Both kinds are then weighted as draws from their mixture.
+Uniform nodes stay for good. When the effective sample size (ESS) is low, particles are
+resampled from the nodes, and moved by Metropolis-Hastings steps that also swap, add
+and drop assets. Both kinds are then weighted as draws from their mixture.
 """
 
 from collections.abc import Callable
@@ -16,14 +16,23 @@ from skhedge._numerics.arrays import Array
 from skhedge._summaries.cumulative import CumulativeLoss
 
 _N_NODES = 4096
-_KEPT = 0.4  # the share of their effective number that nodes must keep
+_KEPT = 0.4  # the share of their first ESS that nodes must keep
+_UNIFORM_SHARE = 1 / 4  # of `_N_NODES`, that stay uniform to show new supports
+_MOST_TEMPERINGS = 100  # lower rates on the way to the true one
+_RATE_PRECISION = 1.02  # the factor within which such a rate is sought
+_SLACK = 0.9  # of the ESS that was reached, so that the next round does not renew again
+_LEAST_MOVES = 3  # of a particle, and one more for each dimension
+_FIRST_STEP, _STEP_RANGE = 0.2, (1e-12, 0.5)  # in units of the whole wealth
+_ACCEPTANCE = 0.45  # about the best rate for a random walk in few dimensions
+_ADAPTATION = 3  # how fast the log of the step follows the rate's error
+_DRAW_STEP = 0.1  # of the usual one, so that a draw nearly always leaves its node
 
 
 class Particles(Nodes):
     """The uniform nodes come first."""
 
     def __init__(self, setting: Setting, total: CumulativeLoss) -> None:
-        self.setting, self.due, self._step = setting, 2**62, 0.2
+        self.setting, self.due, self._step = setting, 2**62, _FIRST_STEP
         self._n_nodes = n = int(_N_NODES * setting.accuracy)
         domain = setting.space.parameter_space
         self.points = domain.even_points(2 * n, np.random.default_rng([setting.seed]))
@@ -39,14 +48,14 @@ class Particles(Nodes):
         return cls(setting, total).renewed(total, eta)
 
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
-        """New walkers, by way of lower rates if the nodes have lost the density."""
+        """New particles, by way of lower rates if the nodes have lost the density."""
         nodes, reached = self, 0.0
         rng = np.random.default_rng([self.setting.seed, total.n_rounds])
-        for _ in range(100):
-            if (size := nodes.weighed(eta)[2]) >= nodes.least_size:
+        for _ in range(_MOST_TEMPERINGS):
+            if (ess := nodes.weighed(eta)[2]) >= nodes.least_size:
                 break
-            low, high = (eta, eta) if size > nodes.least_size / 2 else (reached, eta)
-            while high > 1.02 * low > 0 or (not low and high > 1e-12 * eta):
+            low, high = (eta, eta) if ess > nodes.least_size / 2 else (reached, eta)
+            while high > _RATE_PRECISION * low > 0 or (not low and high > 1e-12 * eta):
                 middle = np.sqrt(low * high) or high / 4
                 enough = nodes.weighed(middle)[2] > nodes.least_size / 2
                 low, high = (middle, high) if enough else (low, middle)
@@ -54,7 +63,7 @@ class Particles(Nodes):
             if reached == eta:
                 break
         return nodes.replace(
-            least_size=min(nodes.least_size, 0.9 * nodes.weighed(eta)[2])
+            least_size=min(nodes.least_size, _SLACK * nodes.weighed(eta)[2])
         )
 
     def _moved(
@@ -69,15 +78,20 @@ class Particles(Nodes):
             return -max(eta, 1e-300) * totals - log_mass
 
         domain = self.setting.space.parameter_space
-        for _ in range(3 + domain.intrinsic_dims):
-            self._walk(points, totals, total, log_density, None, rng)
-            moved = self._walk(points, totals, total, log_density, step, rng)
-            step = float(np.clip(step * np.exp(3 * (moved - 0.45)), 1e-12, 0.5))
-        points = np.vstack([self.points[: n // 4], points])
-        totals = np.append(self.totals[: n // 4], totals)
+        for _ in range(_LEAST_MOVES + domain.intrinsic_dims):
+            self._metropolis_step(points, totals, total, log_density, None, rng)
+            moved = self._metropolis_step(points, totals, total, log_density, step, rng)
+            step = float(
+                np.clip(
+                    step * np.exp(_ADAPTATION * (moved - _ACCEPTANCE)), *_STEP_RANGE
+                )
+            )
+        n_uniform = int(_UNIFORM_SHARE * n)
+        points = np.vstack([self.points[:n_uniform], points])
+        totals = np.append(self.totals[:n_uniform], totals)
         log_measure = self.setting.log_measure(points)
         log_proposal = np.logaddexp(
-            np.log(n // 4) - domain.log_volume,
+            np.log(n_uniform) - domain.log_volume,
             np.log(n) + log_measure + log_density(totals),
         )
         return self.replace(
@@ -90,7 +104,7 @@ class Particles(Nodes):
             _step=step,
         )
 
-    def _walk(
+    def _metropolis_step(
         self,
         points: Array,
         totals: Array,
@@ -122,6 +136,6 @@ class Particles(Nodes):
         weights, log_density = self.tilted(eta)
         chosen = rng.choice(len(weights), n_draws, p=weights)
         points, totals = self.points[chosen], self.totals[chosen]
-        for step in (None, self._step / 10):
-            self._walk(points, totals, total, log_density, step, rng)
+        for step in (None, _DRAW_STEP * self._step):
+            self._metropolis_step(points, totals, total, log_density, step, rng)
         return self, points

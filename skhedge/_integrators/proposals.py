@@ -10,6 +10,9 @@ from skhedge._numerics.sobol import sobol
 from skhedge._numerics.truncated import TruncatedGaussian
 from skhedge.spaces import ConvexSpace
 
+_EXTRA_FREEDOM = 6.0  # degrees over the dimension: heavy tails, yet few wasted draws
+_DEEPEST = 40.0  # in nats: a profile stays positive, in case its knots miss something
+
 
 class Proposal(Protocol):
     """One component of an importance sampler."""
@@ -97,7 +100,7 @@ class StudentProposal:
             body.local_frame.moved_to(centre),
             body.intrinsic_dims,
         )
-        self._freedom = nu = 6.0 + self._n
+        self._freedom = nu = _EXTRA_FREEDOM + self._n
         self._root = np.linalg.cholesky(covariance)
         self._log_peak = (
             gammaln((nu + self._n) / 2)
@@ -127,7 +130,7 @@ class Profile:
     """A density on an interval whose logarithm is linear between knots."""
 
     def __init__(self, knots: Array, energies: Array) -> None:
-        energies = np.minimum(energies - energies.min(), 40.0)
+        energies = np.minimum(energies - energies.min(), _DEEPEST)
         self._knots, self._rises = knots, -np.diff(energies)
         masses = np.diff(knots) * np.exp(-energies[:-1]) * exprel(self._rises)
         self._levels = -energies - np.log(masses.sum())
@@ -151,7 +154,7 @@ class Profile:
 
 
 class Axes:
-    """Independent coordinates: the one proposal that holds a grid of many wells."""
+    """Independent coordinates: the one proposal that holds a grid of many modes."""
 
     def __init__(self, body: ConvexSpace, profiles: list[Profile]) -> None:
         self._body, self.local_frame, self._profiles = body, body.local_frame, profiles

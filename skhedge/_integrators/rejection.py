@@ -21,11 +21,11 @@ from skhedge._summaries.cumulative import CumulativeLoss
 
 _CUT_OFF = 1e-3  # the mass above the envelope, so that one outlier does not set it
 _HEADROOM = 1.1  # the density peaks a little above its highest node
-_SAFE_MARGIN = 0.7  # in nats: a candidate this far inside is likely to stay accepted
 _SHORTEST_BLOCK = 8  # rounds
 _MOST_CANDIDATES = 256  # of one round in a block; it proposes more by itself
 _MOST_COORDINATES = 2**21  # of all the candidates of a block: 16 MB
 _LARGEST_BATCH = 2**15  # candidates at a time, outside blocks
+_SPARE_FACTOR, _SPARE_DRAWS = 1.2, 3  # so that one batch is usually enough
 _MOST_EMPTY_BATCHES = 30  # then the density is thinner than rounding error
 
 
@@ -35,10 +35,13 @@ class _Effort(NamedTuple):
     longest_block: int  # rounds; each round evaluates the candidates of all later ones
     n_candidates: int  # of one round, over the number that new nodes need for a draw
     least_pass: int  # points that cost about as much as the calls of a pass
+    safe_margin: float  # in nats: a candidate this far inside likely stays accepted
 
 
-_ANALYTIC = _Effort(longest_block=256, n_candidates=10, least_pass=128)
-_BLACK_BOX = _Effort(longest_block=2048, n_candidates=40, least_pass=1024)
+_ANALYTIC = _Effort(longest_block=256, n_candidates=10, least_pass=128, safe_margin=0.1)
+_BLACK_BOX = _Effort(
+    longest_block=2048, n_candidates=40, least_pass=1024, safe_margin=0.7
+)
 
 
 class _Blocks(NamedTuple):
@@ -47,7 +50,7 @@ class _Blocks(NamedTuple):
     shortest: int  # rounds
     longest: int
     n_each: int  # candidates of one round
-    least_pass: int
+    effort: _Effort
 
 
 class Candidates(NamedTuple):
@@ -122,15 +125,15 @@ class RejectionNodes(Nodes):
     def propose(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Independent proposals, and the log of the prior over their density."""
 
-    def _planned(self, total: CumulativeLoss, eta: float, lifetime: int) -> Self:
+    def _planned(self, total: CumulativeLoss, weights: Array, lifetime: int) -> Self:
         """New nodes, with the sizes of their blocks for about `lifetime` rounds."""
         effort = _ANALYTIC if total.analytic else _BLACK_BOX
-        n_per_draw = self._height(self.weighed(eta)[0])
+        n_per_draw = self._height(weights)
         n_each = int(min(effort.n_candidates * n_per_draw, _MOST_CANDIDATES))
         fitting = max(_MOST_COORDINATES // (n_each * self.points.shape[1]), 1)
         longest = min(effort.longest_block, fitting)
         shortest = min(max(lifetime, _SHORTEST_BLOCK), longest)
-        blocks = _Blocks(shortest, longest, n_each, effort.least_pass)
+        blocks = _Blocks(shortest, longest, n_each, effort)
         return self.replace(_blocks=blocks, _ahead=None)
 
     def _height(self, weights: Array) -> float:
@@ -160,7 +163,7 @@ class RejectionNodes(Nodes):
         while len(found) < n_draws:
             if n_empty == _MOST_EMPTY_BATCHES:
                 return nodes, self.picked(eta, n_draws, rng)
-            n_wanted = 1.2 * (n_draws - len(found)) + 3  # so that one batch often does
+            n_wanted = _SPARE_FACTOR * (n_draws - len(found)) + _SPARE_DRAWS
             n = int(min(n_wanted * n_per_draw + 1, _LARGEST_BATCH))
             points, log_base = self._candidates(n, rng)
             inside = log_base > -np.inf
@@ -194,9 +197,10 @@ class RejectionNodes(Nodes):
             exhausted = block.n_evaluated[t - block.first] == block.log_base.shape[1]
             if len(accepted) or exhausted:
                 return self.replace(_ahead=(block, known)), known.points[accepted]
-            safe = known.rounds[margins(known.log_base, known.totals) > _SAFE_MARGIN]
+            effort, later = self._blocks.effort, margins(known.log_base, known.totals)
+            safe = known.rounds[later > effort.safe_margin]
             block, more = _evaluate_more(
-                block, total, safe, n_per_draw, self._blocks.least_pass
+                block, total, safe, n_per_draw, effort.least_pass
             )
             known = known.joined(more)
 

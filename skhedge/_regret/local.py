@@ -19,8 +19,20 @@ from skhedge.spaces import ContinuumSpace, ConvexSpace, Piece
 T = TypeVar("T")
 Search = Generator[Array, Array, T]
 
-_FRACTIONS = 0.25 ** np.arange(24)  # of the Newton step; a black box tries the first 8
-_LEAPS = 3.0 ** np.arange(-7, 1)  # lengths, in the coordinates of the frame
+_FRACTIONS = 0.25 ** np.arange(24)  # of the Newton step
+_N_BLACK_BOX_FRACTIONS = 8  # differences are too coarse for shorter steps
+_LENGTHS = 3.0 ** np.arange(-7, 1)  # of steps that ignore the model, in the frame
+_MOST_NEWTON_STEPS = 60  # each is two passes over the history
+_MOST_SHRINKING, _LEAST_RADIUS = 16, 1e-6  # below that, differences are rounding
+_MOST_GENERATIONS = 100  # of the random search
+_N_ELITE, _N_NEW_ELITE = 24, 16  # its best moves that are kept, and added at a time
+_MOST_SCANNED = 8  # minima that a scan returns
+_INWARDS = 0.7  # the share of the way to the middle that surveyed points may move
+_N_LANDMARKS = 64  # points of a masked piece, which may be too thin to hit
+_N_COMPARED = 64, 256  # the best points among which starts are chosen: least and most
+_ISOLATED = 1.5  # the distance of a start from any better point, over the median
+_N_OUTLIERS = 2
+_OUTLYING = 6  # times the median residual: 4 deviations, if they are Gaussian
 
 
 class Objective(Protocol):
@@ -141,42 +153,51 @@ def newton(
 
     Where the model is by differences, that must happen `tries` times in a row.
     """
-    (piece, point, value), calm = start, 0
+    (piece, point, value), n_stalls = start, 0
     body = piece.body
     frame = piece.body.local_frame
     smooth = objective.analytic and not objective.kinked
-    for _ in range(60 * bool(body.intrinsic_dims)):
+    if not body.intrinsic_dims:
+        return start
+    for _ in range(_MOST_NEWTON_STEPS):
         gradient, hessian = yield from model(objective, piece, point, radius)
         gain = moved = 0.0
         if gradient.any() or hessian.any():
             step, least, axis = newton_step(body, point, gradient, hessian)
-            steps = [_FRACTIONS[: None if objective.analytic else 8, None] * step]
+            steps = [
+                _FRACTIONS[
+                    : None if objective.analytic else _N_BLACK_BOX_FRACTIONS, None
+                ]
+                * step
+            ]
             if not smooth or least < -1e-9:  # the model cannot tell how far to go
                 for way in (step, axis * np.copysign(1, -gradient @ axis)):
-                    steps.append(_LEAPS[:, None] * way / (np.abs(way).max() or 1))
+                    steps.append(_LENGTHS[:, None] * way / (np.abs(way).max() or 1))
             trials = body.project_unchecked(point + np.vstack(steps) @ frame.basis)
             values = yield from values_in(piece, trials)
             if values[best := values.argmin()] < value:
                 gain = value - values[best]
                 moved = np.abs((trials[best] - point) @ frame.inverse).max()
                 point, value = trials[best], values[best]
-        calm = (
-            calm + 1
+        n_stalls = (
+            n_stalls + 1
             if gain <= max(least_gain, precision * (start.value - value))
             else 0
         )
-        if calm >= (1 if smooth else tries):
+        if n_stalls >= (1 if smooth else tries):
             break
-        radius = max(min(radius, moved / 2), radius / 16, 1e-6)
+        radius = max(min(radius, moved / 2), radius / _MOST_SHRINKING, _LEAST_RADIUS)
     return Spot(piece, point, value)
 
 
 def polish(start: Spot, least_gain: float, rng: np.random.Generator) -> Search[Spot]:
     """Random search, for what Newton's method stops at: jumps, kinks, curved masks."""
-    (piece, point, value), reach, calm = start, 0.1, 0
+    (piece, point, value), reach, n_stalls = start, 0.1, 0
     body, frame, n = piece.body, piece.body.local_frame, piece.body.intrinsic_dims
     size, elite = 32 + 8 * n, np.zeros((1, n))
-    for _ in range(100 * bool(n)):
+    if not n:
+        return start
+    for _ in range(_MOST_GENERATIONS):
         ways = np.vstack(
             [
                 rng.standard_normal((size, n)) / np.sqrt(n),
@@ -200,13 +221,17 @@ def polish(start: Spot, least_gain: float, rng: np.random.Generator) -> Search[S
         order = np.argsort(values)
         gain = value - values[order[0]]
         if gain > 0:  # the moves that gain most show the shape of the valley
-            better = order[:16][values[order[:16]] < value]
-            elite = np.vstack([(trials[better] - point) @ frame.inverse, elite])[:24]
+            better = order[:_N_NEW_ELITE][values[order[:_N_NEW_ELITE]] < value]
+            elite = np.vstack([(trials[better] - point) @ frame.inverse, elite])[
+                :_N_ELITE
+            ]
             point, value = trials[order[0]], values[order[0]]
-        calm = 0 if gain > least_gain else calm + 1
-        if calm > (3 if start.value - value > least_gain else 1):
+        n_stalls = 0 if gain > least_gain else n_stalls + 1
+        if n_stalls > (3 if start.value - value > least_gain else 1):
             break
-        reach = reach / 30 if calm else np.sqrt(reach * 4 * np.linalg.norm(elite[0]))
+        reach = (
+            reach / 30 if n_stalls else np.sqrt(reach * 4 * np.linalg.norm(elite[0]))
+        )
     return Spot(piece, point, value)
 
 
@@ -235,12 +260,15 @@ def scan(spot: Spot, n_points: int, extra: Array | None = None) -> Search[list[S
         [piece.body.project_unchecked(lines), *([] if extra is None else [extra])]
     )
     values = yield from values_in(piece, lines)
-    walls = np.pad(
+    padded = np.pad(
         values[: places.size].reshape(n, -1), ((0, 0), (1, 1)), constant_values=np.inf
     )
-    lowest = (walls[:, 1:-1] < walls[:, :-2]) & (walls[:, 1:-1] < walls[:, 2:])
+    lowest = (padded[:, 1:-1] < padded[:, :-2]) & (padded[:, 1:-1] < padded[:, 2:])
     found = np.flatnonzero(lowest & (np.abs(places) > places[:, 1:2] - places[:, :1]))
-    chosen = [*found[np.argsort(values[found])][:8], *range(places.size, len(lines))]
+    chosen = [
+        *found[np.argsort(values[found])][:_MOST_SCANNED],
+        *range(places.size, len(lines)),
+    ]
     return [Spot(piece, lines[i], values[i]) for i in chosen if values[i] < np.inf]
 
 
@@ -260,30 +288,35 @@ def survey(
         parts = [] if hints is None else [hints[body.contains_unchecked(hints)]]
         nodes = body.even_points(n_points, rng)
         if body.intrinsic_dims > 3:  # there, uniform points all lie far from the middle
-            inwards = rng.uniform(0, 0.7, (n_points // 2, 1))
+            inwards = rng.uniform(0, _INWARDS, (n_points // 2, 1))
             nodes[: len(inwards)] += inwards * (
                 body.local_frame.origin - nodes[: len(inwards)]
             )
         parts.append(nodes)
         if piece.masked:
-            parts.append(piece.landmarks[:64])
+            parts.append(piece.landmarks[:_N_LANDMARKS])
         if not body.estimated:  # a concave loss is least at an extreme point
             tips = body.argmin_linear(rng.normal(size=(n_points // 8, body.n_dims)))
             parts.append(np.unique(tips, axis=0))
         points = np.vstack(parts)
         values = yield from values_in(piece, points)
-        best = np.argsort(values, kind="stable")[: np.clip(len(values) // 8, 64, 256)]
+        best = np.argsort(values, kind="stable")[
+            : np.clip(len(values) // 8, *_N_COMPARED)
+        ]
         best = best[values[best] < np.inf]
         z, better = (
             body.local_frame.to_z(points[best]),
             np.tri(len(best), k=-1, dtype=bool),
         )
         apart = cdist(z, z).min(axis=1, where=better, initial=np.inf)
-        # Near a better point lies the same well. Take the deepest of the loneliest.
-        lonely = np.argsort(-apart, kind="stable")[: 2 * count]
+        # A point near a better one shares its basin. Take the best of the isolated.
+        isolated = np.argsort(-apart, kind="stable")[: 2 * count]
         if len(best) > 2:
-            lonely = lonely[apart[lonely] > 1.5 * np.median(apart)]
-        chosen = [*best[np.sort(lonely)[:count]], *_dents(body, points, values)[:count]]
+            isolated = isolated[apart[isolated] > _ISOLATED * np.median(apart)]
+        chosen = [
+            *best[np.sort(isolated)[:count]],
+            *_low_outliers(body, points, values)[:count],
+        ]
         return [Spot(piece, points[i], values[i]) for i in dict.fromkeys(chosen)]
 
     return [
@@ -291,8 +324,8 @@ def survey(
     ]
 
 
-def _dents(body: ConvexSpace, points: Array, values: Array) -> Array:
-    """Up to two points far below the trend: a well may show in no other way."""
+def _low_outliers(body: ConvexSpace, points: Array, values: Array) -> Array:
+    """Points far below a fitted quadratic: a narrow mode may show in no other way."""
     finite, n = np.flatnonzero(values < np.inf), body.intrinsic_dims
     if not n or len(finite) < 2 * (n + 1) * (n + 2):
         return finite[:0]
@@ -302,9 +335,9 @@ def _dents(body: ConvexSpace, points: Array, values: Array) -> Array:
     )
     z = (z - z.mean(axis=0)) / z.std()
     residuals = fit_quadratic(z, values, np.full(len(z), 1 / len(z)))[1]
-    deepest = np.argsort(residuals)[:2]
+    deepest = np.argsort(residuals)[:_N_OUTLIERS]
     usual = np.median(np.abs(residuals)) + 1e-7 * values.max()
-    return finite[deepest[residuals[deepest] < -6 * usual]]
+    return finite[deepest[residuals[deepest] < -_OUTLYING * usual]]
 
 
 def ranked(spots: Iterable[Spot]) -> list[Spot]:

@@ -11,7 +11,10 @@ from skhedge._regret.local import Spot, newton, newton_step, stencil, together
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.spaces import ConvexSpace, Piece
 
-_MOST_EVALUATIONS = 20_000
+_TOLERANCE = 1e-9  # the relative gap at which a proof is complete
+_N_TANGENTS = 3  # Newton steps still flatten the plane when values no longer change
+_MOST_EVALUATIONS = 20_000  # of branch and bound: under a second for most histories
+_BATCH = 2000  # of those in one pass over the history
 _SECANT_STEPS = 1e-3, 1e-5, 1e-7  # the longest suits float32, the shortest a kink
 _N_PROBES = 16  # random points from which the losses' precision is judged
 
@@ -23,7 +26,7 @@ def convex_minimum(total: CumulativeLoss, start: Spot) -> tuple[Spot, float]:
     below, less and less, so that the planes stay valid.
     """
     best = spot = start
-    body, floor = start.piece.body, -np.inf
+    body, lower_bound = start.piece.body, -np.inf
     for radius in body.diameter * 0.1 ** np.arange(1, 12 if total.kinked else 2):
         smooth = total.smoothed(radius)
         spot = spot._replace(value=smooth(spot.point[None])[0])
@@ -32,16 +35,14 @@ def convex_minimum(total: CumulativeLoss, start: Spot) -> tuple[Spot, float]:
             best, spot._replace(value=total(spot.point[None])[0]), key=lambda s: s.value
         )
         point, basis = spot.point, body.local_frame.basis
-        for _ in range(
-            3
-        ):  # further steps still flatten the plane, when values no longer change
+        for _ in range(_N_TANGENTS):
             value, gradient, hessian = smooth.expand(point)
-            floor = max(
-                floor,
+            lower_bound = max(
+                lower_bound,
                 value + gradient @ (body.argmin_linear(gradient[None])[0] - point),
             )
             if (
-                best.value - floor <= 1e-9 * abs(best.value)
+                best.value - lower_bound <= _TOLERANCE * abs(best.value)
                 or not (basis @ gradient).any()
             ):
                 break
@@ -49,12 +50,12 @@ def convex_minimum(total: CumulativeLoss, start: Spot) -> tuple[Spot, float]:
                 body, point, basis @ gradient, basis @ hessian @ basis.T
             )[0]
             point = body.project_unchecked(point + step[None] @ basis)[0]
-        if best.value - floor <= 1e-9 * abs(best.value):
+        if best.value - lower_bound <= _TOLERANCE * abs(best.value):
             break
-    return best, floor
+    return best, lower_bound
 
 
-def secant_floor(total: CumulativeLoss, spot: Spot) -> float:
+def secant_bound(total: CumulativeLoss, spot: Spot) -> float:
     """A lower bound on the body of `spot` for a convex `total`, from its values alone.
 
     Each slope of a subgradient lies between a backward and a forward difference.
@@ -65,7 +66,7 @@ def secant_floor(total: CumulativeLoss, spot: Spot) -> float:
     probes = probes[spot.piece.keeps(probes)]
     if len(probes) < 2:
         return -np.inf
-    noise, floors = total.rounding_error(probes), []
+    noise, lower_bounds = total.rounding_error(probes), []
     for centre, step, (value, slopes, hessian) in together(
         total, [stencil(spot.piece, spot.point, r) for r in _SECANT_STEPS]
     ):
@@ -74,10 +75,10 @@ def secant_floor(total: CumulativeLoss, spot: Spot) -> float:
             step * np.abs(hessian.diagonal()).sum()
             + (1e-15 * abs(value) + 2 * noise) * len(slopes) / step
         )
-        floors.append(
+        lower_bounds.append(
             value + gradient @ (body.argmin_linear(gradient[None])[0] - centre) - doubt
         )
-    return max(floors)
+    return max(lower_bounds)
 
 
 def enclosing_cell(body: ConvexSpace) -> tuple[Array, Array]:
@@ -109,15 +110,15 @@ def branch_and_bound(
     body, frame, n = piece.body, piece.body.local_frame, piece.body.intrinsic_dims
     signs = np.array(list(product((-1.0, 1.0), repeat=n)))
     centres, halves = enclosing_cell(body)
-    floors = np.array([-np.inf])
+    lower_bounds = np.array([-np.inf])
     seen = best.point[None]
     seen_values = np.array([best.value])
     budget = _MOST_EVALUATIONS
-    while budget > 0 and floors.min(initial=np.inf) < best.value - 1e-9 * abs(
-        best.value
-    ):
-        worst = np.argsort(floors)[: max(1, min(budget, 2000) // len(signs))]
-        worst = worst[floors[worst] < best.value]
+    while budget > 0 and lower_bounds.min(
+        initial=np.inf
+    ) < best.value - _TOLERANCE * abs(best.value):
+        worst = np.argsort(lower_bounds)[: max(1, min(budget, _BATCH) // len(signs))]
+        worst = worst[lower_bounds[worst] < best.value]
         half = halves[worst].repeat(len(signs), axis=0) / 2
         new = centres[worst].repeat(len(signs), axis=0) + half * np.tile(
             signs, (len(worst), 1)
@@ -142,5 +143,7 @@ def branch_and_bound(
             np.vstack([np.delete(a, worst, 0), b])
             for a, b in ((centres, new), (halves, half))
         )
-        floors = np.append(np.delete(floors, worst), values - lipschitz * radii)
-    return best, floors.min(initial=best.value)
+        lower_bounds = np.append(
+            np.delete(lower_bounds, worst), values - lipschitz * radii
+        )
+    return best, lower_bounds.min(initial=best.value)

@@ -18,7 +18,7 @@ from skhedge._regret.local import (
     survey,
     together,
 )
-from skhedge._regret.proof import branch_and_bound, convex_minimum, secant_floor
+from skhedge._regret.proof import branch_and_bound, convex_minimum, secant_bound
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.spaces import Box, ContinuumSpace, ConvexSpace, Found, Piece, Supports
 
@@ -32,6 +32,14 @@ _MOST_TRIALS = 2**18  # random points that are tried for one that is allowed
 _MOST_TRIAL_VALUES = 2**26  # fewer if many rounds must be evaluated on each
 _BLOCK = 2**12  # of those points at a time
 _N_ALLOWED = 8  # enough to start from
+_N_POINTS = 2048  # from which the starts of a search are chosen
+_N_FURTHER_POINTS = 256  # the same, if the hints already come from such a search
+_N_STARTS = 8  # of local searches, unless the problem is convex
+_N_POLISHED, _CLOSE = 3, 0.05  # the best minima, if within this share of the least
+_N_SCANNED, _N_RESTARTS = 64, 2  # points along each axis, and new starts among them
+_LEAST_GAIN = 1e-6  # relative; far below the error of the expected loss
+_PROOF_BUDGET, _SEARCH_BUDGET = 300, 30  # convex problems solved to choose assets
+_MOST_BOXES = 14  # each is 10 times as wide as the last, which exhausts the precision
 
 
 class Optimum(NamedTuple):
@@ -68,47 +76,60 @@ def minimize(
         return _unbounded(total, hints)
     if supports := space.parameter_space.sparse_supports:
         rng = np.random.default_rng(seed)
-        nodes = space.parameter_space.even_points(256 if surveyed else 2048, rng)
-        point, value, gap = _sparse(supports, total, nodes, hints, 300 if prove else 30)
+        nodes = space.parameter_space.even_points(
+            _N_FURTHER_POINTS if surveyed else _N_POINTS, rng
+        )
+        point, value, gap = _sparse(
+            supports, total, nodes, hints, _PROOF_BUDGET if prove else _SEARCH_BUDGET
+        )
         if gap < np.inf:
             gap += total.concavity(space)
         return Optimum(space.to_actions(point[None])[0], value, gap)
     pieces = space.parameter_space.covering_pieces
     n_dims = space.intrinsic_dims
     convex = total.convex
-    spots, floors = [], dict.fromkeys(pieces, -np.inf)
+    spots, lower_bounds = [], dict.fromkeys(pieces, -np.inf)
     concavity = total.concavity(space) if convex else np.inf
     for piece in pieces if convex and total.analytic else ():
-        spot, floor = convex_minimum(total, _inside(Piece(piece.body), total, hints))
-        floors[piece] = floor - concavity
+        spot, lower_bound = convex_minimum(
+            total, _inside(Piece(piece.body), total, hints)
+        )
+        lower_bounds[piece] = lower_bound - concavity
         if spot.value < np.inf and piece.keeps(spot.point[None])[0]:
             spots.append(spot._replace(piece=piece))
     unsolved = [p for p in pieces if all(p is not spot.piece for spot in spots)]
     if unsolved:
         rng, n_starts = (
             np.random.default_rng(seed),
-            1 if convex and space.is_convex else 8,
+            1 if convex and space.is_convex else _N_STARTS,
         )
         starts = survey(
-            total, unsolved, 256 if surveyed else 2048, n_starts, rng, hints
+            total,
+            unsolved,
+            _N_FURTHER_POINTS if surveyed else _N_POINTS,
+            n_starts,
+            rng,
+            hints,
         )
         if not (starts or spots):
             hints = allowed_points(space.parameter_space, total, rng)
-            starts = survey(total, unsolved, 256, n_starts, rng, hints)
+            starts = survey(total, unsolved, _N_FURTHER_POINTS, n_starts, rng, hints)
         spots += _search(space, total, starts, rng)
     if not spots:
         raise ValueError(RULED_OUT)
     best = ranked(spots)[0]
     if prove and n_dims and not (convex or total.analytic):  # it may have jumps
-        [best] = together(total, [coordinate_descent(best, 1e-6 * abs(best.value))])
+        [best] = together(
+            total, [coordinate_descent(best, _LEAST_GAIN * abs(best.value))]
+        )
     for piece in unsolved if prove and n_dims else ():
         own = ranked(spot for spot in spots if spot.piece is piece)
         if convex and own and not total.analytic:
-            floors[piece] = secant_floor(total, own[0]) - concavity
+            lower_bounds[piece] = secant_bound(total, own[0]) - concavity
         if n_dims <= 3 and (lipschitz := total.lipschitz(space)) < np.inf:
-            best, floor = branch_and_bound(total, piece, lipschitz, best)
-            floors[piece] = max(floor, floors[piece])
-    gap = max(best.value - min(floors.values()), 0.0) if n_dims else 0.0
+            best, lower_bound = branch_and_bound(total, piece, lipschitz, best)
+            lower_bounds[piece] = max(lower_bound, lower_bounds[piece])
+    gap = max(best.value - min(lower_bounds.values()), 0.0) if n_dims else 0.0
     return Optimum(space.to_actions(best.point[None])[0].copy(), best.value, gap)
 
 
@@ -141,19 +162,21 @@ def _sparse(
     def solve(body: ConvexSpace, start: Array) -> Found:
         spot = _inside(Piece(body), total, start[None])
         if provable and spot.value < np.inf:
-            spot, floor = convex_minimum(total, spot)
-            return Found(spot.point.copy(), spot.value, floor)
+            spot, lower_bound = convex_minimum(total, spot)
+            return Found(spot.point.copy(), spot.value, lower_bound)
         [spot] = together(total, [newton(total, spot, 1e-4)])
         return Found(spot.point.copy(), spot.value, -np.inf)
 
     if hints is not None:
         starts = np.vstack([hints[rules.allow(hints)], starts])
-    point, value, floor = supports.minimum(total, solve, starts, budget * provable)
+    point, value, lower_bound = supports.minimum(
+        total, solve, starts, budget * provable
+    )
     if value == np.inf:
         raise ValueError(RULED_OUT)
     if not provable and (body := rules.face(point).body(rules, bool(len(rules.b)))):
         point, value, _ = minimize(body, total, point[None], surveyed=True, prove=False)
-    return Optimum(point, value, max(value - floor, 0.0))
+    return Optimum(point, value, max(value - lower_bound, 0.0))
 
 
 def _is_stationary(total: CumulativeLoss, point: Array) -> bool:
@@ -172,7 +195,7 @@ def _unbounded(total: CumulativeLoss, hints: Array | None) -> Optimum:
     centre = total.origin if hints is None else hints[0]
     units = _units_of_curvature(total, centre)
     best, reach = Optimum(centre, np.inf, np.inf), max(np.abs(centre / units).max(), 1)
-    for _ in range(14):
+    for _ in range(_MOST_BOXES):
         box = Box(centre - reach * units, centre + reach * units)
         found = minimize(box, total, best.point[None], prove=False)._replace(gap=np.inf)
         if found.value >= best.value - 1e-9 * abs(found.value):
@@ -211,23 +234,23 @@ def _search(
     starts: list[Spot],
     rng: np.random.Generator,
 ) -> list[Spot]:
-    """Descend from the starts, polish the best, and hop along axes to better wells."""
+    """Descend from the starts, polish the best, and scan its axes for better minima."""
     spots: list[Spot] = []
     for _ in range(2 * space.intrinsic_dims):
         if not starts:
             break
-        least_gain = 1e-6 * abs(ranked(starts)[0].value)
+        least_gain = _LEAST_GAIN * abs(ranked(starts)[0].value)
         descents = [newton(total, s, 1e-9, least_gain, 3e-3, tries=1) for s in starts]
         spots = distinct(ranked(spots + together(total, descents)), space)
         close = [
             s
-            for s in spots[:3]
-            if s.value <= spots[0].value + 0.05 * abs(spots[0].value)
+            for s in spots[:_N_POLISHED]
+            if s.value <= spots[0].value + _CLOSE * abs(spots[0].value)
         ]
         searches: list[Search[Any]] = [polish(spot, least_gain, rng) for spot in close]
-        hops, *polished = together(total, [scan(spots[0], 64), *searches])
+        scanned, *polished = together(total, [scan(spots[0], _N_SCANNED), *searches])
         spots = ranked(spots + polished)
-        starts = [hop for hop in hops[:2] if hop.value < spots[0].value]
+        starts = [s for s in scanned[:_N_RESTARTS] if s.value < spots[0].value]
     return spots + starts
 
 
