@@ -49,6 +49,37 @@ def exact_regret(stream, rates):
     return np.sum(shares * expected) - min(best)
 
 
+def exact_adaptive_rates(stream):
+    """AdaHedge's rates, c over the sum of the mixability gaps, by quadrature."""
+    c = stream.space.n_dims + np.log(1 / stream.space.fatness) / 2
+    totals = [[np.zeros(len(nodes)) for nodes, _, _ in part] for part in stream.parts]
+    rates, gaps = [], 0.0
+    for row in stream.X:
+        rates.append(c / gaps if gaps else np.inf)
+        eta = rates[-1] if gaps else 0.0
+        before, after, expected, least = np.zeros((4, len(stream.parts)))
+        for k, factors in enumerate(stream.parts):
+            for (nodes, log_weights, losses), total in zip(factors, totals[k]):
+                values = losses(nodes, row[None])[0]
+                weights, log_mass = _normalised(log_weights - eta * total)
+                total += values
+                before[k] += log_mass
+                after[k] += _normalised(log_weights - eta * total)[1]
+                expected[k] += weights @ values
+                least[k] += values.min()
+        shares, log_mass = _normalised(before)
+        mix_loss = (log_mass - _normalised(after)[1]) / eta if gaps else least.min()
+        gaps += shares @ expected - mix_loss
+    return np.array(rates)
+
+
+def _normalised(log_weights):
+    """Weights that sum to 1, and the log of the sum that they had."""
+    top = log_weights.max()
+    weights = np.exp(np.maximum(log_weights - top, -100))
+    return weights / weights.sum(), top + np.log(weights.sum())
+
+
 def _panels(low, high, n=200):
     """Gauss-Legendre on n equal panels; those at the ends are halved repeatedly."""
     edges = np.linspace(low, high, n + 1)
@@ -230,7 +261,7 @@ HARD = [
 
 
 def fit_and_record_rates(learner, X):
-    """Fit, and give the rate of every round."""
+    """Fit, and give the learner's own rate in every round."""
     rates = []
     for t in range(len(X)):
         rates.append(learner.learning_rate_)

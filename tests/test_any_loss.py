@@ -17,9 +17,11 @@ from skhedge.spaces import Ball, Box, MappedSpace, Simplex
 def test_regret_is_that_of_exact_hedge(make, n_dims):
     stream = make(n_dims, 300, np.random.default_rng(1))
     learner = ContinuumHedge(stream.space, loss=stream.loss, random_state=0)
-    rates = streams.fit_and_record_rates(learner, stream.X)
-    assert learner.regret_ == pytest.approx(
-        streams.exact_regret(stream, rates), rel=0.01 if n_dims <= 3 else 0.05
+    rates = streams.exact_adaptive_rates(stream)
+    learner.fit(stream.X[:-1])
+    assert learner.learning_rate_ == pytest.approx(rates[-1], rel=0.03)
+    assert learner.partial_fit(stream.X[-1]).regret_ == pytest.approx(
+        streams.exact_regret(stream, rates), rel=0.01 if n_dims <= 3 else 0.02
     )
 
 
@@ -58,7 +60,11 @@ def test_posted_prices_with_a_jump_in_every_round(n_dims, tolerance):
 def test_many_posted_prices(make, n_dims, rate):
     stream = make(n_dims, 200, np.random.default_rng(3))
     learner = ContinuumHedge(stream.space, loss=stream.loss, random_state=0, **rate)
-    rates = streams.fit_and_record_rates(learner, stream.X)
+    learner.fit(stream.X)
+    if rate:
+        rates = rate["theta"] / np.arange(1, 201) ** 0.5
+    else:
+        rates = streams.exact_adaptive_rates(stream)
     assert learner.regret_ == pytest.approx(
         streams.exact_regret(stream, rates), rel=0.015
     )
@@ -348,8 +354,8 @@ def test_thinning_the_cells_loses_no_mode():
     stream = streams.many_wells(3, 700, np.random.default_rng(7))
     learner = ContinuumHedge(
         stream.space, loss=stream.loss, accuracy=0.3, random_state=0
-    )
-    rates = streams.fit_and_record_rates(learner, stream.X)
+    ).fit(stream.X)
+    rates = streams.exact_adaptive_rates(stream)
     assert learner.regret_ == pytest.approx(
         streams.exact_regret(stream, rates), rel=0.01
     )
