@@ -1,5 +1,7 @@
 """Functions on any set, against exact Hedge."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import streams
@@ -8,6 +10,7 @@ from scipy import integrate, stats
 from sklearn.base import clone
 
 from skhedge import ContinuumHedge, DualAveraging
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import LinearLoss, QuadraticLoss
 from skhedge.spaces import Ball, Box, MappedSpace, Simplex
 
@@ -359,3 +362,55 @@ def test_thinning_the_cells_loses_no_mode():
     assert learner.regret_ == pytest.approx(
         streams.exact_regret(stream, rates), rel=0.01
     )
+
+
+def test_streamed_draws_follow_a_density_that_moves():
+    """Each round's first draw is transformed by its own distribution function."""
+    targets = np.linspace(0.3, 0.9, 1200)[:, None] * np.ones(5)
+    learner = fitted(
+        Box([0] * 5, 1),
+        targets[:1],
+        loss=lambda s, X: ((s - X[:, None]) ** 2).sum(axis=2) / 8,
+    )
+    draws = learner.play(targets[1:])
+    t = np.arange(1, len(targets))[:, None]
+    means, deviations = np.cumsum(targets, axis=0)[:-1] / t, 2 / np.sqrt(t)
+    exact = stats.truncnorm(
+        -means / deviations, (1 - means) / deviations, means, deviations
+    )
+    assert stats.kstest(exact.cdf(draws).ravel(), "uniform").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("discount", [1.0, 0.95])
+def test_a_draw_does_not_depend_on_earlier_draws(discount):
+    """The losses turn from rows to functions, for which more is done ahead."""
+    rows = np.random.default_rng(0).normal(0, 0.3, (150, 5))
+    losses = [LinearLoss(row) for row in rows[:40]]
+    losses += [lambda s, row=row: ((s - row) ** 2).sum(axis=1) for row in rows[40:]]
+    learner = ContinuumHedge(Box([-1] * 5, 1), discount=discount, random_state=0)
+    twin = clone(learner)
+    for t, loss in enumerate(losses):
+        draw = learner.sample()
+        if t % 7 == 0:
+            assert_allclose(twin.sample(), draw, atol=1e-9)
+        learner.partial_fit(loss)
+        twin.partial_fit(loss)
+
+
+def test_streamed_draws_share_their_passes_over_the_history():
+    """A pass calls every stored function, so one for each draw would be slow."""
+    learner = ContinuumHedge(Box([0] * 5, 1), random_state=0)
+    targets = np.random.default_rng(0).normal(0.5, 0.2, (700, 5))
+    losses = [lambda s, c=c: ((s - c) ** 2).sum(axis=1) for c in targets]
+    learner.fit(losses[:400])
+    sizes, resume = [], CumulativeLoss.resume
+
+    def counted(total, points, *known):
+        if known[-1] == 0:
+            sizes.append(len(points))
+        return resume(total, points, *known)
+
+    with mock.patch.object(CumulativeLoss, "resume", counted):
+        learner.play(losses[400:])
+    assert 0 < len(sizes) < 12
+    assert sum(sizes) < 30 * 300
