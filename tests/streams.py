@@ -187,6 +187,44 @@ def far_corner(n, n_rounds, rng):
     return separable(lambda u, x: -np.exp(-((u - x) ** 2) / 0.01) / n, X, cube(n))
 
 
+def staggered(n, n_rounds, rng):
+    """Every coordinate has two modes, and changes its mind at a time of its own."""
+    targets = rng.uniform([[0.1], [0.7]], [[0.3], [0.9]], (2, n))
+    is_late = np.arange(n_rounds)[:, None] > np.linspace(0.1, 0.45, n) * n_rounds
+    X = np.where(is_late, *targets[::-1]) + 0.02 * rng.standard_normal((n_rounds, n))
+    return separable(lambda u, x: -np.exp(-((u - x) ** 2) / 0.01), X, cube(n))
+
+
+def drifting_modes(n, n_rounds, rng):
+    """The lead passes along a grid of modes."""
+    X = drift(n, n_rounds, rng).X
+    return separable(lambda u, x: (u - x) ** 2 + 0.1 * np.cos(30 * u), X, cube(n))
+
+
+def turned(term, X, rng):
+    """The loss Σ_i term(u_i, X[t, i]) on a cube, turned away from the axes."""
+    n = X.shape[1]
+    turn = np.linalg.qr(rng.standard_normal((n, n))).Q
+    stream = separable(term, X, cube(n))
+    space = Polytope(np.vstack([turn.T, -turn.T]), np.repeat([1.0, 0.0], n))
+    return stream._replace(space=space, loss=lambda s, X: stream.loss(s @ turn, X))
+
+
+def turned_kinks(n, n_rounds, rng):
+    X = np.tile(rng.uniform(0.2, 0.8, n).round(2), (n_rounds, 1))
+    return turned(lambda u, x: np.abs(u - x), X, rng)
+
+
+def turned_prices(n, n_rounds, rng):
+    return turned(lambda u, x: -u * (u <= x), few_prices(n, n_rounds, rng).X, rng)
+
+
+def shock(n, n_rounds, rng):
+    """Steep at once, so that the first nodes all miss the mass."""
+    X = steady(n, n_rounds, rng).X
+    return separable(lambda u, x: 300 * np.log(np.cosh(3 * (u - x))), X, cube(n))
+
+
 def prices(n, n_rounds, rng):
     X = np.round(rng.beta(4, 4, (n_rounds, n)), 2) + 1e-12
     return separable(lambda u, x: -u * (u <= x), X, cube(n))

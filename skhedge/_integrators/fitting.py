@@ -33,7 +33,6 @@ _LEAST_PRECISION = 3  # one over the deviation of a flat density, in the frame's
 _WIDEST = 0.3  # about that deviation
 _N_TRIAL_DRAWS = 256  # enough to tell a share of `_ALLOWED_SHARE`
 _MOST_STUDENT_DIMS = 24  # of a polyhedron; hardly a draw would pass more faces
-_INFLATION = 1.5  # of a covariance from few nodes, which tends to be too small
 _N_KNOTS = 32  # evenly spaced, along each axis
 _QUANTILES = np.linspace(0.002, 0.998, 16)  # at which more are added
 _FLATTENINGS = 0.05, 0.3  # powers of the density, by which knots are placed
@@ -211,11 +210,11 @@ def fit_student(energy: Energy, basin: Basin) -> Search[Proposal | None]:
         and not basin.best.piece.masked
     ):
         return None
-    _, mean, covariance, flattened = basin.moments(
+    _, mean, covariance, _ = basin.moments(
         _ESS_FOR_MOMENTS + _ESS_PER_DIM * body.intrinsic_dims
     )
     yield basin.points[:0]  # a `Search` that needs no values
-    return StudentProposal(body, mean, covariance * (_INFLATION if flattened else 1))
+    return StudentProposal(body, mean, covariance)
 
 
 def fit_product(energy: Energy, basin: Basin) -> Search[Proposal | None]:

@@ -67,9 +67,7 @@ _LIFE = 1.6  # over the first youth, which grows with the history meanwhile
 _ENOUGH = 0.3  # the ESS, over the usual number of nodes
 _NEAR_BEST = 0.6  # or over the best ESS when all methods were last tried
 _PROGRESS = 1.3  # a refit that raises the ESS by less has stalled
-_MOST_STALLS = 2
-_MOST_BLIND_STALLS = 6  # while the ESS is too small to show progress
-_BLIND_ESS = 20
+_MOST_STALLS = 2  # in a row
 
 # When no proposal fits, more nodes are drawn.
 _POOR = 0.25  # the ESS, over the usual number of nodes
@@ -160,7 +158,6 @@ class Mixture(DrawnNodes):
         modes, uncovered = located(energy, modes, log_mass, nodes.log_proposal, moved)
         if self.setting.space.intrinsic_dims and (uncovered or moved):
             basins = nodes._basins(energy)
-            modes += _lesser_modes(basins)
             nodes = nodes._rebuilt(energy, basins, uncovered[:MOST_BASINS])
             weights, log_mass, _ = nodes.weighed(eta)
             nodes = nodes._ready_to_draw(total, weights, int(_LIFE * youth))
@@ -245,8 +242,7 @@ class Mixture(DrawnNodes):
             n_stalls = 0 if ess > _PROGRESS * best_ess else n_stalls + 1
             if ess > best_ess:
                 best, best_ess, new._method = new, ess, method
-            most_stalls = _MOST_STALLS if best_ess > _BLIND_ESS else _MOST_BLIND_STALLS
-            if best_ess >= enough or (i >= len(methods) and n_stalls > most_stalls):
+            if best_ess >= enough or (i >= len(methods) and n_stalls > _MOST_STALLS):
                 break
             if best is new or method is fit_student:
                 basins = new._basins(energy)
@@ -264,8 +260,3 @@ class Mixture(DrawnNodes):
     def leaders(self) -> Array:
         """The nodes with the least L, and the watched modes."""
         return np.vstack([super().leaders(), self.points[len(self._owners) :]])
-
-
-def _lesser_modes(basins: list[Basin]) -> list[Mode]:
-    """All basins but the heaviest, to be watched in case they lose their nodes."""
-    return [Mode.around(basin.best) for basin in basins[1:]]

@@ -25,7 +25,6 @@ _GAUSSIAN_WIDTH = 2.5  # sqrt(2 π): a Gaussian's mass over its peak and its dev
 
 # These are logarithms of shares of the mass.
 _SIGNIFICANT = -10.0  # from here on a mode needs nodes
-_SCANNED = -40.0  # a recent mode above this may soon lead, so its axes are scanned
 _FOLLOWED = -200.0  # a recent mode above this is located again as the density moves
 _UNCOVERED = np.log(0.05)  # a node that would weigh more is in no proposal's reach
 
@@ -129,10 +128,9 @@ def with_axis_minima(
     favour, where a minimum may be about to form.
     """
     modes = [mode for mode in modes if not mode.scanned]
-    near = [m.spot for m in modes if m.recent and m.log_share(log_mass) > _SCANNED]
     scans = [
         scan(spot, _N_SCANNED, _moves_towards(spot, found[0].point))
-        for spot in first_of_each_piece(leaders + near)[:_MOST_SCANNED]
+        for spot in first_of_each_piece(leaders)[:_MOST_SCANNED]
     ]
     log_volume = log_mass + leaders[0].value + _SCAN_ALLOWANCE
     spots = [spot for some in together(energy, scans) for spot in some]
