@@ -106,7 +106,7 @@ def bound_with_clipping(
 def given_start(space: ContinuumSpace, start: ArrayLike) -> Array:
     """The parameter `start`, once it is known to be in the space."""
     point = check_action(start, space.n_dims, "start")
-    if not space.contains(point)[0]:
+    if not space.contains(point[None])[0]:
         raise ValueError(f"start is {point}, which is not in the space.")
     return point
 
@@ -230,7 +230,8 @@ class Point(Strategy):
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """The point, again and again."""
-        return self, self.memory[None, : self.n_dims].repeat(n_draws, 0)
+        point = self.memory[None, : self.n_dims]
+        return self, point.copy() if n_draws == 1 else point.repeat(n_draws, axis=0)
 
     def mean(self) -> Array:
         """The point."""
