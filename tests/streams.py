@@ -20,7 +20,13 @@ class Stream(NamedTuple):
 
 
 def exact_regret(stream, rates):
-    """The regret of Hedge at the given rates, by quadrature of each factor."""
+    """The regret of Hedge at the given rates."""
+    loss, best = exact_losses(stream, rates)
+    return loss - best
+
+
+def exact_losses(stream, rates):
+    """Hedge's cumulative loss and the best action's, by quadrature of each factor."""
     eta = np.where(np.isfinite(rates), rates, 0.0)[:, None]
     log_masses, expected, best = [], [], []
     for factors in stream.parts:
@@ -46,7 +52,7 @@ def exact_regret(stream, rates):
         expected.append(mean)
         best.append(least)
     shares = np.exp(log_masses - logsumexp(log_masses, axis=0))
-    return np.sum(shares * expected) - min(best)
+    return np.sum(shares * expected), min(best)
 
 
 def exact_adaptive_rates(stream):
@@ -187,14 +193,6 @@ def far_corner(n, n_rounds, rng):
     return separable(lambda u, x: -np.exp(-((u - x) ** 2) / 0.01) / n, X, cube(n))
 
 
-def staggered(n, n_rounds, rng):
-    """Every coordinate has two modes, and changes its mind at a time of its own."""
-    targets = rng.uniform([[0.1], [0.7]], [[0.3], [0.9]], (2, n))
-    is_late = np.arange(n_rounds)[:, None] > np.linspace(0.1, 0.45, n) * n_rounds
-    X = np.where(is_late, *targets[::-1]) + 0.02 * rng.standard_normal((n_rounds, n))
-    return separable(lambda u, x: -np.exp(-((u - x) ** 2) / 0.01), X, cube(n))
-
-
 def drifting_modes(n, n_rounds, rng):
     """The lead passes along a grid of modes."""
     X = drift(n, n_rounds, rng).X
@@ -217,12 +215,6 @@ def turned_kinks(n, n_rounds, rng):
 
 def turned_prices(n, n_rounds, rng):
     return turned(lambda u, x: -u * (u <= x), few_prices(n, n_rounds, rng).X, rng)
-
-
-def shock(n, n_rounds, rng):
-    """Steep at once, so that the first nodes all miss the mass."""
-    X = steady(n, n_rounds, rng).X
-    return separable(lambda u, x: 300 * np.log(np.cosh(3 * (u - x))), X, cube(n))
 
 
 def prices(n, n_rounds, rng):
