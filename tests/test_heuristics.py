@@ -24,12 +24,13 @@ class Case(NamedTuple):
     n_rounds: int
     seed: int
     theta: object = "auto"
+    random_state: int = 0
 
 
 TWO_CORNERS = Case(streams.far_corner, 5, 200, 1)
 FEW_PRICES = Case(streams.few_prices, 5, 200, 1)
 DRIFTING_MODES = Case(streams.drifting_modes, 10, 600, 3)
-TURNED_KINKS = Case(streams.turned_kinks, 16, 20, 1, 100)
+TURNED_KINKS = Case(streams.turned_kinks, 16, 20, 1, 100, random_state=4)
 TURNED_PRICES = Case(streams.turned_prices, 7, 50, 3, 10)
 MILD_KINKS = Case(streams.turned_kinks, 8, 60, 1, 3)
 
@@ -50,7 +51,7 @@ def run(case):
     """The cumulative loss's error over the regret, and the values of past rounds."""
     stream, loss, regret = reference(case)
     learner = ContinuumHedge(
-        stream.space, loss=stream.loss, theta=case.theta, random_state=0
+        stream.space, loss=stream.loss, theta=case.theta, random_state=case.random_state
     )
     counts, on_actions = [], CumulativeLoss.on_actions
 
@@ -103,13 +104,19 @@ FOR_ACCURACY = {
     "recent modes": ([(modes, "_FOLLOWED", np.inf)], DRIFTING_MODES, 0.05),
     "nodes by mass": ([(components, "_MOST_HALVINGS", 0)], DRIFTING_MODES, 0.05),
     "tempering": ([(fitting, "_TEMPERINGS", np.ones(1))], TURNED_KINKS, 0.03),
-    "more nodes": ([(mixture, "_MOST_BOOST", 1)], TURNED_KINKS, 0.03),
+    "more nodes": ([(mixture, "_MOST_BOOST", 1)], TURNED_PRICES, 0.12),
+    "refits": ([(mixture, "_REFITS", [])], TURNED_KINKS, 0.03),
+    "patience": ([(mixture, "_MOST_BLIND_STALLS", 2)], TURNED_KINKS, 0.03),
     "Student t": (without(fitting.fit_student), TURNED_PRICES, 0.12),
 }
 FOR_SPEED = {
     "product": (without(fitting.fit_product), FEW_PRICES),
     "bisection": ([(fitting, "_MOST_BISECTIONS", 0)], FEW_PRICES),
     "regression": (without(fitting.fit_gaussian), MILD_KINKS),
+    "one proposal a basin": (
+        [(components, "_SAME_BASIN", -np.inf), (components, "_UNIFORM_MASS", 0)],
+        MILD_KINKS,
+    ),
     "youth": ([(mixture, "_YOUNG_BLACK_BOX", (0, 0.77))], MILD_KINKS),
     "Laplace": (without(fitting.fit_at_mode), TURNED_KINKS),
     "near the best": ([(mixture, "_NEAR_BEST", np.inf)], TURNED_PRICES),

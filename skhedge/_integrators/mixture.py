@@ -68,6 +68,8 @@ _ENOUGH = 0.3  # the ESS, over the usual number of nodes
 _NEAR_BEST = 0.6  # or over the best ESS when all methods were last tried
 _PROGRESS = 1.3  # a refit that raises the ESS by less has stalled
 _MOST_STALLS = 2  # in a row
+_MOST_BLIND_STALLS = 6  # while the ESS is too small to show progress
+_BLIND_ESS = 20
 
 # When no proposal fits, more nodes are drawn.
 _POOR = 0.25  # the ESS, over the usual number of nodes
@@ -242,7 +244,8 @@ class Mixture(DrawnNodes):
             n_stalls = 0 if ess > _PROGRESS * best_ess else n_stalls + 1
             if ess > best_ess:
                 best, best_ess, new._method = new, ess, method
-            if best_ess >= enough or (i >= len(methods) and n_stalls > _MOST_STALLS):
+            most_stalls = _MOST_STALLS if best_ess > _BLIND_ESS else _MOST_BLIND_STALLS
+            if best_ess >= enough or (i >= len(methods) and n_stalls > most_stalls):
                 break
             if best is new or method is fit_student:
                 basins = new._basins(energy)
