@@ -213,6 +213,10 @@ def turned_kinks(n, n_rounds, rng):
     return turned(lambda u, x: np.abs(u - x), X, rng)
 
 
+def turned_squares(n, n_rounds, rng):
+    return turned(square, steady(n, n_rounds, rng).X, rng)
+
+
 def turned_prices(n, n_rounds, rng):
     return turned(lambda u, x: -u * (u <= x), few_prices(n, n_rounds, rng).X, rng)
 

@@ -32,6 +32,7 @@ FEW_PRICES = Case(streams.few_prices, 5, 200, 1)
 DRIFTING_MODES = Case(streams.drifting_modes, 10, 600, 3)
 TURNED_KINKS = Case(streams.turned_kinks, 16, 20, 1, 100, random_state=4)
 TURNED_PRICES = Case(streams.turned_prices, 7, 50, 3, 10)
+STEEP_SQUARES = Case(streams.turned_squares, 26, 20, 1, 100)
 MILD_KINKS = Case(streams.turned_kinks, 8, 60, 1, 3)
 
 
@@ -48,7 +49,7 @@ def reference(case):
 
 
 def run(case):
-    """The cumulative loss's error over the regret, and the values of past rounds."""
+    """The cumulative loss's error over the regret, and the work of each pass."""
     stream, loss, regret = reference(case)
     learner = ContinuumHedge(
         stream.space, loss=stream.loss, theta=case.theta, random_state=case.random_state
@@ -62,7 +63,7 @@ def run(case):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CumulativeLoss, "on_actions", counted)
         learner.fit(stream.X)
-    return abs(learner.cumulative_loss_ - loss) / regret, sum(counts)
+    return abs(learner.cumulative_loss_ - loss) / regret, counts
 
 
 usual_run = cache(run)
@@ -107,18 +108,17 @@ FOR_ACCURACY = {
     "more nodes": ([(mixture, "_MOST_BOOST", 1)], TURNED_PRICES, 0.12),
     "refits": ([(mixture, "_REFITS", [])], TURNED_KINKS, 0.03),
     "patience": ([(mixture, "_MOST_BLIND_STALLS", 2)], TURNED_KINKS, 0.03),
+    "Laplace": (without(fitting.fit_at_mode), STEEP_SQUARES, 0.03),
     "Student t": (without(fitting.fit_student), TURNED_PRICES, 0.12),
 }
 FOR_SPEED = {
     "product": (without(fitting.fit_product), FEW_PRICES),
     "bisection": ([(fitting, "_MOST_BISECTIONS", 0)], FEW_PRICES),
-    "regression": (without(fitting.fit_gaussian), MILD_KINKS),
     "one proposal a basin": (
         [(components, "_SAME_BASIN", -np.inf), (components, "_UNIFORM_MASS", 0)],
         MILD_KINKS,
     ),
     "youth": ([(mixture, "_YOUNG_BLACK_BOX", (0, 0.77))], MILD_KINKS),
-    "Laplace": (without(fitting.fit_at_mode), TURNED_KINKS),
     "near the best": ([(mixture, "_NEAR_BEST", np.inf)], TURNED_PRICES),
 }
 
@@ -135,10 +135,18 @@ def test_it_is_needed_for_accuracy(name, monkeypatch):
 @pytest.mark.parametrize("name", FOR_SPEED)
 def test_it_saves_evaluations(name, monkeypatch):
     changes, case = FOR_SPEED[name]
-    usual = usual_run(case)[1]
+    usual = sum(usual_run(case)[1])
     for change in changes:
         monkeypatch.setattr(*change)
-    assert run(case)[1] > 1.25 * usual
+    assert sum(run(case)[1]) > 1.25 * usual
+
+
+def test_regression_on_the_nodes_saves_passes(monkeypatch):
+    case = Case(streams.turned_squares, 8, 20, 1, 1000)
+    usual = len(run(case)[1])
+    for change in without(fitting.fit_gaussian):
+        monkeypatch.setattr(*change)
+    assert len(run(case)[1]) > 1.15 * usual
 
 
 def test_low_outliers_reveal_a_narrow_mode(monkeypatch):
