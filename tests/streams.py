@@ -1,7 +1,7 @@
 """Hard streams for Hedge, each with an exact reference for its regret.
 
 References use no code of skhedge. Losses that are sums over coordinates need
-only one-dimensional integrals, and so do round wells on a flat floor.
+only one-dimensional integrals, and so do round modes on a plateau.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,13 @@ class Stream(NamedTuple):
 
 
 def exact_regret(stream, rates):
-    """The regret of Hedge at the given rates, by quadrature of each factor."""
+    """The regret of Hedge at the given rates."""
+    loss, best = exact_losses(stream, rates)
+    return loss - best
+
+
+def exact_losses(stream, rates):
+    """Hedge's cumulative loss and the best action's, by quadrature of each factor."""
     eta = np.where(np.isfinite(rates), rates, 0.0)[:, None]
     log_masses, expected, best = [], [], []
     for factors in stream.parts:
@@ -46,7 +52,38 @@ def exact_regret(stream, rates):
         expected.append(mean)
         best.append(least)
     shares = np.exp(log_masses - logsumexp(log_masses, axis=0))
-    return np.sum(shares * expected) - min(best)
+    return np.sum(shares * expected), min(best)
+
+
+def exact_adaptive_rates(stream):
+    """AdaHedge's rates, c over the sum of the mixability gaps, by quadrature."""
+    c = stream.space.n_dims + np.log(1 / stream.space.fatness) / 2
+    totals = [[np.zeros(len(nodes)) for nodes, _, _ in part] for part in stream.parts]
+    rates, gaps = [], 0.0
+    for row in stream.X:
+        rates.append(c / gaps if gaps else np.inf)
+        eta = rates[-1] if gaps else 0.0
+        before, after, expected, least = np.zeros((4, len(stream.parts)))
+        for k, factors in enumerate(stream.parts):
+            for (nodes, log_weights, losses), total in zip(factors, totals[k]):
+                values = losses(nodes, row[None])[0]
+                weights, log_mass = _normalised(log_weights - eta * total)
+                total += values
+                before[k] += log_mass
+                after[k] += _normalised(log_weights - eta * total)[1]
+                expected[k] += weights @ values
+                least[k] += values.min()
+        shares, log_mass = _normalised(before)
+        mix_loss = (log_mass - _normalised(after)[1]) / eta if gaps else least.min()
+        gaps += shares @ expected - mix_loss
+    return np.array(rates)
+
+
+def _normalised(log_weights):
+    """Weights that sum to 1, and the log of the sum that they had."""
+    top = log_weights.max()
+    weights = np.exp(np.maximum(log_weights - top, -100))
+    return weights / weights.sum(), top + np.log(weights.sum())
 
 
 def _panels(low, high, n=200):
@@ -150,10 +187,38 @@ def three_pieces(n, n_rounds, rng):
 
 
 def far_corner(n, n_rounds, rng):
-    """Every coordinate has two wells, and changes its mind at about the same time."""
+    """Every coordinate has two modes, and changes its mind at about the same time."""
     targets = rng.uniform([[0.1], [0.7]], [[0.3], [0.9]], (2, n))
     X = targets[phases(n_rounds, 1)] + 0.02 * rng.standard_normal((n_rounds, n))
     return separable(lambda u, x: -np.exp(-((u - x) ** 2) / 0.01) / n, X, cube(n))
+
+
+def drifting_modes(n, n_rounds, rng):
+    """The lead passes along a grid of modes."""
+    X = drift(n, n_rounds, rng).X
+    return separable(lambda u, x: (u - x) ** 2 + 0.1 * np.cos(30 * u), X, cube(n))
+
+
+def turned(term, X, rng):
+    """The loss Σ_i term(u_i, X[t, i]) on a cube, turned away from the axes."""
+    n = X.shape[1]
+    turn = np.linalg.qr(rng.standard_normal((n, n))).Q
+    stream = separable(term, X, cube(n))
+    space = Polytope(np.vstack([turn.T, -turn.T]), np.repeat([1.0, 0.0], n))
+    return stream._replace(space=space, loss=lambda s, X: stream.loss(s @ turn, X))
+
+
+def turned_kinks(n, n_rounds, rng):
+    X = np.tile(rng.uniform(0.2, 0.8, n).round(2), (n_rounds, 1))
+    return turned(lambda u, x: np.abs(u - x), X, rng)
+
+
+def turned_squares(n, n_rounds, rng):
+    return turned(square, steady(n, n_rounds, rng).X, rng)
+
+
+def turned_prices(n, n_rounds, rng):
+    return turned(lambda u, x: -u * (u <= x), few_prices(n, n_rounds, rng).X, rng)
 
 
 def prices(n, n_rounds, rng):
@@ -185,7 +250,7 @@ def valley(n, n_rounds, rng):
 
 
 def narrow_wells(n, n_rounds, rng, n_switches=1):
-    """Two round wells in a flat floor, each a small part of the volume."""
+    """Two round modes on a plateau, each a small part of the volume."""
     radius = {1: 0.01, 2: 0.04, 3: 0.1}.get(n, 0.45)
     centres = rng.uniform(radius, 1 - radius, (2, n))
     centres[1, 0] += 1
@@ -201,9 +266,9 @@ def narrow_wells(n, n_rounds, rng, n_switches=1):
     log_weights += (
         np.log(n) + n / 2 * np.log(np.pi) - gammaln(n / 2 + 1) + (n - 1) * np.log(r)
     )
-    floor = np.log([2 - 2 * np.exp(logsumexp(log_weights))])
+    plateau = np.log([2 - 2 * np.exp(logsumexp(log_weights))])
     parts = [[(r, log_weights, lambda r, X, k=k: X[:, [k]] * depth(r))] for k in (0, 1)]
-    parts.append([(np.zeros(1), floor, lambda r, X: np.zeros((len(X), len(r))))])
+    parts.append([(np.zeros(1), plateau, lambda r, X: np.zeros((len(X), len(r))))])
     return Stream(Box([0] * n, [2] + [1] * (n - 1)), loss, X, parts)
 
 
@@ -230,7 +295,7 @@ HARD = [
 
 
 def fit_and_record_rates(learner, X):
-    """Fit, and give the rate of every round."""
+    """Fit, and give the learner's own rate in every round."""
     rates = []
     for t in range(len(X)):
         rates.append(learner.learning_rate_)

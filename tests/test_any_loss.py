@@ -1,5 +1,7 @@
 """Functions on any set, against exact Hedge."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import streams
@@ -8,6 +10,7 @@ from scipy import integrate, stats
 from sklearn.base import clone
 
 from skhedge import ContinuumHedge, DualAveraging
+from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import LinearLoss, QuadraticLoss
 from skhedge.spaces import Ball, Box, MappedSpace, Simplex
 
@@ -17,9 +20,11 @@ from skhedge.spaces import Ball, Box, MappedSpace, Simplex
 def test_regret_is_that_of_exact_hedge(make, n_dims):
     stream = make(n_dims, 300, np.random.default_rng(1))
     learner = ContinuumHedge(stream.space, loss=stream.loss, random_state=0)
-    rates = streams.fit_and_record_rates(learner, stream.X)
-    assert learner.regret_ == pytest.approx(
-        streams.exact_regret(stream, rates), rel=0.01 if n_dims <= 3 else 0.05
+    rates = streams.exact_adaptive_rates(stream)
+    learner.fit(stream.X[:-1])
+    assert learner.learning_rate_ == pytest.approx(rates[-1], rel=0.03)
+    assert learner.partial_fit(stream.X[-1]).regret_ == pytest.approx(
+        streams.exact_regret(stream, rates), rel=0.01 if n_dims <= 3 else 0.02
     )
 
 
@@ -58,7 +63,11 @@ def test_posted_prices_with_a_jump_in_every_round(n_dims, tolerance):
 def test_many_posted_prices(make, n_dims, rate):
     stream = make(n_dims, 200, np.random.default_rng(3))
     learner = ContinuumHedge(stream.space, loss=stream.loss, random_state=0, **rate)
-    rates = streams.fit_and_record_rates(learner, stream.X)
+    learner.fit(stream.X)
+    if rate:
+        rates = rate["theta"] / np.arange(1, 201) ** 0.5
+    else:
+        rates = streams.exact_adaptive_rates(stream)
     assert learner.regret_ == pytest.approx(
         streams.exact_regret(stream, rates), rel=0.015
     )
@@ -172,7 +181,7 @@ def test_a_slope_against_a_ball(n_dims, as_functions):
 
 
 @pytest.mark.parametrize("n_dims", [2, 5])
-def test_a_well_inside_a_hole(n_dims):
+def test_a_mode_inside_a_hole(n_dims):
     """The mass lies all around the hole."""
     space = Ball([0] * n_dims, 2) - Ball([0] * n_dims, 1)
     learner = fitted(space, [lambda s: (s**2).sum(axis=1) / 20] * 100)
@@ -311,17 +320,17 @@ def test_constant_losses_teach_nothing(n_dims):
 @pytest.mark.parametrize(
     ("n_dims", "steepness", "exact"), [(10, 10, 20.70), (20, 3, 25.09)]
 )
-def test_a_late_well_that_shows_only_as_a_dent(n_dims, steepness, exact):
+def test_a_late_mode_that_shows_only_as_a_dent(n_dims, steepness, exact):
     """The exact cumulative losses are by quadrature around the axis of symmetry."""
     c = np.full(n_dims, 0.6 / n_dims**0.5)
 
-    def wells(a, b):
+    def modes(a, b):
         return lambda s: np.minimum(
             ((s - c) ** 2).sum(1) + a, steepness * ((s + c) ** 2).sum(1) + b
         )
 
     learner = ContinuumHedge(Ball([0] * n_dims, 1), theta=5, alpha=0, random_state=0)
-    learner.fit([wells(0, 0.3)] * 40 + [wells(0.3, 0)] * 100)
+    learner.fit([modes(0, 0.3)] * 40 + [modes(0.3, 0)] * 100)
     assert learner.regret_ == pytest.approx(exact - 12, rel=0.05)
 
 
@@ -344,12 +353,64 @@ def test_the_adaptive_rate_survives_an_easy_discounted_stream(n_dims):
     assert_allclose(learner.mean_, -first, atol=0.01)
 
 
-def test_thinning_the_cells_loses_no_well():
+def test_thinning_the_cells_loses_no_mode():
     stream = streams.many_wells(3, 700, np.random.default_rng(7))
     learner = ContinuumHedge(
         stream.space, loss=stream.loss, accuracy=0.3, random_state=0
-    )
-    rates = streams.fit_and_record_rates(learner, stream.X)
+    ).fit(stream.X)
+    rates = streams.exact_adaptive_rates(stream)
     assert learner.regret_ == pytest.approx(
         streams.exact_regret(stream, rates), rel=0.01
     )
+
+
+def test_streamed_draws_follow_a_density_that_moves():
+    """Each round's first draw is transformed by its own distribution function."""
+    targets = np.linspace(0.3, 0.9, 1200)[:, None] * np.ones(5)
+    learner = fitted(
+        Box([0] * 5, 1),
+        targets[:1],
+        loss=lambda s, X: ((s - X[:, None]) ** 2).sum(axis=2) / 8,
+    )
+    draws = learner.play(targets[1:])
+    t = np.arange(1, len(targets))[:, None]
+    means, deviations = np.cumsum(targets, axis=0)[:-1] / t, 2 / np.sqrt(t)
+    exact = stats.truncnorm(
+        -means / deviations, (1 - means) / deviations, means, deviations
+    )
+    assert stats.kstest(exact.cdf(draws).ravel(), "uniform").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("discount", [1.0, 0.95])
+def test_a_draw_does_not_depend_on_earlier_draws(discount):
+    """The losses turn from rows to functions, for which more is done ahead."""
+    rows = np.random.default_rng(0).normal(0, 0.3, (150, 5))
+    losses = [LinearLoss(row) for row in rows[:40]]
+    losses += [lambda s, row=row: ((s - row) ** 2).sum(axis=1) for row in rows[40:]]
+    learner = ContinuumHedge(Box([-1] * 5, 1), discount=discount, random_state=0)
+    twin = clone(learner)
+    for t, loss in enumerate(losses):
+        draw = learner.sample()
+        if t % 7 == 0:
+            assert_allclose(twin.sample(), draw, atol=1e-9)
+        learner.partial_fit(loss)
+        twin.partial_fit(loss)
+
+
+def test_streamed_draws_share_their_passes_over_the_history():
+    """A pass calls every stored function, so one for each draw would be slow."""
+    learner = ContinuumHedge(Box([0] * 5, 1), random_state=0)
+    targets = np.random.default_rng(0).normal(0.5, 0.2, (700, 5))
+    losses = [lambda s, c=c: ((s - c) ** 2).sum(axis=1) for c in targets]
+    learner.fit(losses[:400])
+    sizes, resume = [], CumulativeLoss.resume
+
+    def counted(total, points, *known):
+        if known[-1] == 0:
+            sizes.append(len(points))
+        return resume(total, points, *known)
+
+    with mock.patch.object(CumulativeLoss, "resume", counted):
+        learner.play(losses[400:])
+    assert 0 < len(sizes) < 12
+    assert sum(sizes) < 30 * 300
