@@ -213,7 +213,6 @@ def _sum(old: _Old) -> Record:
             for c in old.file.value(chunks)
         ],
         "sum_of_ranges": old["_size"],
-        "undiscounted": old["_plain"] and _sum(old["_plain"]),
     }
 
 
