@@ -105,7 +105,7 @@ def test_a_rule_that_goes_wrong_is_told_so_and_loses_nothing():
 
 @pytest.fixture
 def example(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
     return import_module("plot_own_learner")
 

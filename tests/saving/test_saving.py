@@ -27,7 +27,7 @@ from skhedge.pipeline import make_online_pipeline
 from skhedge.portfolio import Fee, UniversalPortfolio, backtest
 from skhedge.spaces import Ball, Box, ImplicitSpace, MappedSpace, Simplex
 
-SAVED = Path(__file__).parent / "saved"
+SAVED = Path(__file__).parents[1] / "saved"
 # .ci/run adds the folders that other versions of Python and the libraries wrote.
 FOLDERS = [
     SAVED / "1-with-readings",
