@@ -28,6 +28,7 @@ class Case(NamedTuple):
 
 
 TWO_CORNERS = Case(streams.far_corner, 5, 200, 1)
+DRIFT = Case(streams.drift, 5, 200, 1, 30)
 FEW_PRICES = Case(streams.few_prices, 5, 200, 1)
 DRIFTING_MODES = Case(streams.drifting_modes, 10, 600, 3)
 TURNED_KINKS = Case(streams.turned_kinks, 16, 20, 1, 100, random_state=4)
@@ -105,7 +106,6 @@ FOR_ACCURACY = {
     "recent modes": ([(modes, "_FOLLOWED", np.inf)], DRIFTING_MODES, 0.05),
     "nodes by mass": ([(components, "_MOST_HALVINGS", 0)], DRIFTING_MODES, 0.05),
     "tempering": ([(fitting, "_TEMPERINGS", np.ones(1))], TURNED_KINKS, 0.03),
-    "more nodes": ([(mixture, "_MOST_BOOST", 1)], TURNED_PRICES, 0.12),
     "refits": ([(mixture, "_REFITS", [])], TURNED_KINKS, 0.03),
     "patience": ([(mixture, "_MOST_BLIND_STALLS", 2)], TURNED_KINKS, 0.03),
     "Laplace": (without(fitting.fit_at_mode), STEEP_SQUARES, 0.03),
@@ -118,7 +118,7 @@ FOR_SPEED = {
         [(components, "_SAME_BASIN", -np.inf), (components, "_UNIFORM_MASS", 0)],
         MILD_KINKS,
     ),
-    "youth": ([(mixture, "_YOUNG_BLACK_BOX", (0, 0.77))], MILD_KINKS),
+    "youth": ([(mixture, "_YOUNG_BLACK_BOX", (0, 0.77))], DRIFT),
     "near the best": ([(mixture, "_NEAR_BEST", np.inf)], TURNED_PRICES),
 }
 
@@ -147,6 +147,19 @@ def test_regression_on_the_nodes_saves_passes(monkeypatch):
     for change in without(fitting.fit_gaussian):
         monkeypatch.setattr(*change)
     assert len(run(case)[1]) > 1.15 * usual
+
+
+def test_more_nodes_make_up_for_a_poor_fit(monkeypatch):
+    stream = reference(TURNED_PRICES)[0]
+    learner = ContinuumHedge(stream.space, loss=stream.loss, theta=10, random_state=0)
+
+    def effective_sample_size():
+        density = learner.fit(stream.X)._state.strategy
+        return density.nodes.weighed(density.eta)[2]
+
+    usual = effective_sample_size()
+    monkeypatch.setattr(mixture, "_MOST_BOOST", 1)
+    assert usual > 1.5 * effective_sample_size()
 
 
 def test_low_outliers_reveal_a_narrow_mode(monkeypatch):
