@@ -153,12 +153,12 @@ class Leader(Point):
                     curved & (abs(a * c - b * b) <= 1e-12 * a * c)
                 ).tolist():
                     self.point = points[t]
-                    points[t + 1] = self._minimum(led.with_row(rows[t]))
+                    points[t + 1] = self._minimum(led.with_row(rows[t], t + 1))
             actions[:], self.point = points[:-1], points[-1].copy()
             return
         for t, row in enumerate(rows):
             actions[t] = self.point
-            self.point = self._minimum(led.with_row(row))
+            self.point = self._minimum(led.with_row(row, t + 1))
 
     def _minimum(self, objective: CumulativeLoss) -> Array:
         if objective.closed_form and not objective.row[1:].any():

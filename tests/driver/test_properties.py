@@ -144,6 +144,15 @@ def test_an_interruption_anywhere_changes_nothing(learner, data, calls, size):
     assert_array_equal(learner.play(losses[6:]), twin.play(losses[6:]))
 
 
+def test_a_leader_found_by_search_is_the_same_in_any_batches():
+    space = Box([-1] * 4, [1] * 4) - Ball([0.45, 0.09, 0.54, 0.56], 0.7)
+    centers = np.random.default_rng(0).normal(0.4, 0.5, size=(T, 4))
+    losses = QuadraticLoss(np.eye(4), centers)
+    whole, streamed = (FollowTheLeader(space, random_state=0) for _ in range(2))
+    actions = [streamed.play(losses[t : t + 1])[0] for t in range(T)]
+    assert_allclose(actions, whole.play(losses), atol=1e-7)
+
+
 def test_rounding_settles_no_tie_between_leaders():
     X, learner = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 1.0]]), FollowTheLeader()
     assert_allclose(clone(learner).play(X + 1), clone(learner).play(X))
