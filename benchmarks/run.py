@@ -16,6 +16,7 @@ import forecasts  # noqa: E402
 import learners  # noqa: E402
 import paper  # noqa: E402
 import portfolios  # noqa: E402
+import rounds  # noqa: E402
 import streaming  # noqa: E402
 import tuning  # noqa: E402
 
@@ -37,6 +38,8 @@ BENCHMARKS = {
     "forecasts": lambda: forecasts.forecasts(arguments.data / "weekly_load.csv"),
     "bandit": bandits.bandit,
     "bandit_long": bandits.bandit_long,
+    "round_1d": rounds.one_dimension,
+    "round_2d": rounds.two_dimensions,
     "one_row": streaming.one_row,
     "inputs": streaming.inputs,
     "reading": streaming.reading,

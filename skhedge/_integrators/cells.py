@@ -140,12 +140,12 @@ class Cells(Nodes):
         self._keys, self._elements = np.empty((0, 1 + self._n)), np.empty(0)
         self._places = self.points = np.empty((0, setting.space.parameter_space.n_dims))
         self.totals = np.empty(0)
-        self.least_size = 0.5
+        self.min_ess = 0.5
         self.ceiling = np.empty(0)
         self._n_after_thinning = 0  # nodes
         self._error_left = 0.0  # by the last refinement
         self._tolerance = self._tuning.tolerance / setting.accuracy
-        self.scouts, self.due = MultistartSearch(), 1
+        self.multistart, self.due = MultistartSearch(), 1
         self._next_search, self._last_probe, self._is_young = 1, 0, False
         bodies = [piece.body for piece, _ in self.cubature_charts]
         self._is_masked = any(piece.masked for piece, _ in self.cubature_charts)
@@ -307,8 +307,10 @@ class Cells(Nodes):
             if total.convex:
                 return cells
             if self._n == 1:  # on a line, the probes are as close as a search's starts
-                dips = self._probed(self.scouts.recent(total), t)
-                cells.scouts = self.scouts if len(dips) else self.scouts.rested(total)
+                dips = self._probed(self.multistart.recent(total), t)
+                cells.multistart = (
+                    self.multistart if len(dips) else self.multistart.skipped(total)
+                )
         elif latest is not None and not latest.is_convex:
             last, to_actions = (
                 latest.take(slice(-1, None)),
@@ -322,8 +324,10 @@ class Cells(Nodes):
     def _searched(self, total: CumulativeLoss, eta: float, dips: Array) -> Self:
         """Watch the modes between nodes, from a search and from the probe's `dips`."""
         pieces = self.setting.space.parameter_space.disjoint_pieces
-        cells = self.replace(scouts=self.scouts.sent(self.setting, total, pieces))
-        spots, objective = [*cells.scouts.found], self.scouts.recent(total)
+        cells = self.replace(
+            multistart=self.multistart.searched(self.setting, total, pieces)
+        )
+        spots, objective = [*cells.multistart.found], self.multistart.recent(total)
         if len(dips):  # the search's own steps are too long to end in so narrow a mode
             spots += [
                 Spot(piece, point, value)

@@ -59,7 +59,7 @@ class DualDensity(NodeDensity):
         shape, weights = nodes.shape.fitted(nodes.log_base, nodes.totals)
         self.nodes, self._weights = nodes.replace(shape=shape), weights
         size = 1 / (weights @ weights)  # the effective sample size
-        self._ceiling, self._least_size = 2 * weights + 0.5 / size, _KEPT_SIZE * size
+        self._ceiling, self._min_ess = 2 * weights + 0.5 / size, _KEPT_SIZE * size
 
     def _on(self, nodes: Nodes) -> Self:
         new = self.replace(_is_stale=False)
@@ -72,7 +72,7 @@ class DualDensity(NodeDensity):
         shape = nodes.shape._replace(eta=new.eta)
         shape, new._weights = shape.fitted(nodes.log_base, nodes.totals)
         new.nodes = nodes.replace(shape=shape)
-        new._is_stale |= is_stale(new._weights, self._ceiling, self._least_size)
+        new._is_stale |= is_stale(new._weights, self._ceiling, self._min_ess)
         return new
 
     def _play_values(
@@ -87,8 +87,8 @@ class DualDensity(NodeDensity):
             data,
             values,
             np.exp(nodes.log_base - shape.log_volume),
-            (self._ceiling, self._least_size),
-            (nodes.log_base, self._guide, nodes.ceiling, nodes.least_size),
+            (self._ceiling, self._min_ess),
+            (nodes.log_base, self._guide, nodes.ceiling, nodes.min_ess),
             nodes.totals,
             self._weights,
             numerators,
@@ -165,7 +165,7 @@ def _play(
     past_weights: Array,
 ) -> tuple[int, int, bool, float, float]:
     """As `hedge.play` with φ for exp. It stops if stale for either density."""
-    log_base, guide_rate, ceiling, least_size = guide
+    log_base, guide_rate, ceiling, min_ess = guide
     for t in range(len(values)):
         if len(past_weights):
             for i in range(len(weights)):
@@ -178,7 +178,7 @@ def _play(
         if least == np.inf:
             return t, ALL_RULED_OUT, True, scale, log_peak
         weigh(log_base, totals, guide_rate, weights)
-        if n_ruled_out or is_stale(weights, ceiling, least_size):
+        if n_ruled_out or is_stale(weights, ceiling, min_ess):
             return t + 1, STALE, n_ruled_out > 0, scale, log_peak
         eta = rate(numerators[t + 1], scale)
         log_peak, _ = normalise(code, data, base, totals, least, eta, log_peak, weights)

@@ -86,7 +86,7 @@ class Mixture(DrawnNodes):
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
-        self.scouts = MultistartSearch()
+        self.multistart = MultistartSearch()
         self.disjoint_pieces = setting.space.parameter_space.disjoint_pieces
         doublings = np.log2(setting.space.intrinsic_dims / _MANY_DIMS + 1)
         self._n_nodes = int(_N_NODES * setting.accuracy * 2 ** int(min(doublings, 2)))
@@ -148,10 +148,12 @@ class Mixture(DrawnNodes):
 
         youth, kept_young = self._youth(total)
         kept = kept_young if nodes.born and t < nodes.born + youth else _KEPT
-        moved, searching = ess < kept * self._first_ess, t >= self.scouts.due
+        moved, searching = ess < kept * self._first_ess, t >= self.multistart.due
         if searching:
-            nodes.scouts = self.scouts.sent(self.setting, total, self.disjoint_pieces)
-        if (found := nodes.scouts.found) and (searching or moved):
+            nodes.multistart = self.multistart.searched(
+                self.setting, total, self.disjoint_pieces
+            )
+        if (found := nodes.multistart.found) and (searching or moved):
             leaders = [basin.best for basin in nodes._basins(energy)]
             if searching:
                 modes = with_found(energy, modes, found, leaders)
@@ -167,8 +169,8 @@ class Mixture(DrawnNodes):
         elif not ess:
             nodes.weighed(eta)  # raises, since every action is ruled out
         # An ESS is 0 or at least 1.
-        nodes.least_size = max(kept * nodes._first_ess, 0.5)
-        nodes.due = nodes.scouts.due
+        nodes.min_ess = max(kept * nodes._first_ess, 0.5)
+        nodes.due = nodes.multistart.due
         if kept < _KEPT:
             nodes.due = min(nodes.due, nodes.born + youth)
         modes = with_thresholds(modes, log_mass, nodes.log_proposal)

@@ -35,7 +35,7 @@ class MultistartSearch(NamedTuple):
     due: int = 1
     found: Sequence[Spot] = ()
 
-    def rested(self, total: CumulativeLoss) -> "MultistartSearch":
+    def skipped(self, total: CumulativeLoss) -> "MultistartSearch":
         """Skip this turn."""
         t = total.n_rounds
         return MultistartSearch(
@@ -46,13 +46,13 @@ class MultistartSearch(NamedTuple):
         """What a search in this round minimises."""
         return total.lately(self.last, _N_ROUNDS)
 
-    def sent(
+    def searched(
         self, setting: Setting, total: CumulativeLoss, pieces: Sequence[Piece]
     ) -> "MultistartSearch":
         """Search now. A convex problem has no other modes to find."""
         space, recent = setting.space.parameter_space, self.recent(total)
         if not space.intrinsic_dims or (total.convex and space.is_convex):
-            return self.rested(total)
+            return self.skipped(total)
         rng = np.random.default_rng([setting.seed, total.n_rounds, 1])
         n_analytic = total.n_stored if total.analytic else 0
         effort = max(_FULL_EFFORT / (1 + n_analytic), _LEAST_EFFORT)
@@ -64,4 +64,4 @@ class MultistartSearch(NamedTuple):
         modes = together(
             recent, [newton(recent, s, _PRECISION, tries=1) for s in starts]
         )
-        return self.rested(total)._replace(found=distinct(ranked(modes), space))
+        return self.skipped(total)._replace(found=distinct(ranked(modes), space))

@@ -27,11 +27,11 @@ class Nodes(Value, ABC):
     log_base: Array  # the log of the volume that each node stands for
     totals: Array  # L at each node
     ceiling: Array  # renew when a weight passes this
-    least_size: float  # or when the effective sample size falls below this
+    min_ess: float  # or when the effective sample size falls below this
     due: int  # or in this round at the latest
     born = 0  # the round in which the nodes were placed
     shortfall = 0.0  # the estimated error over the one accepted, at the usual cost
-    scouts: MultistartSearch
+    multistart: MultistartSearch
     shape: Shape | None = None  # the density, if exp(-η L) only guides the nodes
     is_coarse = False  # whether they suit only built-in losses; see `for_any_loss`
     draws_from_weights = False  # whether `draw_by_weights` is available

@@ -40,7 +40,7 @@ class Particles(Nodes):
         self.log_base = (
             setting.log_measure(self.points) + domain.log_volume - np.log(2 * n)
         )
-        self.least_size = _KEPT * min(self.weighed(0.0)[2], n)
+        self.min_ess = _KEPT * min(self.weighed(0.0)[2], n)
 
     @classmethod
     def start(cls, setting: Setting, total: CumulativeLoss, eta: float) -> Self:
@@ -52,19 +52,17 @@ class Particles(Nodes):
         nodes, reached = self, 0.0
         rng = np.random.default_rng([self.setting.seed, total.n_rounds])
         for _ in range(_MOST_TEMPERINGS):
-            if (ess := nodes.weighed(eta)[2]) >= nodes.least_size:
+            if (ess := nodes.weighed(eta)[2]) >= nodes.min_ess:
                 break
-            low, high = (eta, eta) if ess > nodes.least_size / 2 else (reached, eta)
+            low, high = (eta, eta) if ess > nodes.min_ess / 2 else (reached, eta)
             while high > _RATE_PRECISION * low > 0 or (not low and high > 1e-12 * eta):
                 middle = np.sqrt(low * high) or high / 4
-                enough = nodes.weighed(middle)[2] > nodes.least_size / 2
+                enough = nodes.weighed(middle)[2] > nodes.min_ess / 2
                 low, high = (middle, high) if enough else (low, middle)
             nodes = nodes._moved(total, reached := low or high, rng)
             if reached == eta:
                 break
-        return nodes.replace(
-            least_size=min(nodes.least_size, _SLACK * nodes.weighed(eta)[2])
-        )
+        return nodes.replace(min_ess=min(nodes.min_ess, _SLACK * nodes.weighed(eta)[2]))
 
     def _moved(
         self, total: CumulativeLoss, eta: float, rng: np.random.Generator
@@ -99,7 +97,7 @@ class Particles(Nodes):
             totals=totals,
             log_base=log_measure - log_proposal,
             ceiling=np.full(len(points), np.inf),
-            least_size=_KEPT * n,
+            min_ess=_KEPT * n,
             born=total.n_rounds,
             _step=step,
         )

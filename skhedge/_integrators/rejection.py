@@ -83,7 +83,8 @@ class Evaluated(NamedTuple):
         t = total.n_rounds
         start = self.rounds.searchsorted(t)
         points = self.points[start:]
-        past, totals = total.resume(points, self.past[start:], self.seen)
+        past, totals = self.past[start:], self.totals[start:]
+        past, totals = total.resume(points, past, totals, self.seen)
         return Evaluated(
             t, self.rounds[start:], points, self.log_base[start:], past, totals
         )
@@ -238,6 +239,7 @@ def _evaluate_more(
     chosen = (turns >= block.n_evaluated[:, None]) & (turns < n_evaluated[:, None])
     chosen &= block.log_base > -np.inf
     points, rounds = block.points[chosen], block.first + chosen.nonzero()[0]
-    past, totals = total.resume(points, np.zeros(len(points)), 0)
+    zeros = np.zeros(len(points))
+    past, totals = total.resume(points, zeros, zeros, 0)
     more = Evaluated(t, rounds, points, block.log_base[chosen], past, totals)
     return block._replace(n_evaluated=n_evaluated), more

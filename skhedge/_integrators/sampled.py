@@ -131,8 +131,6 @@ class NodeDensity(ContinuousDensity):
         # A round that rules out a node is the last one played, and must never fade.
         ranges = np.append(log.ranges[:-1], np.inf) if rules_out else log.ranges
         new.total = self.total.add(loss, log.losses, ranges)
-        if not nodes.draws_from_weights:  # then each draw reads the sum
-            new.total = new.total.settled()
         new.n_rounds += n_played
         new._is_stale = outcome != RESOLVED or new.n_rounds >= nodes.due
 
@@ -167,7 +165,7 @@ class NodeDensity(ContinuousDensity):
             values,
             nodes.log_base,
             nodes.ceiling,
-            nodes.least_size,
+            nodes.min_ess,
             nodes.totals,
             self._weights,
             self._log_factor,
@@ -185,7 +183,7 @@ class NodeDensity(ContinuousDensity):
         nodes = self.nodes
         new = self.replace(scale=scale)._on(nodes)
         new._is_stale = self._is_stale or is_stale(
-            new._weights, nodes.ceiling, nodes.least_size
+            new._weights, nodes.ceiling, nodes.min_ess
         )
         return new
 

@@ -339,15 +339,25 @@ class CumulativeLoss(Value):
             values += loss.weighted_sum(actions, weights, baselines)
         return values
 
-    def resume(self, points: Array, past: Array, since: int) -> tuple[Array, Array]:
+    def resume(
+        self, points: Array, past: Array, totals: Array, since: int
+    ) -> tuple[Array, Array]:
         """The part of L_t that is stored round by round, and all of L_t.
 
-        `past` is that part as it was after round `since`.
+        `past` and `totals` are those two as they were after round `since`.
         """
         if not len(points):
-            return past, past
+            return past, totals
         actions = self._embed(points) if self._embed else points
-        past = past * max(self.discount ** (self.n_rounds - since), _LEAST_WEIGHT)
+        fade = max(self.discount ** (self.n_rounds - since), _LEAST_WEIGHT)
+        if since and since == self.n_rounds - 1 and self._pending is not None:
+            _, loss, baselines, _ = self._pending
+            if len(baselines) == 1:  # the one new round is at hand: fold nothing in
+                step = loss.values_at(actions)[0] - baselines[0]
+                is_stored = not (loss.is_quadratic or loss.is_summable)
+                past = fade * past + (step if is_stored else 0.0)
+                return past, fade * totals + step
+        past = past * fade
         rest = self._summed(actions)
         for loss, weights, baselines in self._terms(since):
             (rest if loss.is_summable else past)[:] += loss.weighted_sum(

@@ -78,7 +78,7 @@ def without(method):
 
 
 def no_search(search, setting, total, pieces):
-    return search.rested(total)
+    return search.skipped(total)
 
 
 def no_thresholds(watched, *_):
@@ -88,7 +88,7 @@ def no_thresholds(watched, *_):
 # The changes that switch a heuristic off, a stream, and the error that is allowed.
 FOR_ACCURACY = {
     "multistart": (
-        [(multistart.MultistartSearch, "sent", no_search)],
+        [(multistart.MultistartSearch, "searched", no_search)],
         TWO_CORNERS,
         0.03,
     ),
