@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from skhedge._driver.access import fitted_state, given_loss
 from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.rounds import Rounds, row_reader, table_losses
 from skhedge._numerics.arrays import Array
@@ -75,7 +76,7 @@ class Backtest(Saved):
     @cached_property
     def best_weights(self) -> pd.Series:
         """The best constant mix in hindsight, under the same constraints and fees."""
-        state, X = self.learner._fitted(), survivable(self._relatives.to_numpy())
+        state, X = fitted_state(self.learner), survivable(self._relatives.to_numpy())
         total = CumulativeLoss.on(state.space).add(
             NetWealth(self._fee)(X), np.zeros(len(X))
         )
@@ -150,11 +151,11 @@ def backtest(
     frame = frame.iloc[1:] if holds == "prices" else frame
     if frame.empty:
         raise ValueError("It takes two rows of prices to make a period.")
-    if learner._loss == "linear":
+    if given_loss(learner) == "linear":
         learner.set_params(loss="log_wealth")
-    fee = read_fee(getattr(learner._loss, "fee", 0.0) if fee is None else fee)
+    fee = read_fee(getattr(given_loss(learner), "fee", 0.0) if fee is None else fee)
     periods = read_table(survivable(frame.to_numpy()), False).finite()
-    losses = table_losses(periods, None, row_reader(learner._loss))
+    losses = table_losses(periods, None, row_reader(given_loss(learner)))
     weights = np.asarray(learner.play(Rounds([losses], table.labels)))
     if (off := np.abs(weights.sum(axis=1) - 1)).max() > 1e-8:
         raise ValueError(
