@@ -40,11 +40,12 @@ class _Moves(NamedTuple):
 
 def look_like_prices(relatives: Array) -> bool:
     """Whether what is given as relatives, none of them negative, is prices."""
-    known = relatives[~np.isnan(relatives)]
-    if known.size > 1 and known.min() > _HUGE:
+    if not (relatives <= _HUGE).any() and (relatives > _HUGE).sum() > 1:
         return True
     if len(relatives) < _FEW_ROWS:
         return False
+    if (_mean(np.abs(_last_logs(relatives))) <= _INTEREST).all():
+        return False  # both tests below need columns that lie further from 1
     size, spread, step, stride = _moves(relatives, _FEW_ROWS)
     if _most((size > _FAR) & (size > _STEADY * step)):
         return True
@@ -89,8 +90,7 @@ def returns_look_like_gross(returns: Array) -> bool:
 
 def _moves(values: Array, least: int) -> _Moves:
     """Those of the columns with `least` values or more."""
-    values = values[-_MOST_ROWS:]
-    logs = np.log(np.where(values > 0, values, np.nan))
+    logs = _last_logs(values)
     steps = np.abs(np.diff(logs, axis=0))
     is_known = ~np.isnan(logs)
     moving = (steps > 0).sum(axis=0) > is_known.sum(axis=0) / 2
@@ -102,6 +102,12 @@ def _moves(values: Array, least: int) -> _Moves:
         step=_mean(steps),
         stride=_mean(np.abs(logs[_LAG:] - logs[:-_LAG])),
     )
+
+
+def _last_logs(values: Array) -> Array:
+    """Of the rows that are judged, with NaN for a value that is 0 or missing."""
+    values = values[-_MOST_ROWS:]
+    return np.log(np.where(values > 0, values, np.nan))
 
 
 def _mean(values: Array) -> Array:
