@@ -12,9 +12,10 @@ from skhedge.losses import LinearLoss, LogWealth
 from skhedge.spaces import Box, Simplex
 
 
-def numpy_hedge(values_at, n_rounds, points, rate):
-    """One round at a time. Without a rate, AdaHedge."""
-    total, expected, gaps = np.zeros(len(points)), 0.0, 0.0
+def numpy_hedge(values_at, n_rounds, points, rate, first_rate):
+    """One round at a time. Without a rate, AdaHedge from `first_rate` down."""
+    total, expected = np.zeros(len(points)), 0.0
+    gaps = np.log(len(points)) / first_rate
     for t in range(n_rounds):
         eta = rate or (np.log(len(points)) / gaps if gaps else 0)
         weights, values = np.exp(eta * (total.min() - total)), values_at(t, points)
@@ -55,7 +56,10 @@ def cover():
         space, losses, values_at = cases[name]
         learner = CoverHedge(space, cover=n_points, rate=rate)
         ours = timed(learner.fit, losses[:n])[0]
-        theirs, loss = timed(numpy_hedge, values_at, n, learner.cover_, rate, repeats=2)
+        first_rate = 1.0 if name == "log-wealth" else np.inf  # the former is 1-mixable
+        theirs, loss = timed(
+            numpy_hedge, values_at, n, learner.cover_, rate, first_rate, repeats=2
+        )
         yield {
             "points": n_points,
             "losses": name,
