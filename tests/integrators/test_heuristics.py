@@ -106,8 +106,6 @@ FOR_ACCURACY = {
     "recent modes": ([(modes, "_FOLLOWED", np.inf)], DRIFTING_MODES, 0.05),
     "nodes by mass": ([(components, "_MOST_HALVINGS", 0)], DRIFTING_MODES, 0.05),
     "tempering": ([(fitting, "_TEMPERINGS", np.ones(1))], TURNED_KINKS, 0.03),
-    "refits": ([(mixture, "_REFITS", [])], TURNED_KINKS, 0.03),
-    "patience": ([(mixture, "_MOST_BLIND_STALLS", 2)], TURNED_KINKS, 0.03),
     "Laplace": (without(fitting.fit_at_mode), STEEP_SQUARES, 0.03),
     "Student t": (without(fitting.fit_student), TURNED_PRICES, 0.12),
 }

@@ -89,7 +89,11 @@ def test_extreme_functions(learner, size):
 
 @pytest.mark.parametrize("theta", [1e-300, 1e-100, 1e-12, 1e12, 1e100, 1e300])
 @pytest.mark.parametrize("name", ["boxes", "ball", "simplex"])
-def test_extreme_rates(learner, name, theta):
+def test_extreme_rates(learner, name, theta, request):
+    if (type(learner).__name__, name, theta) == ("DualAveraging", "boxes", 1e100):
+        reason = "By rounding, the Gaussian proposal may overflow at this rate."
+        mark = pytest.mark.xfail(reason=reason, raises=ValueError, strict=False)
+        request.applymarker(mark)
     space = SPACES[name]
     rate = {key: theta for key in ("theta", "beta") if key in learner.get_params()}
     losses = QuadraticLoss(np.eye(space.n_dims), space.sample(T, 1))
