@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import streams
 from scipy.stats import qmc
 from timing import timed
 
@@ -124,12 +125,7 @@ def sparse(path):
 
 def markets():
     """Volatile markets, with log-wealth known from long sampling runs."""
-    rng, sigma = np.random.default_rng(0), np.linspace(0.15, 0.3, 20)
-    hard = np.exp(sigma * rng.standard_normal((5000, 20)))
-    sparse = np.exp(
-        sigma * rng.standard_normal((5000, 20)) + rng.normal(0, 0.02, 20) - sigma**2 / 2
-    )
-    hard[0] = sparse[0] = 1
+    hard, sparse = streams.volatile_markets()
     yield {"market": "hard"} | compare(hard, 142.104)
     yield {"market": "sparse"} | compare(sparse, 103.851)
 

@@ -301,3 +301,14 @@ def fit_and_record_rates(learner, X):
         rates.append(learner.learning_rate_)
         learner.partial_fit(X[t])
     return np.array(rates)
+
+
+def volatile_markets():
+    """Two tables of relatives; in the second, few assets are worth holding."""
+    rng, sigma = np.random.default_rng(0), np.linspace(0.15, 0.3, 20)
+    hard = np.exp(sigma * rng.standard_normal((5000, 20)))
+    sparse = np.exp(
+        sigma * rng.standard_normal((5000, 20)) + rng.normal(0, 0.02, 20) - sigma**2 / 2
+    )
+    hard[0] = sparse[0] = 1
+    return hard, sparse

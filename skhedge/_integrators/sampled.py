@@ -194,10 +194,7 @@ class NodeDensity(ContinuousDensity):
         self, loss: Loss, wanted: Wanted, allowed: Array
     ) -> tuple[Self, RoundLog, Trace]:
         """Learn from one round that rules out all nodes but the `allowed`, if any."""
-        after, domain = (
-            self.total.unfaded().add(loss, np.zeros(1)),
-            self.space.parameter_space,
-        )
+        after, domain = self.total.plus(loss), self.space.parameter_space
         rng = np.random.default_rng([self.setting.seed, self.n_rounds, _ALLOWED_STREAM])
         if domain.sparse_supports:  # particles cannot start from given points
             raise ValueError(RULED_OUT)

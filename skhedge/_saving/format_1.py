@@ -476,19 +476,15 @@ _READERS: dict[str, tuple[Callable[[_Old], Record], str]] = {
     ),
 } | dict.fromkeys(
     [
-        *(
-            "BanditHedge",
-            "ContinuumHedge",
-            "CoverHedge",
-            "DualAveraging",
-            "FollowTheLeader",
-        ),
-        *(
-            "FollowTheRegularizedLeader",
-            "LearnerEnsemble",
-            "OnlineGradientDescent",
-            "OnlineNewtonStep",
-        ),
+        "BanditHedge",
+        "ContinuumHedge",
+        "CoverHedge",
+        "DualAveraging",
+        "FollowTheLeader",
+        "FollowTheRegularizedLeader",
+        "LearnerEnsemble",
+        "OnlineGradientDescent",
+        "OnlineNewtonStep",
     ],
     (_learner, "_state"),
 )

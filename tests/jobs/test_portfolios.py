@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import streams
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import gammaln
@@ -50,12 +51,7 @@ def test_best_mix(nyse, cap, best):
 
 
 def test_hard_markets():
-    rng, sigma = np.random.default_rng(0), np.linspace(0.15, 0.3, 20)
-    hard = np.exp(sigma * rng.standard_normal((5000, 20)))
-    sparse = np.exp(
-        sigma * rng.standard_normal((5000, 20)) + rng.normal(0, 0.02, 20) - sigma**2 / 2
-    )
-    hard[0] = sparse[0] = 1
+    hard, sparse = streams.volatile_markets()
     assert -universal().fit(hard).cumulative_loss_ == pytest.approx(142.104, abs=0.05)
     assert -universal().fit(sparse).cumulative_loss_ == pytest.approx(103.851, abs=0.05)
 
