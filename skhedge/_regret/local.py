@@ -90,6 +90,13 @@ def values_in(piece: Piece, points: Array) -> Search[Array]:
     return values
 
 
+def values_within(piece: Piece, points: Array) -> Search[Array]:
+    """As `values_in`, for points that may also lie outside the body."""
+    values, inside = np.full(len(points), np.inf), piece.body.contains_unchecked(points)
+    values[inside] = yield from values_in(piece, points[inside])
+    return values
+
+
 def stencil(
     piece: Piece, point: Array, radius: float
 ) -> Search[tuple[Array, float, Expansion]]:
@@ -235,9 +242,10 @@ def polish(start: Spot, least_gain: float, rng: np.random.Generator) -> Search[S
     return Spot(piece, point, value)
 
 
-def chords(spot: Spot) -> tuple[Array, Array]:
-    """How far back and ahead the frame's slabs reach from `spot`, along each axis."""
+def chords(spot: Spot, ways: Array) -> tuple[Array, Array]:
+    """How far back and ahead the frame's slabs reach from `spot`, along each way."""
     normals, low, high = spot.piece.body.local_frame.moved_to(spot.point).slabs
+    normals = normals @ ways.T
     ends = np.array([low, high])[:, :, None] / np.where(
         np.abs(normals) < 1e-14, 1e-14, normals
     )
@@ -252,7 +260,7 @@ def scan(spot: Spot, n_points: int, extra: Array | None = None) -> Search[list[S
     """
     piece, point, _ = spot
     frame, n = piece.body.local_frame, piece.body.intrinsic_dims
-    places = np.linspace(*chords(spot), n_points).T
+    places = np.linspace(*chords(spot, np.eye(n)), n_points).T
     lines = (point + places[:, :, None] * frame.basis[:, None]).reshape(
         n * n_points, -1
     )

@@ -1,12 +1,15 @@
 """The global minimum of a cumulative loss."""
 
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skhedge._numerics.arrays import Array
+from skhedge._regret.annealing import anneal
 from skhedge._regret.formulas import exact_minima
-from skhedge._regret.lines import coordinate_descent
+from skhedge._regret.jumps import has_slanted_jumps
+from skhedge._regret.lines import coordinate_descent, edge_descent
 from skhedge._regret.local import (
     Search,
     Spot,
@@ -40,6 +43,8 @@ _N_SCANNED, _N_RESTARTS = 64, 2  # points along each axis, and new starts among 
 _LEAST_GAIN = 1e-6  # relative; far below the error of the expected loss
 _PROOF_BUDGET, _SEARCH_BUDGET = 300, 30  # convex problems solved to choose assets
 _MOST_BOXES = 14  # each is 10 times as wide as the last, which exhausts the precision
+_N_POPULATIONS = 4  # each ends in one basin, which among slanted jumps is often wrong
+_MOST_SLANTED_DIMS = 24  # with more, a population is too sparse and edges cost too much
 
 
 class Optimum(NamedTuple):
@@ -119,9 +124,7 @@ def minimize(
         raise ValueError(RULED_OUT)
     best = ranked(spots)[0]
     if prove and n_dims and not (convex or total.analytic):  # it may have jumps
-        [best] = together(
-            total, [coordinate_descent(best, _LEAST_GAIN * abs(best.value))]
-        )
+        best = _search_among_jumps(total, ranked(spots), np.random.default_rng(seed))
     for piece in unsolved if prove and n_dims else ():
         own = ranked(spot for spot in spots if spot.piece is piece)
         if convex and own and not total.analytic:
@@ -252,6 +255,34 @@ def _search(
         spots = ranked(spots + polished)
         starts = [s for s in scanned[:_N_RESTARTS] if s.value < spots[0].value]
     return spots + starts
+
+
+def _search_among_jumps(
+    total: CumulativeLoss, spots: list[Spot], rng: np.random.Generator
+) -> Spot:
+    """Improve on the first of the ranked `spots`, at which a jump may have stopped.
+
+    Jumps that follow the axes need only a search along these. Slanted ones get a
+    second global search, on the best pieces, and descents along their own edges.
+    """
+    n_dims = spots[0].piece.body.intrinsic_dims
+    if not n_dims:
+        return spots[0]
+    least_gain = _LEAST_GAIN * abs(spots[0].value)
+    [best] = together(total, [coordinate_descent(spots[0], np.eye(n_dims), least_gain)])
+    if not 1 < n_dims <= _MOST_SLANTED_DIMS:
+        return best
+    [is_slanted] = together(total, [has_slanted_jumps(best, rng)])
+    if not is_slanted:
+        return best
+    leaders: dict[Piece, Spot] = {}
+    for spot in spots:
+        if spot.piece.body.intrinsic_dims:
+            leaders.setdefault(spot.piece, spot)
+    chosen = islice(cycle(leaders.values()), _N_POPULATIONS)
+    starts = [best, *together(total, [anneal(spot, rng) for spot in chosen])]
+    descents = [edge_descent(spot, least_gain, rng) for spot in starts]
+    return ranked(together(total, descents))[0]
 
 
 def running_minima(
