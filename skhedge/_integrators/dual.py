@@ -35,6 +35,11 @@ _KEPT_SIZE = 0.6  # the share of their effective sample size that the nodes must
 _GUIDE_SLACK = 1.5  # a guide whose rate is off by less than this factor is kept
 _MOST_GUIDES = 8  # tried in one renewal; finer nodes may show that one was far off
 _LOG_GUIDE_RATES = -5.0, 8.0  # the bracket of log(the guide's rate × the mean of L)
+_LOG_GUIDE_TOLERANCE = 1e-9  # so that the units of the losses do not move the nodes
+_GUIDE_GROWTH = 4  # of its rate, while one node has all the weight: half the width
+_GUIDE_PRECISION = 1e-4  # the error that rounding in L may put into its exponent
+_WEIGHT_GROWTH = 2  # a node's weight may grow so many times over...
+_WEIGHT_ALLOWANCE = 0.5  # ...and by this share of a typical one, as it may start at 0
 
 
 class DualDensity(NodeDensity):
@@ -59,7 +64,8 @@ class DualDensity(NodeDensity):
         shape, weights = nodes.shape.fitted(nodes.log_base, nodes.totals)
         self.nodes, self._weights = nodes.replace(shape=shape), weights
         size = 1 / (weights @ weights)  # the effective sample size
-        self._ceiling, self._min_ess = 2 * weights + 0.5 / size, _KEPT_SIZE * size
+        self._ceiling = _WEIGHT_GROWTH * weights + _WEIGHT_ALLOWANCE / size
+        self._min_ess = _KEPT_SIZE * size
 
     def _on(self, nodes: Nodes) -> Self:
         new = self.replace(_is_stale=False)
@@ -117,7 +123,7 @@ class DualDensity(NodeDensity):
     def _renewed(self, eta: float) -> Self:
         new = self
         for _ in range(_MOST_GUIDES):
-            guide = _guide(new.nodes, new._guide)
+            guide = min(_guide(new.nodes, new._guide), new._sharpest_guide())
             if (
                 new is not self
                 and new._guide / _GUIDE_SLACK <= guide <= _GUIDE_SLACK * new._guide
@@ -127,13 +133,21 @@ class DualDensity(NodeDensity):
             new._guide = guide
         return new
 
+    def _sharpest_guide(self) -> float:
+        """The largest rate at which exp(-η L) is not lost in the rounding of L.
+
+        A sharper density has its weight on the best of the nodes for this rate.
+        """
+        size = abs(self.total.row[0]) + abs(self.nodes.totals.min())
+        return _GUIDE_PRECISION / (np.finfo(float).eps * size) if size else np.inf
+
 
 def _guide(nodes: Nodes, last: float) -> float:
     """The rate at which exp(-η L) gives L the mean that it has under `nodes.shape`."""
     excess = nodes.totals - nodes.totals.min()
     excess[excess == np.inf] = 0
     if not (mean := nodes.tilted(0.0)[0] @ excess):
-        return 4 * last or (1 / excess.max() if excess.any() else 0.0)
+        return _GUIDE_GROWTH * last or (1 / excess.max() if excess.any() else 0.0)
 
     def surplus(log_rate: float) -> float:
         return nodes.weighed(np.exp(log_rate) / mean)[0] @ excess / mean - 1
@@ -143,7 +157,7 @@ def _guide(nodes: Nodes, last: float) -> float:
         return np.exp(low) / mean
     if surplus(high) >= 0:
         return np.exp(high) / mean
-    return np.exp(brentq(surplus, low, high, xtol=1e-9)) / mean
+    return np.exp(brentq(surplus, low, high, xtol=_LOG_GUIDE_TOLERANCE)) / mean
 
 
 @kernel

@@ -14,6 +14,9 @@ from skhedge.regularizers import Regularizer
 
 _LOG_PEAKS = -30.0, 700.0  # the bracket of the log of the peak; exp overflows above it
 _PRECISION = 1e-11  # of the log of the mass
+_FIRST_SLOPE = 1.5  # of that by the log of the peak: 1 for entropy, 1 + n/2 for l2
+_MOST_STEPS = 100  # bisection alone closes the bracket in under 50
+_LEAST_MASS = 1e-300  # keeps its log finite while the peak is far too low
 
 
 class Shape(NamedTuple):
@@ -88,12 +91,12 @@ def normalise(
     secant method, from last round's value and within a bracket.
     """
     low, high = _LOG_PEAKS
-    slope, last, before, mass = 1.5, np.nan, 0.0, 1.0
-    for _ in range(100):
+    slope, last, before, mass = _FIRST_SLOPE, np.nan, 0.0, 1.0
+    for _ in range(_MOST_STEPS):
         data[0] = np.exp(log_peak)
         _drops(totals, least, eta, weights)
         call(code, weights, data)
-        mass = max(dot(weights, base), 1e-300)
+        mass = max(dot(weights, base), _LEAST_MASS)
         error = np.log(mass)
         if abs(error) < _PRECISION or high - low < _PRECISION:
             break

@@ -89,11 +89,7 @@ def test_extreme_functions(learner, size):
 
 @pytest.mark.parametrize("theta", [1e-300, 1e-100, 1e-12, 1e12, 1e100, 1e300])
 @pytest.mark.parametrize("name", ["boxes", "ball", "simplex"])
-def test_extreme_rates(learner, name, theta, request):
-    if (type(learner).__name__, name, theta) == ("DualAveraging", "boxes", 1e100):
-        reason = "By rounding, the Gaussian proposal may overflow at this rate."
-        mark = pytest.mark.xfail(reason=reason, raises=ValueError, strict=False)
-        request.applymarker(mark)
+def test_extreme_rates(learner, name, theta):
     space = SPACES[name]
     rate = {key: theta for key in ("theta", "beta") if key in learner.get_params()}
     losses = QuadraticLoss(np.eye(space.n_dims), space.sample(T, 1))
@@ -103,6 +99,17 @@ def test_extreme_rates(learner, name, theta, request):
             learner.fit(losses)
     else:
         check(learner, losses)
+
+
+@pytest.mark.parametrize("space", [Box([0] * 4, [1] * 4), Simplex(5)], ids=repr)
+def test_dual_averaging_at_the_largest_rate_follows_the_leader(space):
+    centres = space.sample(T, 2)
+    learner = skhedge.DualAveraging(
+        space, regularizer="l2", theta=1e100, accuracy=0.3, random_state=0
+    )
+    actions = learner.play(QuadraticLoss(np.eye(space.n_dims), centres))
+    leaders = np.cumsum(centres, axis=0) / np.arange(1, T + 1)[:, None]
+    assert_allclose(actions[2:], leaders[1:-1], atol=1e-4)
 
 
 def raising(s):
