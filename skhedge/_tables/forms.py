@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import kernel, log
 
 _MOST_ROWS = 1000  # the last so many settle it
 _FEW_ROWS = 5  # fewer show a level, but not how steady it is
@@ -27,6 +28,9 @@ _MEMORY, _NO_MEMORY = 0.8, 1.15
 _LAG, _WALK, _NO_WALK = 8, (1.7, 6.5), 1.3
 # A walk turns round at 1/2 of its steps, and noise about a shifting mean at 2/3.
 _MOST_TURNS = 0.56
+_OFF_CENTRE = 2  # relatives lie within so many of their own spreads from 1
+_FEWEST_LEVELS = ENOUGH_ROWS / 2  # prices that bounce between no more are a toy market
+_LEAST_VALUE = 1e-300  # the compiled logarithm takes no subnormal number
 
 
 class _Moves(NamedTuple):
@@ -36,20 +40,26 @@ class _Moves(NamedTuple):
     spread: Array  # from the column's mean
     step: Array  # from the row before
     stride: Array  # from `_LAG` rows before
+    n_known: Array  # the number of values
+    n_steps: Array  # the number of changes
+
+    def select(self, columns: Array) -> "_Moves":
+        return _Moves(*(field[columns] for field in self))
 
 
 def look_like_prices(relatives: Array) -> bool:
     """Whether what is given as relatives, none of them negative, is prices."""
-    if not (relatives <= _HUGE).any() and (relatives > _HUGE).sum() > 1:
+    # The first row mostly settles it, which saves a pass over the table.
+    has_small = (relatives[:1] <= _HUGE).any() or (relatives <= _HUGE).any()
+    if not has_small and (relatives > _HUGE).sum() > 1:
         return True
     if len(relatives) < _FEW_ROWS:
         return False
-    if (_mean(np.abs(_last_logs(relatives))) <= _INTEREST).all():
-        return False  # both tests below need columns that lie further from 1
-    size, spread, step, stride = _moves(relatives, _FEW_ROWS)
+    moves = _moves(relatives)
+    size, _, step, *_ = moves.select(moves.n_known >= _FEW_ROWS)
     if _most((size > _FAR) & (size > _STEADY * step)):
         return True
-    size, spread, step, stride = _moves(relatives, ENOUGH_ROWS)
+    size, spread, step, stride, *_ = moves.select(moves.n_known >= ENOUGH_ROWS)
     return bool(
         _most(size > _INTEREST)
         and _most(step < _MEMORY * spread)
@@ -70,10 +80,10 @@ def prices_look_like_relatives(prices: Array) -> bool:
     """Whether what is given as prices, none of them negative, is relatives."""
     if len(prices) < ENOUGH_ROWS:
         return False
-    size, spread, step, stride = _moves(prices, ENOUGH_ROWS)
-    about_one = (size < _NEAR) & (size < 2 * spread) & (size > _PEGGED)
-    # Prices that bounce between a few levels are a toy market.
-    has_many_levels = len(np.unique(prices[-ENOUGH_ROWS:])) > ENOUGH_ROWS / 2
+    moves = _moves(prices)
+    size, spread, step, stride, *_ = moves.select(moves.n_known >= ENOUGH_ROWS)
+    about_one = (size < _NEAR) & (size < _OFF_CENTRE * spread) & (size > _PEGGED)
+    has_many_levels = len(np.unique(prices[-ENOUGH_ROWS:])) > _FEWEST_LEVELS
     has_no_memory = (step > _NO_MEMORY * spread) & (stride < _NO_WALK * step)
     return has_many_levels and _most(about_one & has_no_memory)
 
@@ -88,26 +98,53 @@ def returns_look_like_gross(returns: Array) -> bool:
     return _most(_mean(returns) > np.expm1(_FAR))
 
 
-def _moves(values: Array, least: int) -> _Moves:
-    """Those of the columns with `least` values or more."""
-    logs = _last_logs(values)
-    steps = np.abs(np.diff(logs, axis=0))
-    is_known = ~np.isnan(logs)
-    moving = (steps > 0).sum(axis=0) > is_known.sum(axis=0) / 2
-    judged = moving & (is_known.sum(axis=0) >= least)
-    logs, steps = logs[:, judged], steps[:, judged]
-    return _Moves(
-        size=_mean(np.abs(logs)),
-        spread=_mean(np.abs(logs - _mean(logs))),
-        step=_mean(steps),
-        stride=_mean(np.abs(logs[_LAG:] - logs[:-_LAG])),
-    )
+def _moves(values: Array) -> _Moves:
+    """Those of the last rows."""
+    rows = np.ascontiguousarray(values[-_MOST_ROWS:])
+    moves = _Moves(*_column_statistics(rows))
+    return moves.select(moves.n_steps > moves.n_known / 2)
 
 
-def _last_logs(values: Array) -> Array:
-    """Of the rows that are judged, with NaN for a value that is 0 or missing."""
-    values = values[-_MOST_ROWS:]
-    return np.log(np.where(values > 0, values, np.nan))
+@kernel
+def _column_statistics(values: Array) -> Array:
+    """The fields of `_Moves` for every column. A 0 or a NaN is a missing value."""
+    n_rows, n_columns = values.shape
+    flat = values.ravel()
+    logs = np.empty(len(flat))
+    for i in range(len(flat)):
+        logs[i] = log(max(flat[i], _LEAST_VALUE)) if flat[i] > 0 else np.nan
+    logs_by_row = logs.reshape(n_rows, n_columns)
+    zeros, means = np.zeros((1, n_columns)), np.zeros((1, n_columns))
+    size, n_known, _ = _distances(logs_by_row, zeros)
+    for row in logs_by_row:
+        for j in range(n_columns):
+            means[0, j] += 0.0 if np.isnan(row[j]) else row[j]
+    for j in range(n_columns):
+        means[0, j] /= max(n_known[j], 1.0)
+    spread, _, _ = _distances(logs_by_row, means)
+    step, _, n_steps = _distances(logs_by_row[1:], logs_by_row)
+    stride, _, _ = _distances(logs_by_row[_LAG:], logs_by_row)
+    return np.stack((size, spread, step, stride, n_known, n_steps))
+
+
+@kernel
+def _distances(rows: Array, others: Array) -> tuple[Array, Array, Array]:
+    """By column: the mean distance, how many are known, and how many are not 0.
+
+    Each row is compared with that of `others`, or with the only one.
+    """
+    n = rows.shape[1]
+    sums, n_known, n_positive = np.zeros(n), np.zeros(n), np.zeros(n)
+    for t in range(len(rows)):
+        other = min(t, len(others) - 1)
+        for j in range(n):
+            distance = abs(rows[t, j] - others[other, j])
+            sums[j] += distance if distance > 0 else 0.0
+            n_known[j] += 1.0 if distance >= 0 else 0.0
+            n_positive[j] += 1.0 if distance > 0 else 0.0
+    for j in range(n):
+        sums[j] /= max(n_known[j], 1.0)
+    return sums, n_known, n_positive
 
 
 def _mean(values: Array) -> Array:

@@ -22,6 +22,7 @@ _CLOSES = ("adj close", "close", "last", "price")
 _QUOTES = (*_CLOSES, "open", "high", "low", "bid", "ask")
 _TIMES = ("date", "datetime", "timestamp", "time", "year", "month", "week", "day")
 _COUNTED_ROWS = 10  # a toy price may go 1, 2, 3, but not for so long
+_ROWS_AN_ASSET = 2  # at least, if a level of the index names assets and not periods
 
 
 def check_market(table: Table, holds: str, goes_on: bool = False) -> None:
@@ -64,20 +65,23 @@ def _check_headings(columns: tuple[Any, ...]) -> None:
 
 
 def _check_no_counter(values: Array, columns: tuple[Any, ...]) -> None:
-    is_whole = (np.round(values) == values).all(axis=0)
     for j, column in enumerate(columns):
         name = str(column).strip()
-        if name.lower() in _TIMES and (is_whole[j] or not name.isupper()):
+        if name.lower() in _TIMES and (_is_whole(values[:, j]) or not name.isupper()):
             raise ValueError(
                 f"Column {j} ({column!r}) is headed as a time, and is not an asset. "
                 f"{INDEX_FIX} If a separator ends each line but the first, the "
                 "headings have shifted: read the file with index_col=False."
             )
-        if not is_whole.all() and counts_rows(values[:, j], _COUNTED_ROWS):
+        if counts_rows(values[:, j], _COUNTED_ROWS) and not _is_whole(values):
             raise ValueError(
                 f"Column {j} ({column!r}) holds row numbers, and is not an asset. "
                 f"{INDEX_FIX}"
             )
+
+
+def _is_whole(values: Array) -> bool:
+    return bool((np.round(values) == values).all())
 
 
 def _check_index(index: pd.Index, n_assets: int) -> None:
@@ -88,7 +92,7 @@ def _check_index(index: pd.Index, n_assets: int) -> None:
         )
     if isinstance(index, pd.MultiIndex) and n_assets == 1:
         names = [level for level in index.levels if level.inferred_type == "string"]
-        if any(1 < len(level) <= len(index) / 2 for level in names):
+        if any(1 < len(level) <= len(index) / _ROWS_AN_ASSET for level in names):
             raise ValueError(
                 "The table has one column, and its index seems to name the assets. "
                 "Give each asset a column, as with unstack."
@@ -96,8 +100,8 @@ def _check_index(index: pd.Index, n_assets: int) -> None:
 
 
 def _check_form(values: Array, holds: str) -> None:
-    relatives = values + (holds == "returns")
-    if (relatives < 0).any():
+    relatives = values + 1 if holds == "returns" else values
+    if np.fmin.reduce(relatives, axis=None, initial=0) < 0:  # NaN is ignored
         return  # that has its own message, with the row
     if holds == "prices":
         if forms.prices_look_like_relatives(values):

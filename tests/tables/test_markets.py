@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import skhedge
+from skhedge._tables import forms
 from skhedge.losses import NetWealth
 from skhedge.portfolio import PriceRelatives, UniversalPortfolio, backtest
 
@@ -139,3 +140,15 @@ def test_a_price_after_a_loss_that_was_counted_is_refused():
     with pytest.raises(ValueError, match=r"column 1.* counted as a total loss"):
         stream.partial_fit_transform([3, 4])
     assert stream.last_prices_.tolist() == [3, 0]
+
+
+def test_the_compiled_moves_against_pandas():
+    rng = np.random.default_rng(0)
+    prices = PRICES.round(1).mask(rng.random(PRICES.shape) < 0.1)
+    prices = prices.mask(rng.random(PRICES.shape) < 0.05, 0)
+    logs = np.log(prices.where(prices > 0))
+    distances = logs, logs - logs.mean(), logs.diff(), logs.diff(8)
+    expected = [each.abs().mean() for each in distances]
+    expected += [logs.count(), (logs.diff().abs() > 0).sum()]
+    found = forms._column_statistics(np.array(prices, order="C"))
+    assert_allclose(found, expected, rtol=1e-10)
