@@ -22,6 +22,11 @@ _CONVERGED = 0.05  # a misfit, in deviations, that is close enough for a proposa
 _CLOSE, _LOST = 2, 20  # misfits at which to temper further, and to drop a warm start
 _TEMPERING = 2.5  # the factor by which the quadratic then grows
 _MOST_WARM_STEPS, _MOST_STEPS = 12, 400  # from given sites, and from uniform ones
+_NARROWEST = 0.01  # deviations: the moments on a shorter interval cancel to noise
+_FARTHEST = 25  # deviations: not much farther out, the normal's tail underflows
+_LEAST_BINDING = 1e-6  # for a slab with a flat site, so that it can still be an axis
+_TIE_BREAK = 0.99  # the last slab's weight over the first's: rounding settles no tie
+_LEAST_SLOPE = 1e-14  # of a slab along the last coordinate, which is divided by
 
 
 @kernel
@@ -31,15 +36,15 @@ def _standardise(factors: Array) -> Array:
     Rows (low, high, precision, shift) become (centre, scale, first, last): w is a
     standard normal cut to [first, last], on the side where its distribution
     function is precise. A little curvature is added where the interval would be
-    over 25 deviations out or under 0.01 wide.
+    too far out or too narrow.
     """
     out = np.empty(factors.shape)
     for i in range(factors.shape[1]):
         low, high, shift = factors[0, i], factors[1, i], factors[3, i]
-        precision = max(factors[2, i], 1e-4 / (high - low) ** 2)
+        precision = max(factors[2, i], _NARROWEST**2 / (high - low) ** 2)
         mode = min(max(shift / precision, low), high)
         slope = shift - precision * mode
-        precision = max(precision, (0.04 * slope) ** 2)
+        precision = max(precision, (1 / _FARTHEST * slope) ** 2)
         centre = mode + slope / precision
         root = np.copysign(np.sqrt(precision), 2 * centre - low - high)
         a, b = (low - centre) * root, (high - centre) * root
@@ -114,8 +119,8 @@ class TruncatedGaussian:
 
         # The slabs that bind most become the coordinates y, in that order.
         spread = normals @ np.linalg.cholesky(self.covariance)
-        binding = np.sqrt(sites[0] + 1e-6 / np.sum(spread**2, axis=1))
-        binding *= np.linspace(1, 0.99, len(binding))  # so that rounding settles no tie
+        binding = np.sqrt(sites[0] + _LEAST_BINDING / np.sum(spread**2, axis=1))
+        binding *= np.linspace(1, _TIE_BREAK, len(binding))
         triangle, order = qr(spread.T * binding, mode="r", pivoting=True)
         axes, rest = order[:n_dims], order[n_dims:]
         root = (triangle[:, :n_dims] / binding[axes]).T  # y = mean + root @ noise
@@ -205,7 +210,7 @@ def _add_other_slabs(
             weight = slab[4 + j]
             for i in range(len(at)):
                 at[i] += weight * y[j, i]
-        slope = slab[-1] if abs(slab[-1]) > 1e-14 else 1e-14
+        slope = slab[-1] if abs(slab[-1]) > _LEAST_SLOPE else _LEAST_SLOPE
         for i in range(len(at)):
             a, b = (slab[0] - at[i]) / slope, (slab[1] - at[i]) / slope
             low, high = max(factors[0, i], min(a, b)), min(factors[1, i], max(a, b))

@@ -9,6 +9,8 @@ from skhedge._numerics.vectors import add, dot
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace
 
+_LEAST_PIVOT = 1e-13  # of its diagonal entry; a smaller one is rounding error
+
 
 def exact_ranges(space: ContinuumSpace, loss: Loss) -> Array | None:
     """The range of each round, for quadratics on boxes in one or two dimensions."""
@@ -63,7 +65,7 @@ def _newton_steps(rows: Array, steps: Array) -> bool:
             for j in range(min(i + 1, n)):
                 given = rows[t, 1 + n + i * n + j] if i < n else -rows[t, 1 + j]
                 left = given - dot(root[i, :j], root[j])
-                if i == j and not left > 1e-13 * abs(given):
+                if i == j and not left > _LEAST_PIVOT * abs(given):
                     return False
                 root[i, j] = np.sqrt(left) if i == j else left / root[j, j]
         for i in range(n - 1, -1, -1):

@@ -63,7 +63,8 @@ def more_planes(
 ) -> Search[Planes]:
     """The `known` planes, and those of the nearest other jumps along the `ways`."""
     jumps = yield from _locate(spot, ways, rng)
-    jumps = jumps.select((known.distances(jumps.starts) > _SHIFT).all(axis=1))
+    to_known = known.distances(jumps.starts).min(axis=1, initial=np.inf)
+    jumps = jumps.select(to_known > _SHIFT)
     if not len(jumps.rises):
         return known
     z = spot.piece.body.local_frame.to_z(spot.point)

@@ -8,7 +8,9 @@ from skhedge._regret.local import Search, Spot, chords, values_in
 
 _N_KNOTS = 64  # along each axis at first; a later pass adds as many
 _N_KEPT = 16  # the best knots of an axis, around which the next pass looks
-_N_PASSES = 10  # each is 3 times as fine, so the last resolves 1e-6 of an axis
+_REFINEMENT = 3  # each pass is so many times as fine, with knots at these steps:
+_NEIGHBOURS = -2, -1, 1, 2
+_N_PASSES = 10  # so that the last resolves 1e-6 of an axis
 _MOST_SWEEPS = 3  # one solves a sum over coordinates; others are left to `polish`
 _MOST_SETS_OF_EDGES = 8  # a bound on the work; most descents stall after 3 or 4
 _MOST_STALLS = 2  # sets in a row that gain nothing: the first may have missed a jump
@@ -95,6 +97,6 @@ def _axis_minima(spot: Spot, ways: Array) -> Search[tuple[Array, Array]]:
         best = np.argsort(values, axis=1, kind="stable")[:, :_N_KEPT]
         places = np.take_along_axis(places, best, axis=1)
         values = np.take_along_axis(values, best, axis=1)
-        spacing = spacing / 3
-        new = np.hstack([places + k * spacing[:, None] for k in (-2, -1, 1, 2)])
+        spacing = spacing / _REFINEMENT
+        new = np.hstack([places + k * spacing[:, None] for k in _NEIGHBOURS])
     return places[:, 0], values[:, 0]

@@ -24,14 +24,42 @@ _N_BLACK_BOX_FRACTIONS = 8  # differences are too coarse for shorter steps
 _LENGTHS = 3.0 ** np.arange(-7, 1)  # of steps that ignore the model, in the frame
 _MOST_NEWTON_STEPS = 60  # each is two passes over the history
 _MOST_SHRINKING, _LEAST_RADIUS = 16, 1e-6  # below that, differences are rounding
-_MOST_GENERATIONS = 100  # of the random search
-_N_ELITE, _N_NEW_ELITE = 24, 16  # its best moves that are kept, and added at a time
+_FIRST_RADIUS = 1e-2  # of differences: wide enough to step over small jumps and noise
+_STENCIL_REACH = 1.5  # in steps; its farthest point is √2 steps from its centre
+_DAMPING = (
+    1e-6  # times the gradient, added to curvatures: a flat way gets a finite step
+)
+_LEAST_CURVATURE = 1e-12  # relative; keeps the matrix definite where the gradient is 0
+_CONCAVE = -1e-9  # a relative curvature below this is not rounding error
+_PARALLEL = 1e-14  # a slab with a smaller slope along a line does not end it...
+_FRAME_WIDTH = 2.0  # ...but no body reaches farther than this in its frame
+_SAME_SPOT = 1e-3  # of the space's width: descents that end so near found one minimum
+
+# The random search of `polish`.
+_MOST_GENERATIONS = 100  # a bound on the work; most stall long before
+_N_MOVES, _N_MOVES_AN_AXIS = 32, 8  # of each kind: in a corner, few directions gain
+_FIRST_REACH = 0.1  # in the frame; farther minima are left to the other starts
+_LOG10_LENGTHS = -2, 0.5  # of moves, over the reach, since the right length is unknown
+_N_ELITE, _N_NEW_ELITE = 24, 16  # the best moves that are kept, and added at a time
+_BLEND_SHRINKING = 3  # so that a random sum of those is about as long as one
+_REACH_AHEAD = 4  # the reach tends to so many times the last move, so that it can grow
+_REACH_SHRINKING = 30  # after a stall; the lengths then still overlap those just tried
+_PATIENCE, _FIRST_PATIENCE = 3, 1  # stalls in a row, after a gain and before any
+
+# The choice of starts.
+_FEWEST_POINTS = 64  # of a piece, however many pieces share a survey
+_MOST_EVEN_DIMS = 3  # with more, uniform points all lie far from the middle
+_POINTS_A_TIP = 8  # for each extreme point; these may each cost a linear program
+_POINTS_A_CANDIDATE = 8  # for each that is compared; the rest lie high in their basins
+_ISOLATED_A_START = 2  # so many of the most isolated compete by their values
+_POINTS_A_TERM = 4  # of a fitted quadratic, or its residuals would say little
+_LEAST_RESIDUAL = 1e-7  # of the range of the values; less may be rounding
 _MOST_SCANNED = 8  # minima that a scan returns
 _INWARDS = 0.7  # the share of the way to the middle that surveyed points may move
 _N_LANDMARKS = 64  # points of a masked piece, which may be too thin to hit
 _N_COMPARED = 64, 256  # the best points among which starts are chosen: least and most
 _ISOLATED = 1.5  # the distance of a start from any better point, over the median
-_N_OUTLIERS = 2
+_N_OUTLIERS = 2  # each costs a descent, and a narrow mode is seldom hit more often
 _OUTLYING = 6  # times the median residual: 4 deviations, if they are Gaussian
 
 
@@ -104,12 +132,14 @@ def stencil(
     body, frame = piece.body, piece.body.local_frame
     n = body.intrinsic_dims
     unit, (i, j) = np.eye(n), np.triu_indices(n, 1)
-    step = min(radius, body.inner_radius / 1.5)
+    step = min(radius, body.inner_radius / _STENCIL_REACH)
     offsets = (
         step * np.vstack([np.zeros(n), unit, -unit, unit[i] + unit[j]]) @ frame.basis
     )
     if not body.contains_unchecked(point + offsets).all():
-        point = point + 1.5 * step / body.inner_radius * (frame.origin - point)
+        point = point + _STENCIL_REACH * step / body.inner_radius * (
+            frame.origin - point
+        )
     values = yield from values_in(piece, point + offsets)
     if not np.isfinite(values).all():
         return point, step, Expansion(-np.inf, np.zeros(n), np.zeros((n, n)))
@@ -143,7 +173,9 @@ def newton_step(
     """The step with curvatures made positive; the least curvature, and its axis."""
     size = np.abs(gradient).max() + np.abs(hessian).max()
     curvatures, axes = np.linalg.eigh(hessian / size)
-    damped = np.abs(curvatures) + 1e-6 * np.abs(gradient).max() / size + 1e-12
+    damped = (
+        np.abs(curvatures) + _DAMPING * np.abs(gradient).max() / size + _LEAST_CURVATURE
+    )
     step = body.newton_step(point, (axes * damped) @ axes.T, gradient / size)
     return step, curvatures[0], axes[:, 0]
 
@@ -153,7 +185,7 @@ def newton(
     start: Spot,
     precision: float,
     least_gain: float = 0.0,
-    radius: float = 1e-2,
+    radius: float = _FIRST_RADIUS,
     tries: int = 2,
 ) -> Search[Spot]:
     """Descend until a step gains under `least_gain`, or `precision` of the gain so far.
@@ -177,7 +209,7 @@ def newton(
                 ]
                 * step
             ]
-            if not smooth or least < -1e-9:  # the model cannot tell how far to go
+            if not smooth or least < _CONCAVE:  # the model cannot tell how far to go
                 for way in (step, axis * np.copysign(1, -gradient @ axis)):
                     steps.append(_LENGTHS[:, None] * way / (np.abs(way).max() or 1))
             trials = body.project_unchecked(point + np.vstack(steps) @ frame.basis)
@@ -199,9 +231,9 @@ def newton(
 
 def polish(start: Spot, least_gain: float, rng: np.random.Generator) -> Search[Spot]:
     """Random search, for what Newton's method stops at: jumps, kinks, curved masks."""
-    (piece, point, value), reach, n_stalls = start, 0.1, 0
+    (piece, point, value), reach, n_stalls = start, _FIRST_REACH, 0
     body, frame, n = piece.body, piece.body.local_frame, piece.body.intrinsic_dims
-    size, elite = 32 + 8 * n, np.zeros((1, n))
+    size, elite = _N_MOVES + _N_MOVES_AN_AXIS * n, np.zeros((1, n))
     if not n:
         return start
     for _ in range(_MOST_GENERATIONS):
@@ -213,14 +245,14 @@ def polish(start: Spot, least_gain: float, rng: np.random.Generator) -> Search[S
         )
         ways *= (
             reach
-            * 10 ** rng.uniform(-2, 0.5, (2 * size, 1))
+            * 10 ** rng.uniform(*_LOG10_LENGTHS, (2 * size, 1))
             * rng.choice([-1, 1], (2 * size, 1))
         )
         blends = (
             rng.standard_normal((2 * size, len(elite)))
             @ elite
             * rng.random((2 * size, 1))
-            / 3
+            / _BLEND_SHRINKING
         )
         steps = np.vstack([ways, blends[blends.any(axis=1)]])
         trials = body.project_unchecked(point + steps @ frame.basis)
@@ -234,11 +266,13 @@ def polish(start: Spot, least_gain: float, rng: np.random.Generator) -> Search[S
             ]
             point, value = trials[order[0]], values[order[0]]
         n_stalls = 0 if gain > least_gain else n_stalls + 1
-        if n_stalls > (3 if start.value - value > least_gain else 1):
+        has_gained = start.value - value > least_gain
+        if n_stalls > (_PATIENCE if has_gained else _FIRST_PATIENCE):
             break
-        reach = (
-            reach / 30 if n_stalls else np.sqrt(reach * 4 * np.linalg.norm(elite[0]))
-        )
+        if n_stalls:
+            reach /= _REACH_SHRINKING
+        else:
+            reach = np.sqrt(reach * _REACH_AHEAD * np.linalg.norm(elite[0]))
     return Spot(piece, point, value)
 
 
@@ -246,10 +280,9 @@ def chords(spot: Spot, ways: Array) -> tuple[Array, Array]:
     """How far back and ahead the frame's slabs reach from `spot`, along each way."""
     normals, low, high = spot.piece.body.local_frame.moved_to(spot.point).slabs
     normals = normals @ ways.T
-    ends = np.array([low, high])[:, :, None] / np.where(
-        np.abs(normals) < 1e-14, 1e-14, normals
-    )
-    ends = np.where(np.abs(normals) < 1e-14, [[[-2.0]], [[2.0]]], ends)
+    is_parallel = np.abs(normals) < _PARALLEL
+    ends = np.array([low, high])[:, :, None] / np.where(is_parallel, 1, normals)
+    ends = np.where(is_parallel, [[[-_FRAME_WIDTH]], [[_FRAME_WIDTH]]], ends)
     return ends.min(axis=0).max(axis=0), ends.max(axis=0).min(axis=0)
 
 
@@ -289,13 +322,14 @@ def survey(
     hints: Array | None = None,
 ) -> list[Spot]:
     """Starts in each piece: good points that are far from any better one."""
-    n_points, count = max(64, n_points // len(pieces)), max(1, n_starts // len(pieces))
+    n_points = max(_FEWEST_POINTS, n_points // len(pieces))
+    count = max(1, n_starts // len(pieces))
 
     def starts(piece: Piece) -> Search[list[Spot]]:
         body = piece.body
         parts = [] if hints is None else [hints[body.contains_unchecked(hints)]]
         nodes = body.even_points(n_points, rng)
-        if body.intrinsic_dims > 3:  # there, uniform points all lie far from the middle
+        if body.intrinsic_dims > _MOST_EVEN_DIMS:
             inwards = rng.uniform(0, _INWARDS, (n_points // 2, 1))
             nodes[: len(inwards)] += inwards * (
                 body.local_frame.origin - nodes[: len(inwards)]
@@ -304,12 +338,14 @@ def survey(
         if piece.masked:
             parts.append(piece.landmarks[:_N_LANDMARKS])
         if not body.estimated:  # a concave loss is least at an extreme point
-            tips = body.argmin_linear(rng.normal(size=(n_points // 8, body.n_dims)))
+            tips = body.argmin_linear(
+                rng.normal(size=(n_points // _POINTS_A_TIP, body.n_dims))
+            )
             parts.append(np.unique(tips, axis=0))
         points = np.vstack(parts)
         values = yield from values_in(piece, points)
         best = np.argsort(values, kind="stable")[
-            : np.clip(len(values) // 8, *_N_COMPARED)
+            : np.clip(len(values) // _POINTS_A_CANDIDATE, *_N_COMPARED)
         ]
         best = best[values[best] < np.inf]
         z, better = (
@@ -318,7 +354,7 @@ def survey(
         )
         apart = cdist(z, z).min(axis=1, where=better, initial=np.inf)
         # A point near a better one shares its basin. Take the best of the isolated.
-        isolated = np.argsort(-apart, kind="stable")[: 2 * count]
+        isolated = np.argsort(-apart, kind="stable")[: _ISOLATED_A_START * count]
         if len(best) > 2:
             isolated = isolated[apart[isolated] > _ISOLATED * np.median(apart)]
         chosen = [
@@ -335,7 +371,7 @@ def survey(
 def _low_outliers(body: ConvexSpace, points: Array, values: Array) -> Array:
     """Points far below a fitted quadratic: a narrow mode may show in no other way."""
     finite, n = np.flatnonzero(values < np.inf), body.intrinsic_dims
-    if not n or len(finite) < 2 * (n + 1) * (n + 2):
+    if not n or len(finite) < _POINTS_A_TERM * (n + 1) * (n + 2) // 2:
         return finite[:0]
     z, values = (
         body.local_frame.to_z(points[finite]),
@@ -344,7 +380,7 @@ def _low_outliers(body: ConvexSpace, points: Array, values: Array) -> Array:
     z = (z - z.mean(axis=0)) / z.std()
     residuals = fit_quadratic(z, values, np.full(len(z), 1 / len(z)))[1]
     deepest = np.argsort(residuals)[:_N_OUTLIERS]
-    usual = np.median(np.abs(residuals)) + 1e-7 * values.max()
+    usual = np.median(np.abs(residuals)) + _LEAST_RESIDUAL * values.max()
     return finite[deepest[residuals[deepest] < -_OUTLYING * usual]]
 
 
@@ -354,7 +390,7 @@ def ranked(spots: Iterable[Spot]) -> list[Spot]:
 
 
 def distinct(
-    spots: Sequence[Spot], space: ContinuumSpace, nearness: float = 1e-3
+    spots: Sequence[Spot], space: ContinuumSpace, nearness: float = _SAME_SPOT
 ) -> list[Spot]:
     """The spots that do not repeat an earlier one of their piece."""
     if not spots:

@@ -17,6 +17,10 @@ _MOST_EVALUATIONS = 20_000  # of branch and bound: under a second for most histo
 _BATCH = 2000  # of those in one pass over the history
 _SECANT_STEPS = 1e-3, 1e-5, 1e-7  # the longest suits float32, the shortest a kink
 _N_PROBES = 16  # random points from which the losses' precision is judged
+_PROBE_REACH = 10 * max(_SECANT_STEPS)  # of the way to them: the stencils' surroundings
+_SMOOTHINGS = 0.1 ** np.arange(1, 12)  # of the diameter, down to below `_TOLERANCE`
+_FULL_PRECISION = 1e-14  # of a descent; the bound is only as tight as the plane is flat
+_SUM_ROUNDING = 1e-15  # relative: a few roundings in a difference of two sums
 
 
 def convex_minimum(total: CumulativeLoss, start: Spot) -> tuple[Spot, float]:
@@ -27,10 +31,10 @@ def convex_minimum(total: CumulativeLoss, start: Spot) -> tuple[Spot, float]:
     """
     best = spot = start
     body, lower_bound = start.piece.body, -np.inf
-    for radius in body.diameter * 0.1 ** np.arange(1, 12 if total.kinked else 2):
+    for radius in body.diameter * (_SMOOTHINGS if total.kinked else _SMOOTHINGS[:1]):
         smooth = total.smoothed(radius)
         spot = spot._replace(value=smooth(spot.point[None])[0])
-        [spot] = together(smooth, [newton(smooth, spot, precision=1e-14)])
+        [spot] = together(smooth, [newton(smooth, spot, _FULL_PRECISION)])
         best = min(
             best, spot._replace(value=total(spot.point[None])[0]), key=lambda s: s.value
         )
@@ -62,7 +66,7 @@ def secant_bound(total: CumulativeLoss, spot: Spot) -> float:
     """
     body, frame = spot.piece.body, spot.piece.body.local_frame
     others = body.draw_uniform(_N_PROBES, np.random.default_rng(0))
-    probes = spot.point + 10 * max(_SECANT_STEPS) * (others - spot.point)
+    probes = spot.point + _PROBE_REACH * (others - spot.point)
     probes = probes[spot.piece.keeps(probes)]
     if len(probes) < 2:
         return -np.inf
@@ -73,7 +77,7 @@ def secant_bound(total: CumulativeLoss, spot: Spot) -> float:
         gradient = frame.inverse @ slopes
         doubt = (
             step * np.abs(hessian.diagonal()).sum()
-            + (1e-15 * abs(value) + 2 * noise) * len(slopes) / step
+            + (_SUM_ROUNDING * abs(value) + 2 * noise) * len(slopes) / step
         )
         lower_bounds.append(
             value + gradient @ (body.argmin_linear(gradient[None])[0] - centre) - doubt

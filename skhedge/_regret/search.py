@@ -42,7 +42,15 @@ _N_POLISHED, _CLOSE = 3, 0.05  # the best minima, if within this share of the le
 _N_SCANNED, _N_RESTARTS = 64, 2  # points along each axis, and new starts among them
 _LEAST_GAIN = 1e-6  # relative; far below the error of the expected loss
 _PROOF_BUDGET, _SEARCH_BUDGET = 300, 30  # convex problems solved to choose assets
-_MOST_BOXES = 14  # each is 10 times as wide as the last, which exhausts the precision
+_MOST_BOXES = 14  # so many, each wider than the last, exhaust the precision
+_SPARSE_PRECISION = 1e-4  # of a descent that only ranks a choice of assets
+_DESCENT_PRECISION = 1e-9  # so fine that `_LEAST_GAIN` ends a descent
+_DESCENT_RADIUS = 3e-3  # of its first differences, which must stay in a narrow basin
+_RESTARTS_AN_AXIS = 2  # the most scans: each may mend only one coordinate
+_STATIONARY = 1e-6  # the share of a gradient that solving a singular system may leave
+_BOX_GROWTH = 10  # of a box on an unbounded space
+_LEAST_BOX_GAIN = 1e-9  # relative; a wider box that gains less has only rounded
+_ALL_ROUNDED = 1e30  # a radius of smoothing that reaches every kink
 _N_POPULATIONS = 4  # each ends in one basin, which among slanted jumps is often wrong
 _MOST_SLANTED_DIMS = 24  # with more, a population is too sparse and edges cost too much
 
@@ -167,7 +175,7 @@ def _sparse(
         if provable and spot.value < np.inf:
             spot, lower_bound = convex_minimum(total, spot)
             return Found(spot.point.copy(), spot.value, lower_bound)
-        [spot] = together(total, [newton(total, spot, 1e-4)])
+        [spot] = together(total, [newton(total, spot, _SPARSE_PRECISION)])
         return Found(spot.point.copy(), spot.value, -np.inf)
 
     if hints is not None:
@@ -190,7 +198,9 @@ def _is_stationary(total: CumulativeLoss, point: Array) -> bool:
         return False
     scales = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1))
     residual = (gradient + hessian @ step) / scales
-    return bool(np.linalg.norm(residual) <= 1e-6 * np.linalg.norm(gradient / scales))
+    return bool(
+        np.linalg.norm(residual) <= _STATIONARY * np.linalg.norm(gradient / scales)
+    )
 
 
 def _unbounded(total: CumulativeLoss, hints: Array | None) -> Optimum:
@@ -201,11 +211,11 @@ def _unbounded(total: CumulativeLoss, hints: Array | None) -> Optimum:
     for _ in range(_MOST_BOXES):
         box = Box(centre - reach * units, centre + reach * units)
         found = minimize(box, total, best.point[None], prove=False)._replace(gap=np.inf)
-        if found.value >= best.value - 1e-9 * abs(found.value):
+        if found.value >= best.value - _LEAST_BOX_GAIN * abs(found.value):
             return best
         if total.convex and np.abs((found.point - centre) / units).max() < reach / 2:
             return found
-        best, reach = found, 10 * reach
+        best, reach = found, _BOX_GROWTH * reach
     raise ValueError(
         "The losses have no minimum on an unbounded space. Compare with a point of "
         "your choice, as in regret_against(point), or use a bounded space."
@@ -215,7 +225,9 @@ def _unbounded(total: CumulativeLoss, hints: Array | None) -> Optimum:
 def _units_of_curvature(total: CumulativeLoss, point: Array) -> Array:
     """Steps along the axes that change `total` alike, the longest being 1."""
     if total.analytic:  # kinks are smoothed so widely that every round has curvature
-        curvatures = np.abs(total.smoothed(1e30).expand(point).hessian.diagonal())
+        curvatures = np.abs(
+            total.smoothed(_ALL_ROUNDED).expand(point).hessian.diagonal()
+        )
         if (curved := curvatures > 0).any():
             least = curvatures[curved].min()
             return np.sqrt(least / np.where(curved, curvatures, least))
@@ -239,11 +251,14 @@ def _search(
 ) -> list[Spot]:
     """Descend from the starts, polish the best, and scan its axes for better minima."""
     spots: list[Spot] = []
-    for _ in range(2 * space.intrinsic_dims):
+    for _ in range(_RESTARTS_AN_AXIS * space.intrinsic_dims):
         if not starts:
             break
         least_gain = _LEAST_GAIN * abs(ranked(starts)[0].value)
-        descents = [newton(total, s, 1e-9, least_gain, 3e-3, tries=1) for s in starts]
+        descents = [
+            newton(total, s, _DESCENT_PRECISION, least_gain, _DESCENT_RADIUS, tries=1)
+            for s in starts
+        ]
         spots = distinct(ranked(spots + together(total, descents)), space)
         close = [
             s
