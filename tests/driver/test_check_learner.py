@@ -49,8 +49,8 @@ class DependsOnBatches(OnlineGradientDescent):
 
 
 class HasAFixedStep(OnlineGradientDescent):
-    def __init__(self, space=None):
-        super().__init__(space, rate=0.1)
+    def __init__(self, space=None, *, loss="linear"):
+        super().__init__(space, loss=loss, rate=0.1)
 
 
 class UpdatesHalfway(OnlineGradientDescent):
@@ -172,6 +172,21 @@ def test_a_learner_needs_only_the_four_methods():
             return np.tile(self.point, (n_samples, 1))
 
     check_learner(Signs())
+
+
+def test_a_constructor_must_take_what_ensembles_and_backtest_set():
+    class NoLoss(OnlineGradientDescent):
+        def __init__(self, space=None):
+            super().__init__(space)
+
+    class Neither(OnlineGradientDescent):
+        def __init__(self, theta=1.0):
+            super().__init__(theta=theta)
+
+    with pytest.raises(AssertionError, match=r"of NoLoss lacks .* Add loss='linear',"):
+        check_learner(NoLoss(SQUARE))
+    with pytest.raises(AssertionError, match="Add space=None and loss='linear',"):
+        check_learner(Neither())
 
 
 def test_a_learner_need_not_track_its_regret():
