@@ -97,8 +97,21 @@ def test_extreme_rates(learner, name, theta):
     if rate and not 1e-100 <= theta <= 1e100:
         with pytest.raises(ValueError, match="from 1e-100 to 1e100"):
             learner.fit(losses)
+    elif isinstance(learner, skhedge.DualAveraging) and theta == 1e100:
+        check_or_refuse(learner, losses)
     else:
         check(learner, losses)
+
+
+def check_or_refuse(learner, losses):
+    """Rounding decides whether a density this thin can be normalised on its nodes."""
+    try:
+        check(learner, losses)
+    except ValueError as error:
+        if "too large for these losses" not in str(error):
+            raise
+        assert not learner.__sklearn_is_fitted__()
+        assert_array_equal(learner.sample(3), clone(learner).sample(3))
 
 
 @pytest.mark.parametrize("space", [Box([0] * 4, [1] * 4), Simplex(5)], ids=repr)
