@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from skhedge._numerics.arrays import Array
+from skhedge._numerics.arrays import Array, summed
 from skhedge._strategy import Strategy, Trace, Wanted
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace
@@ -32,8 +32,7 @@ class Averaged(Sampled):
 
     def act(self, strategy: Strategy, n: int, call: int) -> tuple[Strategy, Array]:
         """The actions of one call of `sample`."""
-        mean = np.clip(strategy.mean(), *strategy.space.bounds)
-        return strategy, np.tile(mean, (n, 1))
+        return strategy, _within_bounds(strategy, strategy.mean())[None].repeat(n, 0)
 
     def advance(
         self, strategy: Strategy, loss: Loss, wanted: Wanted
@@ -41,13 +40,22 @@ class Averaged(Sampled):
         """As `Strategy.advance`, and by how much the actions beat the expected loss."""
         strategy, trace = strategy.advance(loss, Wanted(means=True))
         trace = trace.whole(wanted)
-        own = loss.take(slice(len(trace.losses))).values_played(trace.means)
-        played = trace._replace(
-            losses=own,
-            actions=np.clip(trace.means, *strategy.space.bounds),
-            runs=own[:, None].repeat(wanted.n_runs, axis=1),
-        )
-        return strategy, played, (trace.losses - own).sum()
+        if trace.n_rounds < loss.n_rounds:
+            loss = loss.take(slice(trace.n_rounds))
+        own = loss.values_played(trace.means)
+        played = trace._replace(losses=own)
+        if wanted.actions or wanted.n_runs:
+            played = played._replace(
+                actions=_within_bounds(strategy, trace.means),
+                runs=own[:, None].repeat(wanted.n_runs, axis=1),
+            )
+        return strategy, played, summed(trace.losses - own)
+
+
+def _within_bounds(strategy: Strategy, means: Array) -> Array:
+    """Rounding may take a mean just past a bound."""
+    bounds = strategy.space.bounds
+    return np.minimum(np.maximum(means, bounds[0]), bounds[1])
 
 
 class Sticky(Sampled):

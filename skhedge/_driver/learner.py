@@ -18,7 +18,7 @@ from skhedge._driver.parameters import (
     parameter_getter,
     same,
 )
-from skhedge._driver.rounds import Rounds, as_stream, read_rounds, row_reader
+from skhedge._driver.rounds import Rounds, as_stream, read_loss, read_rounds, row_reader
 from skhedge._driver.rows import RowReader
 from skhedge._driver.state import Run, State
 from skhedge._estimator import Estimator
@@ -28,7 +28,6 @@ from skhedge._saving import Record
 from skhedge._strategy import Strategy, Wanted
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge._tables import Labels, is_empty
-from skhedge.losses import Link
 from skhedge.spaces import ContinuumSpace, Simplex
 
 
@@ -301,18 +300,14 @@ class OnlineLearner(Estimator, ABC):
 
     def _read_more(self, X: Any, y: Any) -> Rounds | None:
         """The rounds of `partial_fit` or `play`; None for an empty batch."""
+        if callable(X):
+            rounds = read_loss(X)
+            return rounds if rounds.losses[0].n_rounds else None
         state = self._state
-        if (
-            state is not None
-            and state.rows
-            and (loss := state.rows.read(X, y)) is not None
-        ):
+        if state and state.rows and (loss := state.rows.read(X, y)) is not None:
             return Rounds([loss], state.labels)
-        return (
-            None
-            if is_empty(X := as_stream(X, self._seen), y)
-            else self._read(X, y, True)
-        )
+        X = as_stream(X, self._seen)
+        return None if is_empty(X, y) else self._read(X, y, one_row=True)
 
     def _grid(self, rounds: Rounds) -> list[dict[str, list[Any]]]:
         """Settings to search: the default rate, and others scaled to the losses."""
@@ -456,10 +451,7 @@ class OnlineLearner(Estimator, ABC):
         )
 
     def _row_reader(self, labels: Labels | None) -> RowReader | None:
-        link = row_reader(self._loss)
-        if labels is None or not (link is None or isinstance(link, Link)):
-            return None
-        return RowReader(link, labels.n_features_in_)
+        return labels and RowReader(row_reader(self._loss), labels.n_features_in_)
 
     def _after(self, state: State | None, rounds: Rounds) -> State:
         return self._ready(state, rounds).after(rounds.losses)

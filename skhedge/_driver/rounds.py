@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import lru_cache
 from itertools import groupby
-from types import FunctionType, NoneType
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from skhedge._driver.rows import row_format
 from skhedge._numerics.late_binding import check_late_binding
 from skhedge._tables import (
     READ_AS_IS,
@@ -25,15 +25,9 @@ from skhedge._tables import (
 from skhedge.losses import (
     Absolute,
     FunctionLoss,
-    LinearLoss,
-    Link,
-    LinkLoss,
     LogWealth,
     Loss,
-    NetWealth,
     Squared,
-    TableLoss,
-    function_takes_y,
 )
 
 _NAMED = {
@@ -96,63 +90,32 @@ def read_rounds(
     relatives, they are read by the rule of `skhedge.portfolio`.
     """
     if callable(X):
-        if type(X) is not FunctionType and isinstance(X, Loss):
-            return Rounds([X.snapshot()], X.labels)
-        return Rounds([FunctionLoss(X)])
+        return read_loss(X)
     if is_losses(X):
         return X if isinstance(X, Rounds) else Rounds(_runs(X))
     table, link = read_table(X, one_row, ordered=ordered), row_reader(loss)
-    losses_of, holds_relatives = _row_format(link.__class__)
     if takes_missing:
         relatives = to_relatives(table, "relatives", goes_on=goes_on)[0]
         table = table._replace(values=survivable(relatives))
     else:
         table.finite()
-        if holds_relatives:
+        if row_format(type(link)).holds_relatives:
             check_market(table, "relatives", goes_on)
-    return Rounds([losses_of(table, y, link)], table.labels, table.index)
+    return Rounds([table_losses(table, y, link)], table.labels, table.index)
+
+
+def read_loss(X: Callable[..., Any]) -> Rounds:
+    """Read one `Loss`, which may hold many rounds, or the function of one round."""
+    if type(X) is not FunctionType and isinstance(X, Loss):
+        return Rounds([X.snapshot()], X.labels)
+    return Rounds([FunctionLoss(X)])
 
 
 def table_losses(table: Table, y: Any, link: Any) -> Loss:
     """The losses of a finite table's rows, under a result of `row_reader`."""
-    return _row_format(link.__class__).losses_of(table, y, link)
-
-
-class _RowFormat(NamedTuple):
-    """How one class of the parameter `loss` reads a table."""
-
-    losses_of: Callable[[Table, Any, Any], Loss]
-    holds_relatives: bool = False
-
-
-@lru_cache(maxsize=64)  # tests against abstract classes are too slow for every round
-def _row_format(kind: type) -> _RowFormat:
-    if kind is NoneType:
-        return _RowFormat(_linear_losses)
-    if issubclass(kind, Link):
-        return _RowFormat(_link_losses, issubclass(kind, LogWealth))
-    if issubclass(kind, NetWealth):
-        return _RowFormat(_net_wealth_losses, holds_relatives=True)
-    return _RowFormat(_function_losses)
-
-
-def _linear_losses(table: Table, y: Any, link: None) -> Loss:
-    return LinearLoss.from_checked(table.values)
-
-
-def _link_losses(table: Table, y: Any, link: Link) -> Loss:
-    target = read_target(y, table) if link.needs_y else None
-    return LinkLoss.from_checked(link, table.values, target)
-
-
-def _net_wealth_losses(table: Table, y: Any, link: NetWealth) -> Loss:
-    return link(table.values)
-
-
-def _function_losses(table: Table, y: Any, function: Callable[..., Any]) -> Loss:
-    takes_y = y is not None and function_takes_y(function, given=True)
-    target = read_target(y, table) if takes_y else None
-    return TableLoss.from_checked(function, table.values, target)
+    losses_of, takes_y, _ = row_format(type(link))
+    target = read_target(y, table) if y is not None and takes_y(link) else None
+    return losses_of(link, table.values, target)
 
 
 def is_losses(X: Any) -> bool:

@@ -3,13 +3,15 @@
 The settings of Agarwal, Hazan, Kale and Schapire (2006) do best on stock markets, but
 lean against past winners, so their regret can grow in proportion to t. A step with
 δ = 1 has logarithmic regret. Each starts with half the wealth and keeps what it makes,
-so together they lose at most log 2 more than the better one.
+which is Hedge on the two at η = 1. So together they lose at most log 2 more than the
+better one.
 """
 
 from typing import Self
 
 import numpy as np
 
+from skhedge._integrators.hedge import weigh
 from skhedge._learners.point import Point, ScaledPoint, Stepper
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
@@ -19,7 +21,7 @@ from skhedge._saving import Record
 from skhedge._strategy import NOTHING
 from skhedge.losses import Loss
 
-_LEAST_GROWTH = 1e-100  # of a share in one round, so that a ruined one stays above 0
+_LEAST_GROWTH = 1e-100  # of a member in one round, so that its loss is finite
 
 
 class NewtonPair(ScaledPoint):
@@ -30,6 +32,7 @@ class NewtonPair(ScaledPoint):
         published = published.copied()
         published.point = safe.point  # played before the kind of loss was known
         self.members, self.shares = [safe, published], np.full(2, 0.5)
+        self.totals = np.zeros(2)  # the members' losses, less those of the mix
         self.scaling = safe.scaling
 
     @property
@@ -44,40 +47,49 @@ class NewtonPair(ScaledPoint):
     def record(self) -> Record:
         """What is saved."""
         members = [member.record() for member in self.members]
-        return super().record() | {"members": members, "shares": self.shares}
+        own = {"members": members, "shares": self.shares, "totals": self.totals}
+        return super().record() | own
 
     def restored(self, record: Record) -> Self:
         """The pair in `record`."""
         members = [m.restored(own) for m, own in zip(self.members, record["members"])]
-        return (
-            super().restored(record).replace(members=members, shares=record["shares"])
-        )
+        new = super().restored(record).replace(members=members)
+        return new.replace(shares=record["shares"], totals=record["totals"])
 
     def _move(self, loss: Loss, table: Array) -> None:
         (safe, played), (published, others) = (
             m.advance(loss, NOTHING) for m in self.members
         )
         self.members, self.shares = [safe, published], self.shares.copy()
+        self.totals = self.totals.copy()
         gradient, rows = loss.gradient_pointer(self.space)
         table[:] = played.table
-        loop(_mix, gradient)(gradient, rows, table, others.table, self.shares)
+        loop(_mix, gradient)(
+            gradient, rows, table, others.table, self.totals, self.shares
+        )
         self.point = self.shares[0] * safe.point + self.shares[1] * published.point
 
 
 @kernel
 def _mix(
-    gradient: Code, rows: Array, table: Array, others: Array, shares: Array
+    gradient: Code,
+    rows: Array,
+    table: Array,
+    others: Array,
+    totals: Array,
+    shares: Array,
 ) -> None:
     """Replace the first member's actions in `table` by the mix of both."""
     n = table.shape[1] - 2
-    g, mixed = np.empty(n), np.empty(n)
+    g, mixed, even = np.empty(n), np.empty(n), np.zeros(2)
     for t in range(len(rows)):
         assign(mixed, shares[0], table[t])
         add(mixed, shares[1], others[t])
         assign(g, 1.0, mixed)
         call(gradient, g, rows[t])
-        # With g = -x / (x·s), this is a member's growth over that of the mix.
-        shares[0] *= max(1 + dot(g, mixed) - dot(g, table[t]), _LEAST_GROWTH)
-        shares[1] *= max(1 + dot(g, mixed) - dot(g, others[t]), _LEAST_GROWTH)
-        assign(shares, 1 / (shares[0] + shares[1]), shares)
+        for k, action in enumerate((table[t], others[t])):
+            # With g = -x / (x·s), this is a member's growth over that of the mix.
+            growth = 1 + dot(g, mixed) - dot(g, action)
+            totals[k] -= np.log(max(growth, _LEAST_GROWTH))
+        weigh(even, totals, 1.0, shares)
         assign(table[t, :n], 1.0, mixed)

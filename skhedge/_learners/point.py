@@ -396,7 +396,9 @@ class Stepper(ScaledPoint):
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Played]:
         """Learn from a block of rounds."""
         loop, n_seen = self._loop, self.n_rounds
-        loss = loss.take(slice(1)) if loop.has_user_rate else self._block(loss, wanted)
+        if loss.n_rounds > 1:
+            loss = self._block(loss, wanted)
+            loss = loss.take(slice(1)) if loop.has_user_rate else loss
         gradient, rows = loss.gradient_pointer(self.space)
         n, memory = len(rows), self.memory.copy()
         table = np.empty((n + 2, self.n_dims + 2))

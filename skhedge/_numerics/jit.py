@@ -65,11 +65,12 @@ def inline(function: F) -> F:
 
 def entry_point(function: Any, *arguments: Any) -> Any:
     """A kernel without numba's look at the types, which must always be as these are."""
+    if (known := _ENTRY_POINTS.get(function)) is not None:
+        return known
     if not hasattr(function, "compile"):  # an interpreted loop
         return function
-    if function not in _ENTRY_POINTS:
-        _ENTRY_POINTS[function] = function.compile(tuple(map(typeof, arguments)))
-    return _ENTRY_POINTS[function]
+    known = _ENTRY_POINTS[function] = function.compile(tuple(map(typeof, arguments)))
+    return known
 
 
 @intrinsic

@@ -79,7 +79,8 @@ class RateSchedule:
 
     def numerators(self, n_seen: int, count: int) -> Array:
         """The numerators of the `count` rounds that follow round `n_seen`."""
-        values = _power_law(self.theta, self.alpha, self._discount, n_seen, count)
+        values = np.empty(count)
+        _power_law(self.theta, self.alpha, self._discount, n_seen, values)
         if self._function is None:
             return values
         times = (values if self._discount < 1 else values.astype(int)).tolist()
@@ -100,12 +101,10 @@ def read_number(value: Auto, name: str, zero_allowed: bool) -> float | None:
 
 @kernel
 def _power_law(
-    theta: float, alpha: float, discount: float, n_seen: int, count: int
-) -> Array:
-    out = np.empty(count)
-    for i in range(count):
+    theta: float, alpha: float, discount: float, n_seen: int, out: Array
+) -> None:
+    for i in range(len(out)):
         out[i] = power_law(theta, alpha, discount, n_seen + i)
-    return out
 
 
 def is_unit_free(learner: _Tuned) -> bool:

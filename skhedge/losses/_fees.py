@@ -13,6 +13,7 @@ from skhedge._numerics.functions import UserFunction
 from skhedge._numerics.jit import log, vector_kernel
 from skhedge._saving import Record, SavedValue
 from skhedge.losses._base import Loss
+from skhedge.losses._link import LinkLoss
 from skhedge.losses._wealth import RUIN, LogWealth
 
 _ROUNDING = 1e-12  # a smaller trade is none
@@ -101,6 +102,9 @@ class Fee(SavedValue):
         return shares, self.fixed * (sizes > _ROUNDING).sum(axis=1)
 
 
+_FREE, _GROSS = Fee(), LogWealth()
+
+
 def read_fee(fee: Any) -> Fee:
     """What a parameter `fee` stands for."""
     if isinstance(fee, Fee):
@@ -141,8 +145,14 @@ class NetWealth(SavedValue):
 
     def __call__(self, X: ArrayLike) -> Loss:
         """The losses of the rows of `X`."""
-        gross = LogWealth()(X)
-        return gross if self.fee == Fee() else NetWealthLoss(gross, self.fee)
+        return self._net_of(_GROSS(X))
+
+    def from_checked(self, X: Array) -> Loss:
+        """The same, for finite rows that nobody else holds, with no copy."""
+        return self._net_of(LinkLoss.from_checked(_GROSS, X, None))
+
+    def _net_of(self, gross: Loss) -> Loss:
+        return gross if self.fee == _FREE else NetWealthLoss(gross, self.fee)
 
 
 class NetWealthLoss(Loss):

@@ -19,21 +19,21 @@ NO_FINGERPRINTS = np.empty((0, 0))
 
 def with_probes(points: Array, probes: Array) -> Array:
     """A new array of the points and then the probes, stored column by column."""
-    return _coordinates(points, probes).T
+    both = np.empty((points.shape[1], len(points) + len(probes)))
+    _fill_coordinates(points, probes, both)
+    return both.T
 
 
 @kernel
-def _coordinates(points: Array, probes: Array) -> Array:
+def _fill_coordinates(points: Array, probes: Array, both: Array) -> None:
     n, n_dims = points.shape
     if probes.shape[1] != n_dims:
         raise ValueError("The points do not have the dimension of the space.")
-    both = np.empty((n_dims, n + len(probes)))
     for j in range(n_dims):
         for i in range(n):
             both[j, i] = points[i, j]
         for i in range(len(probes)):
             both[j, n + i] = probes[i, j]
-    return both
 
 
 def blank_fingerprints(n_rounds: int, n_probes: int) -> Array:

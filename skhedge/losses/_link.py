@@ -218,8 +218,9 @@ class LinkLoss(Loss):
         (X, y), parameters = self._rows, self._link.kernel_parameters
         if not (self._link.needs_y or parameters):
             return compiled(for_kernels(X))
-        padded = parameters or (0.0,)  # numba cannot index an empty tuple
-        return compiled(_gradient_data(for_kernels(X), for_kernels(y), padded))
+        data = np.empty((len(X), X.shape[1] + 1 + len(parameters)))
+        _fill_rows(X, y, parameters or (0.0,), data)  # numba cannot index ()
+        return compiled(data)
 
     def _steepest(self, space: ContinuumSpace) -> tuple[Array, Array]:
         """The largest slope of the link on the space, and the extent of x·s there."""
@@ -241,14 +242,12 @@ class LinkLoss(Loss):
 
 
 @kernel
-def _gradient_data(X: Array, y: Array, parameters: tuple[float, ...]) -> Array:
+def _fill_rows(X: Array, y: Array, parameters: tuple[float, ...], data: Array) -> None:
     """A row for each round: x, y and the link's parameters."""
     n_rounds, n = X.shape
-    data = np.empty((n_rounds, n + 1 + len(parameters)))
     for t in range(n_rounds):
         for i in range(n):
             data[t, i] = X[t, i]
         data[t, n] = y[t]
-        for i in range(len(parameters)):
+        for i in range(data.shape[1] - n - 1):
             data[t, n + 1 + i] = parameters[i]
-    return data

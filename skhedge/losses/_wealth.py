@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import carray
 
-from skhedge._numerics.arrays import Array, locate
+from skhedge._numerics.arrays import Array, for_kernels, locate
 from skhedge._numerics.jit import kernel, larger, log, vector_kernel
 from skhedge._numerics.pointers import function_pointer
 from skhedge._numerics.vectors import assign, dot
@@ -45,7 +45,7 @@ class LogWealth(Link):
 
     def value(self, z: Array, y: Array) -> Array:
         """The loss at portfolio relatives `z`."""
-        z = np.require(z, np.float64, ["C", "W", "E"])  # so that reshape gives a view
+        z = for_kernels(np.asarray(z, np.float64))  # so that reshape gives a view
         _minus_log(z.reshape(-1))
         return z
 

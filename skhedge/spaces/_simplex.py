@@ -86,7 +86,7 @@ class Simplex(ConvexSpace):
         self._budget = 1 - low.sum()
         self._is_capped = bool((self._caps < self._budget - _SLACK).any())
 
-    @property
+    @cached_property
     def bounds(self) -> Array:
         """The least and the greatest value of each weight."""
         return read_only(np.array([self._low, self._high]))
