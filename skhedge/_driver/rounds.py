@@ -99,7 +99,7 @@ def read_rounds(
         table = table._replace(values=survivable(relatives))
     else:
         table.finite()
-        if row_format(type(link)).holds_relatives:
+        if row_format(link.__class__).holds_relatives:
             check_market(table, "relatives", goes_on)
     return Rounds([table_losses(table, y, link)], table.labels, table.index)
 
@@ -113,7 +113,7 @@ def read_loss(X: Callable[..., Any]) -> Rounds:
 
 def table_losses(table: Table, y: Any, link: Any) -> Loss:
     """The losses of a finite table's rows, under a result of `row_reader`."""
-    losses_of, takes_y, _ = row_format(type(link))
+    losses_of, takes_y, _ = row_format(link.__class__)
     target = read_target(y, table) if y is not None and takes_y(link) else None
     return losses_of(link, table.values, target)
 

@@ -53,7 +53,7 @@ class RowReader:
     def __init__(self, link: Any, n_features: int) -> None:
         self.link, self.n_features = link, n_features
         self._shapes = (n_features,), (1, n_features)
-        self._losses_of, takes_y, _ = row_format(type(link))
+        self._losses_of, takes_y, _ = row_format(link.__class__)
         self._takes_y = takes_y(link)
         self._first_not_finite = entry_point(first_not_finite, np.zeros(1))
 
