@@ -134,8 +134,8 @@ class Played:
         """The loss of each action of `blocks`."""
         if blocks[0]._losses is not None:
             return np.concatenate([block._losses for block in blocks])
-        table = np.concatenate([block.table for block in blocks])
-        return loss.values_played(np.ascontiguousarray(table[:, :RATE]))
+        actions = np.concatenate([block.table[:, :RATE] for block in blocks])
+        return loss.values_played(actions)
 
     def whole(self, wanted: Wanted) -> Trace:
         """The trace."""
@@ -407,7 +407,9 @@ class Stepper(ScaledPoint):
             if loop.has_function
             else NO_NUMERATORS
         )
-        follow = loop.interpreted if callable(gradient) else loop.fastest
+        follow = loop.interpreted
+        if loop.is_compiled and not callable(gradient):
+            follow = loop.entry_point if n == 1 else follow_gradients
         if not follow(
             *loop.constants,
             gradient,
@@ -433,10 +435,12 @@ class _Loop:
         rate = getattr(point, "rate", None)
         self.has_user_rate = bool(rate and rate.user_rate)
         self.has_function = bool(rate and not rate.is_formula)
-        kernel: Any = follow_gradients
-        self.interpreted = self.fastest = kernel.py_func
-        if not (callable(code) or callable(geometry.project[0])):
-            # Compiled for these types once, it is called without a look at them.
-            vector, matrix = np.empty(0), np.empty((0, 0))
-            example = *self.constants, 0, matrix, vector, 0, vector, matrix
-            self.fastest = kernel.compile(tuple(map(typeof, example)))
+        self.interpreted = cast(Any, follow_gradients).py_func
+        self.is_compiled = not (callable(code) or callable(geometry.project[0]))
+
+    @cached_property
+    def entry_point(self) -> Any:
+        """The loop without numba's look at the types. Only a stream repays it."""
+        vector, matrix = np.empty(0), np.empty((0, 0))
+        example = *self.constants, 0, matrix, vector, 0, vector, matrix
+        return cast(Any, follow_gradients).compile(tuple(map(typeof, example)))

@@ -109,6 +109,11 @@ def _ends_in_its_sum(values: Array) -> bool:
         return False
     others, last = values[:-1], values[-1]
     with np.errstate(over="ignore", invalid="ignore"):
+        # One column mostly settles it, which saves a copy of the table.
+        if values.ndim == 2 and values.shape[1] > 1:
+            first = np.nansum(others[:, 0], dtype=float)
+            if not abs(last[0] - first) <= 2e-6 * abs(first):
+                return False
         sums = np.nansum(others, axis=0, dtype=float)
         # A spreadsheet saves the sum to about six digits.
         if not (np.abs(last - sums) <= 1e-6 * np.abs(sums)).all():
