@@ -35,7 +35,7 @@ from skhedge._integrators.modes import (
     with_thresholds,
 )
 from skhedge._integrators.multistart import MultistartSearch
-from skhedge._integrators.proposals import Proposal, Uniform
+from skhedge._integrators.proposals import Proposal, Uniform, successor
 from skhedge._numerics.arrays import Array
 from skhedge._regret.local import Search, Spot, distinct, together
 from skhedge._summaries.cumulative import CumulativeLoss
@@ -44,13 +44,16 @@ Method = Callable[[Energy, Basin], Search[Proposal | None]]
 
 _METHODS: list[Method] = [fit_gaussian, fit_at_mode, fit_product, fit_student]
 # If none is enough, each of these starts from the nodes of the one before.
-_REFITS: list[Method] = [fit_gaussian, *[fit_student] * 12]
+_REFITS: list[Method] = [fit_gaussian, *[fit_student] * 32]
 
 _N_NODES = 1024
 _LEAST_UNIFORM = 16  # nodes in each piece
 _UNIFORM_SHARE = 1 / 2  # of `_N_NODES`, that stay uniform to show new modes
 _CONVEX_UNIFORM_SHARE = 1 / 32  # there they only bound the weights
 _CHEAP_PASS = 30_000  # rounds times dimensions, below which more nodes cost little
+_EARLY_ROUNDS = (
+    16  # their gaps set an adaptive rate for long, and their passes are short
+)
 _MOST_CHEAP_DIMS = 64  # above this, drawing the nodes costs more than the pass
 _MANY_DIMS = 100  # from here on, fitting costs more than drawing twice the nodes
 _SAME_HINT = 0.05  # the distance, over the space's width, within which hints are one
@@ -68,8 +71,9 @@ _ENOUGH = 0.3  # the ESS, over the usual number of nodes
 _NEAR_BEST = 0.6  # or over the best ESS when all methods were last tried
 _PROGRESS = 1.3  # a refit that raises the ESS by less has stalled
 _MOST_STALLS = 2  # in a row
-_MOST_BLIND_STALLS = 6  # while the ESS is too small to show progress
-_BLIND_ESS = 20
+_LEAST_TELLING_ESS = (
+    20  # a smaller one shows no progress, so no refit counts as stalled
+)
 
 # When no proposal fits, more nodes are drawn.
 _POOR = 0.25  # the ESS, over the usual number of nodes
@@ -209,7 +213,8 @@ class Mixture(DrawnNodes):
         """Nodes for a basin: fewer for a black box, more for a short history."""
         n_dims = self.setting.space.intrinsic_dims
         if not total.analytic:
-            return self._n_nodes // 2
+            is_early = total.n_rounds < _EARLY_ROUNDS
+            return self._n_nodes * 2 if is_early else self._n_nodes // 2
         if total.closed_form or total.discount < 1 or n_dims > _MOST_CHEAP_DIMS:
             return self._n_nodes
         spare = _CHEAP_PASS / (total.memory * n_dims + 1)
@@ -236,7 +241,11 @@ class Mixture(DrawnNodes):
             if method is fit_product:  # it stands for all the basins of a piece
                 chosen = [*{basin.best.piece: basin for basin in basins[::-1]}.values()]
             proposals = together(energy, [method(energy, basin) for basin in chosen])
-            fits = [(basin.best, p) for basin, p in zip(chosen, proposals) if p]
+            fits = [
+                (basin.best, successor(proposal, basin.proposal))
+                for basin, proposal in zip(chosen, proposals)
+                if proposal
+            ]
             if len(fits) < len(chosen) or not (fits or extra):
                 continue
             new = base._drawn(fits + extra, usual * self._boost, total, rng)
@@ -246,8 +255,8 @@ class Mixture(DrawnNodes):
             n_stalls = 0 if ess > _PROGRESS * best_ess else n_stalls + 1
             if ess > best_ess:
                 best, best_ess, new._method = new, ess, method
-            most_stalls = _MOST_STALLS if best_ess > _BLIND_ESS else _MOST_BLIND_STALLS
-            if best_ess >= enough or (i >= len(methods) and n_stalls > most_stalls):
+            has_stalled = n_stalls > _MOST_STALLS and best_ess > _LEAST_TELLING_ESS
+            if best_ess >= enough or (i >= len(methods) and has_stalled):
                 break
             if best is new or method is fit_student:
                 basins = new._basins(energy)

@@ -1,17 +1,23 @@
 """Distributions on a convex body that can be both drawn from and evaluated."""
 
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
-from scipy.special import exprel, gammaincinv, gammaln, ndtri
+from scipy.special import exprel, gammaincinv, gammaln, ndtr, ndtri
 
-from skhedge._numerics.arrays import Array
+from skhedge._numerics.arrays import Array, Value
 from skhedge._numerics.sobol import sobol
 from skhedge._numerics.truncated import TruncatedGaussian
 from skhedge.spaces import ConvexSpace
 
 _EXTRA_FREEDOM = 6.0  # degrees over the dimension: heavy tails, yet few wasted draws
 _DEEPEST = 40.0  # in nats: a profile stays positive, in case its knots miss something
+
+# A density drifts if the product of its last two moves, in deviations, is this large.
+_LEAST_DRIFT = 0.5
+_DRIFT_PRECISION = (
+    0.55  # the share that is kept along a drift; costs a tenth of the ESS
+)
 
 
 class Proposal(Protocol):
@@ -49,10 +55,12 @@ class Uniform:
         return np.full(len(points), -self._body.log_volume)
 
 
-class TruncatedGaussianProposal:
+class TruncatedGaussianProposal(Value):
     """About exp(-z H z / 2 - g z), in the body's coordinates z around `centre`."""
 
     gaussian: TruncatedGaussian
+    _move: Array | None = None  # of the mean, from that of the proposal before
+    _tilt: Array | None = None  # the gradient of the log weights that a drift will give
 
     def __init__(
         self,
@@ -72,21 +80,63 @@ class TruncatedGaussianProposal:
             moved = frame.slabs.normals @ frame.to_z(like.centre)
             sites = np.array([precision, shift + precision * moved])
         self.gaussian = TruncatedGaussian(hessian, gradient, frame.slabs, sites)
+        self._hessian, self._gradient = hessian, gradient
+
+    def after(self, before: "TruncatedGaussianProposal") -> Self:
+        """This proposal, made wider along the drift if it moves on as `before` did.
+
+        A drifting density runs into the tail of its nodes. They then lag behind it, so
+        that the expected loss is too high in every round.
+        """
+        mean, frame = self.gaussian.mean, self.frame
+        move = mean - frame.to_z(before.frame.to_points(before.gaussian.mean))
+        tilt = self._hessian @ move
+        if before._move is None or tilt @ before._move < _LEAST_DRIFT:
+            return self.replace(_move=move)
+        removed = (1 - _DRIFT_PRECISION) * np.outer(tilt, tilt) / (tilt @ move)
+        hessian, gradient = self._hessian - removed, self._gradient + removed @ mean
+        wider = TruncatedGaussian(hessian, gradient, frame.slabs, self.gaussian.sites)
+        return self.replace(gaussian=wider, _move=move, _tilt=tilt)
 
     def draw(self, n: int, rng: np.random.Generator, even: bool) -> tuple[Array, Array]:
         """Points and their log density."""
-        z, log_density = self.gaussian.transform(
-            _cube(n, self.body.intrinsic_dims, rng, even)
+        cube = _cube(n, self.body.intrinsic_dims, rng, even)
+        if even and self._tilt is not None:
+            cube = self._aligned(cube, self._tilt)
+        z, log_density = self.gaussian.transform(cube)
+        points = np.clip(self.frame.to_points(z), *self.body.bounds)
+        return points, log_density - self.frame.log_jacobian
+
+    def _aligned(self, cube: Array, tilt: Array) -> Array:
+        """Uniform points, reflected so that `tilt @ z` follows one axis of `cube`.
+
+        Sobol points are far more even along an axis than along other directions. A
+        Householder reflection of their normal scores keeps their distribution.
+        """
+        steps = np.eye(len(tilt))
+        ends = self.gaussian.transform(ndtr(np.vstack([steps, -steps])))[0] @ tilt
+        slopes = ends[: len(tilt)] - ends[len(tilt) :]
+        axis = np.abs(slopes).argmax()
+        mirror = (
+            slopes + np.copysign(np.linalg.norm(slopes), slopes[axis]) * steps[axis]
         )
-        return np.clip(
-            self.frame.to_points(z), *self.body.bounds
-        ), log_density - self.frame.log_jacobian
+        scores = ndtri(cube)
+        return ndtr(scores - np.outer(scores @ mirror, 2 * mirror / (mirror @ mirror)))
 
     def log_density(self, points: Array) -> Array:
         """The log density at points of the body."""
         return (
             self.gaussian.log_density(self.frame.to_z(points)) - self.frame.log_jacobian
         )
+
+
+def successor(proposal: Proposal, before: Proposal) -> Proposal:
+    """`proposal`, as the one that takes the place of `before`."""
+    if isinstance(proposal, TruncatedGaussianProposal) and isinstance(
+        before, TruncatedGaussianProposal
+    ):
+        return proposal.after(before)
+    return proposal
 
 
 class StudentProposal:
