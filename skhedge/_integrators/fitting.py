@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from skhedge._integrators.base import Setting
+from skhedge._integrators.hedge import finite_rate
 from skhedge._integrators.proposals import (
     Axes,
     Profile,
@@ -25,10 +26,8 @@ _NODES_PER_TERM = 2  # with fewer, the quadratic comes from finite differences
 _ESS_FOR_MOMENTS, _ESS_PER_DIM = 20, 6  # for a covariance
 _MOST_EXPANSIONS = 12  # each is a pass over the history
 _DAMPING = 0.6  # of the step to the next centre, which would otherwise oscillate
-_FIRST_RADIUS = 3e-3  # of finite differences, in the frame's units
-_MOST_RADII = 6  # that are tried for one that suits the mode; each is a pass
-_SUITED = 1 / 30, 4  # the range of such a radius, over the mode's width
-_WIDE = 0.1  # a mode that is wider suits any radius
+_RADIUS = 3e-3  # of finite differences at a mode, in the frame's units
+_LEAST_GAIN = 1.0  # in nats: after a step that gains less, a mode counts as located
 _LEAST_PRECISION = 3  # one over the deviation of a flat density, in the frame's units
 _WIDEST = 0.3  # about that deviation
 _N_TRIAL_DRAWS = 256  # enough to tell a share of `_ALLOWED_SHARE`
@@ -42,6 +41,10 @@ _MOST_COUPLING = 1.0  # in nats: a product density may miss by a factor of e
 _MOST_BISECTIONS = 7  # each is a pass over the history
 _N_BISECTED = 16  # intervals of each axis in a pass
 _HIDDEN_DEPTH = 3.0  # in nats: how far below its ends an interval is taken to reach
+_RIDGE, _LEAST_VARIANCE = 1e-10, 1e-28  # keep a covariance positive definite
+_FLAT_SPREAD = 0.01  # of a Student t at a mode that shows neither slope nor curvature
+_SPREADS = np.geomspace(_WIDEST, 1e-9, 30)  # tried in turn; each is about half the last
+_HIGHEST_ENERGY = 1e3  # in nats: stands for infinity, whose slopes are undefined
 _ALLOWED_SHARE = 0.05  # of the draws: enough to fit a better proposal to
 
 
@@ -49,7 +52,7 @@ class Energy(Value):
     """Minus the log of the density, up to a constant: η L - log prior."""
 
     def __init__(self, setting: Setting, total: CumulativeLoss, eta: float) -> None:
-        self.setting, self.total, self.eta = setting, total, max(eta, 1e-300)
+        self.setting, self.total, self.eta = setting, total, finite_rate(eta)
         self.analytic, self.kinked = total.analytic and setting.is_even, total.kinked
 
     def __call__(self, points: Array) -> Array:
@@ -91,7 +94,8 @@ class Basin(NamedTuple):
         mean = weights @ self.points
         z = (self.points - mean) @ self.best.piece.body.local_frame.inverse
         covariance = (z.T * weights) @ z
-        covariance += (1e-10 * covariance.trace() + 1e-28) * np.eye(len(covariance))
+        ridge = _RIDGE * covariance.trace() + _LEAST_VARIANCE
+        covariance += ridge * np.eye(len(covariance))
         return weights, mean, covariance, power < 1
 
 
@@ -121,9 +125,8 @@ def fit_gaussian(energy: Energy, basin: Basin) -> Search[Proposal | None]:
         step = proposal.gaussian.mean
         if energy.total.closed_form or not energy.analytic or step @ hessian @ step < 1:
             break
-        mean = piece.body.project_unchecked(mean + _DAMPING * step[None] @ frame.basis)[
-            0
-        ]
+        moved = mean + _DAMPING * step @ frame.basis
+        mean = piece.body.project_unchecked(moved[None])[0]
     return proposal
 
 
@@ -144,21 +147,9 @@ def widths(gradient: Array, hessian: Array) -> tuple[Array, Array]:
 
 
 def locate_mode(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]:
-    """The nearest mode, with the gradient and Hessian at the density's scale."""
-    radius = _FIRST_RADIUS
-    spot = yield from newton(energy, spot, 0.0, least_gain=1.0, radius=radius, tries=1)
-    for _ in range(_MOST_RADII):
-        gradient, hessian = yield from model(energy, spot.piece, spot.point, radius)
-        reach = (
-            widths(0 * gradient, hessian)[0].min()
-            if hessian.any() or gradient.any()
-            else radius / 10
-        )
-        if energy.analytic and not energy.kinked:
-            break
-        if _SUITED[0] * reach < radius < _SUITED[1] * reach or reach > _WIDE:
-            break
-        radius = reach
+    """The nearest mode, with the gradient and Hessian there."""
+    spot = yield from newton(energy, spot, 0.0, _LEAST_GAIN, _RADIUS, tries=1)
+    gradient, hessian = yield from model(energy, spot.piece, spot.point, _RADIUS)
     return spot, gradient, hessian
 
 
@@ -174,9 +165,8 @@ def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
     ):
         return gaussian
     # A slope against a curved boundary spreads the mass along it by 1/sqrt(slope).
-    spread = 1 / np.sqrt(
-        np.abs(hessian).sum(axis=1).max() + np.linalg.norm(gradient) or 1e4
-    )
+    steepness = np.abs(hessian).sum(axis=1).max() + np.linalg.norm(gradient)
+    spread = 1 / np.sqrt(steepness) if steepness else _FLAT_SPREAD
     return StudentProposal(
         body, spot.point, min(spread, _WIDEST) ** 2 * np.eye(len(gradient))
     )
@@ -185,7 +175,7 @@ def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
 def allowed_around(energy: Energy, spot: Spot) -> Proposal:
     """The widest Student t around `spot` whose draws are often not ruled out."""
     body, rng = spot.piece.body, np.random.default_rng(0)
-    for spread in np.geomspace(_WIDEST, 1e-9, 30):
+    for spread in _SPREADS:
         student = StudentProposal(
             body, spot.point, spread**2 * np.eye(body.intrinsic_dims)
         )
@@ -281,7 +271,9 @@ def _interpolation_errors(knots: Array, energies: Array) -> Array:
     The energy within it may follow the line through the two knots on either side,
     as it does up to a jump. So a peak shows even if it lies between the knots.
     """
-    energies = np.minimum(energies - energies.min(axis=1, keepdims=True), 1e3)
+    energies = np.minimum(
+        energies - energies.min(axis=1, keepdims=True), _HIGHEST_ENERGY
+    )
     widths, left, right = np.diff(knots), energies[:, :-1], energies[:, 1:]
     slopes = (right - left) / np.maximum(widths, 1e-300)
     slopes = np.pad(slopes, ((0, 0), (1, 1)), mode="edge")

@@ -43,19 +43,19 @@ from skhedge._summaries.cumulative import CumulativeLoss
 Method = Callable[[Energy, Basin], Search[Proposal | None]]
 
 _METHODS: list[Method] = [fit_gaussian, fit_at_mode, fit_product, fit_student]
-# If none is enough, each of these starts from the nodes of the one before.
-_REFITS: list[Method] = [fit_gaussian, *[fit_student] * 32]
+_MOST_REFITS = 32  # a very sharp density is reached in many small steps
+# If no method is enough, each of these starts from the nodes of the one before.
+_REFITS: list[Method] = [fit_gaussian, *[fit_student] * _MOST_REFITS]
 
 _N_NODES = 1024
 _LEAST_UNIFORM = 16  # nodes in each piece
 _UNIFORM_SHARE = 1 / 2  # of `_N_NODES`, that stay uniform to show new modes
 _CONVEX_UNIFORM_SHARE = 1 / 32  # there they only bound the weights
 _CHEAP_PASS = 30_000  # rounds times dimensions, below which more nodes cost little
-_EARLY_ROUNDS = (
-    16  # their gaps set an adaptive rate for long, and their passes are short
-)
+_EARLY_ROUNDS = 16  # get more nodes, since their gaps set an adaptive rate for long
 _MOST_CHEAP_DIMS = 64  # above this, drawing the nodes costs more than the pass
 _MANY_DIMS = 100  # from here on, fitting costs more than drawing twice the nodes
+_MOST_DOUBLINGS = 2  # of the nodes for either reason; every round evaluates them all
 _SAME_HINT = 0.05  # the distance, over the space's width, within which hints are one
 _WATCH_WEIGHT = -30.0  # the log of a watching node's weight over its mode's: no bias
 
@@ -71,9 +71,7 @@ _ENOUGH = 0.3  # the ESS, over the usual number of nodes
 _NEAR_BEST = 0.6  # or over the best ESS when all methods were last tried
 _PROGRESS = 1.3  # a refit that raises the ESS by less has stalled
 _MOST_STALLS = 2  # in a row
-_LEAST_TELLING_ESS = (
-    20  # a smaller one shows no progress, so no refit counts as stalled
-)
+_LEAST_TELLING_ESS = 20  # a smaller one cannot show progress, so refits go on
 
 # When no proposal fits, more nodes are drawn.
 _POOR = 0.25  # the ESS, over the usual number of nodes
@@ -93,7 +91,9 @@ class Mixture(DrawnNodes):
         self.multistart = MultistartSearch()
         self.disjoint_pieces = setting.space.parameter_space.disjoint_pieces
         doublings = np.log2(setting.space.intrinsic_dims / _MANY_DIMS + 1)
-        self._n_nodes = int(_N_NODES * setting.accuracy * 2 ** int(min(doublings, 2)))
+        self._n_nodes = int(
+            _N_NODES * setting.accuracy * 2 ** int(min(doublings, _MOST_DOUBLINGS))
+        )
         self._method = _METHODS[0]
         self._boost = 1  # how many times the usual number of nodes a basin gets
         self._best_ess = np.inf  # when all methods were last tried
@@ -163,7 +163,7 @@ class Mixture(DrawnNodes):
                 modes = with_found(energy, modes, found, leaders)
             if leaders and not total.convex:
                 modes = with_axis_minima(energy, modes, leaders, found, log_mass)
-        modes, uncovered = located(energy, modes, log_mass, nodes.log_proposal, moved)
+        modes, uncovered = located(energy, modes, log_mass, nodes.log_proposal)
         if self.setting.space.intrinsic_dims and (uncovered or moved):
             basins = nodes._basins(energy)
             nodes = nodes._rebuilt(energy, basins, uncovered[:MOST_BASINS])
@@ -213,12 +213,12 @@ class Mixture(DrawnNodes):
         """Nodes for a basin: fewer for a black box, more for a short history."""
         n_dims = self.setting.space.intrinsic_dims
         if not total.analytic:
-            is_early = total.n_rounds < _EARLY_ROUNDS
+            is_early = total.n_rounds < _EARLY_ROUNDS and self._boost == 1
             return self._n_nodes * 2 if is_early else self._n_nodes // 2
         if total.closed_form or total.discount < 1 or n_dims > _MOST_CHEAP_DIMS:
             return self._n_nodes
         spare = _CHEAP_PASS / (total.memory * n_dims + 1)
-        return self._n_nodes * 2 ** int(np.clip(np.log2(spare) + 1, 0, 2))
+        return self._n_nodes * 2 ** int(np.clip(np.log2(spare) + 1, 0, _MOST_DOUBLINGS))
 
     def _rebuilt(
         self, energy: Energy, basins: list[Basin], uncovered: list[Model]

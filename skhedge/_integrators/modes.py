@@ -25,7 +25,6 @@ _GAUSSIAN_WIDTH = 2.5  # sqrt(2 π): a Gaussian's mass over its peak and its dev
 
 # These are logarithms of shares of the mass.
 _SIGNIFICANT = -10.0  # from here on a mode needs nodes
-_FOLLOWED = -200.0  # a recent mode above this is located again as the density moves
 _UNCOVERED = np.log(0.05)  # a node that would weigh more is in no proposal's reach
 
 # These are in nats.
@@ -40,7 +39,6 @@ class Mode(NamedTuple):
     spot: Spot
     log_volume: float  # about its mass over its peak density
     threshold: float = np.inf  # the log of the share of the mass at which to look again
-    recent: bool = False  # whether the last multistart search found it among the best
     scanned: bool = False  # whether it comes from `with_axis_minima`
 
     @classmethod
@@ -101,17 +99,13 @@ def with_found(
     lowest = first_of_each_piece(leaders[:1] + old)
     tests = [_behind_barrier(spot, leaders[:1]) for spot in found]
     answers = together(energy, tests + [_behind_barrier(spot, lowest) for spot in old])
-    modes = [
-        mode._replace(recent=False)
-        for mode, spot in zip(modes, answers[len(found) :])
-        if spot
-    ]
+    modes = [mode for mode, spot in zip(modes, answers[len(found) :]) if spot]
     separate = [spot for spot in answers[: len(found)] if spot]
     firsts = first_of_each_piece(separate)
     others = [spot for spot in separate if all(spot is not first for first in firsts)]
     new = [Mode.around(spot) for spot in firsts + others]
     for i in range(min(len(new), max(_MOST_NEW, len(firsts)))):
-        new[i] = new[i]._replace(threshold=-np.inf, recent=True)  # so it is due now
+        new[i] = new[i]._replace(threshold=-np.inf)  # so it is due now
     return _distinct(new + modes[: int(_MOST_MODES * energy.setting.accuracy)], energy)
 
 
@@ -156,12 +150,8 @@ def located(
     modes: list[Mode],
     log_mass: float,
     log_proposal: LogProposal,
-    moved: bool,
 ) -> tuple[list[Mode], list[Model]]:
-    """Locate the modes that are due again; give all modes, and those that need nodes.
-
-    If the density has `moved`, so may have the recent modes.
-    """
+    """Locate the modes that are due; give all modes, and those that need nodes."""
 
     def needs_nodes(mode: Mode) -> bool:
         return (
@@ -171,9 +161,7 @@ def located(
 
     def is_due(mode: Mode) -> bool:
         share = mode.log_share(log_mass)
-        if share > _SIGNIFICANT:
-            return needs_nodes(mode)
-        return share >= mode.threshold or (moved and mode.recent and share > _FOLLOWED)
+        return needs_nodes(mode) if share > _SIGNIFICANT else share >= mode.threshold
 
     due: list[Mode] = []
     others: list[Mode] = []
@@ -183,11 +171,8 @@ def located(
     models = together(
         energy, [locate_mode(energy, mode.spot) for mode in due[:_MOST_LOCATED]]
     )
-    new = [
-        Mode.around(model[0], model)._replace(recent=mode.recent)
-        for mode, model in zip(due, models)
-    ]
-    new = _distinct(sorted(new, key=lambda m: (not m.recent, m.spot.value)), energy)
+    new = [Mode.around(model[0], model) for model in models]
+    new = _distinct(sorted(new, key=lambda mode: mode.spot.value), energy)
     uncovered = [
         model
         for model in models

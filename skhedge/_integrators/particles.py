@@ -5,12 +5,14 @@ resampled from the nodes, and moved by Metropolis-Hastings steps that also swap,
 and drop assets. Both kinds are then weighted as draws from their mixture.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from skhedge._integrators.base import Setting
+from skhedge._integrators.hedge import finite_rate
 from skhedge._integrators.nodes import Nodes
 from skhedge._numerics.arrays import Array
 from skhedge._summaries.cumulative import CumulativeLoss
@@ -20,7 +22,8 @@ _KEPT = 0.4  # the share of their first ESS that nodes must keep
 _UNIFORM_SHARE = 1 / 4  # of `_N_NODES`, that stay uniform to show new supports
 _MOST_TEMPERINGS = 100  # lower rates on the way to the true one
 _RATE_PRECISION = 1.02  # the factor within which such a rate is sought
-_SLACK = 0.9  # of the ESS that was reached, so that the next round does not renew again
+_LEAST_RATE = 1e-12  # over the true one, below which no rate is sought
+_TEMPERED_ESS = 1 / 2  # over the ESS at which nodes are renewed: enough to resample
 _LEAST_MOVES = 3  # of a particle, and one more for each dimension
 _FIRST_STEP, _STEP_RANGE = 0.2, (1e-12, 0.5)  # in units of the whole wealth
 _ACCEPTANCE = 0.45  # about the best rate for a random walk in few dimensions
@@ -32,7 +35,8 @@ class Particles(Nodes):
     """The uniform nodes come first."""
 
     def __init__(self, setting: Setting, total: CumulativeLoss) -> None:
-        self.setting, self.due, self._step = setting, 2**62, _FIRST_STEP
+        self.setting, self._step = setting, _FIRST_STEP
+        self.due = sys.maxsize  # only a low ESS calls for a renewal
         self._n_nodes = n = int(_N_NODES * setting.accuracy)
         domain = setting.space.parameter_space
         self.points = domain.even_points(2 * n, np.random.default_rng([setting.seed]))
@@ -52,28 +56,39 @@ class Particles(Nodes):
         nodes, reached = self, 0.0
         rng = np.random.default_rng([self.setting.seed, total.n_rounds])
         for _ in range(_MOST_TEMPERINGS):
-            if (ess := nodes.weighed(eta)[2]) >= nodes.min_ess:
+            if nodes.weighed(eta)[2] >= nodes.min_ess:
                 break
-            low, high = (eta, eta) if ess > nodes.min_ess / 2 else (reached, eta)
-            while high > _RATE_PRECISION * low > 0 or (not low and high > 1e-12 * eta):
-                middle = np.sqrt(low * high) or high / 4
-                enough = nodes.weighed(middle)[2] > nodes.min_ess / 2
-                low, high = (middle, high) if enough else (low, middle)
-            nodes = nodes._moved(total, reached := low or high, rng)
+            reached = nodes._next_rate(reached, eta)
+            nodes = nodes._moved(total, reached, rng)
             if reached == eta:
                 break
-        return nodes.replace(min_ess=min(nodes.min_ess, _SLACK * nodes.weighed(eta)[2]))
+        return nodes
+
+    def _next_rate(self, low: float, high: float) -> float:
+        """About the highest rate in the range at which the nodes can be resampled."""
+        least_ess, least_rate = _TEMPERED_ESS * self.min_ess, _LEAST_RATE * high
+        if self.weighed(high)[2] > least_ess:
+            return high
+        low = max(low, least_rate)
+        while high > _RATE_PRECISION * low:
+            middle = np.sqrt(low) * np.sqrt(high)
+            if self.weighed(middle)[2] > least_ess:
+                low = middle
+            else:
+                high = middle
+        return low
 
     def _moved(
         self, total: CumulativeLoss, eta: float, rng: np.random.Generator
     ) -> Self:
         (weights, log_mass, _), n = self.weighed(eta), self._n_nodes
         marks = (np.arange(n) + rng.random()) / n  # systematic resampling
-        chosen = np.searchsorted(np.cumsum(weights), marks * (1 - 1e-12))
+        below = np.cumsum(weights)
+        chosen = np.searchsorted(below, marks * below[-1])
         points, totals, step = self.points[chosen], self.totals[chosen], self._step
 
         def log_density(totals: Array) -> Array:
-            return -max(eta, 1e-300) * totals - log_mass
+            return -finite_rate(eta) * totals - log_mass
 
         domain = self.setting.space.parameter_space
         for _ in range(_LEAST_MOVES + domain.intrinsic_dims):

@@ -15,9 +15,7 @@ _DEEPEST = 40.0  # in nats: a profile stays positive, in case its knots miss som
 
 # A density drifts if the product of its last two moves, in deviations, is this large.
 _LEAST_DRIFT = 0.5
-_DRIFT_PRECISION = (
-    0.55  # the share that is kept along a drift; costs a tenth of the ESS
-)
+_DRIFT_PRECISION = 0.55  # the share kept along a drift; it costs a tenth of the ESS
 
 
 class Proposal(Protocol):
