@@ -81,7 +81,7 @@ class TruncatedGaussianProposal(Value):
         self._hessian, self._gradient = hessian, gradient
 
     def after(self, before: "TruncatedGaussianProposal") -> Self:
-        """This proposal, made wider along the drift if it moves on as `before` did.
+        """The same proposal, but wider along its move if `before` moved the same way.
 
         A drifting density runs into the tail of its nodes. They then lag behind it, so
         that the expected loss is too high in every round.

@@ -211,11 +211,14 @@ def test_regression_on_the_nodes_saves_passes(monkeypatch):
 
 def test_more_nodes_make_up_for_a_poor_fit(monkeypatch):
     stream = reference(TURNED_PRICES)[0]
-    learner = ContinuumHedge(stream.space, loss=stream.loss, theta=10, random_state=0)
 
     def effective_sample_size():
-        density = learner.fit(stream.X[:10])._state.strategy
-        return density.nodes.weighed(density.eta)[2]
+        learners = [
+            ContinuumHedge(stream.space, loss=stream.loss, theta=10, random_state=seed)
+            for seed in range(5)
+        ]
+        densities = [learner.fit(stream.X[:4])._state.strategy for learner in learners]
+        return np.mean([density.nodes.weighed(density.eta)[2] for density in densities])
 
     usual = effective_sample_size()
     monkeypatch.setattr(mixture, "_MOST_BOOST", 1)
