@@ -37,7 +37,6 @@ _MOST_GUIDES = 8  # tried in one renewal; finer nodes may show that one was far 
 _LOG_GUIDE_RATES = -5.0, 8.0  # the bracket of log(the guide's rate × the mean of L)
 _LOG_GUIDE_TOLERANCE = 1e-9  # so that the units of the losses do not move the nodes
 _GUIDE_GROWTH = 4  # of its rate, while one node has all the weight: half the width
-_GUIDE_PRECISION = 1e-4  # the error that rounding in L may put into its exponent
 _WEIGHT_GROWTH = 2  # a node's weight may grow so many times over...
 _WEIGHT_ALLOWANCE = 0.5  # ...and by this share of a typical one, as it may start at 0
 
@@ -123,7 +122,7 @@ class DualDensity(NodeDensity):
     def _renewed(self, eta: float) -> Self:
         new = self
         for _ in range(_MOST_GUIDES):
-            guide = min(_guide(new.nodes, new._guide), new._sharpest_guide())
+            guide = min(_guide(new.nodes, new._guide), new._sharpest_rate())
             if (
                 new is not self
                 and new._guide / _GUIDE_SLACK <= guide <= _GUIDE_SLACK * new._guide
@@ -132,14 +131,6 @@ class DualDensity(NodeDensity):
             new = NodeDensity._renewed(new, guide)
             new._guide = guide
         return new
-
-    def _sharpest_guide(self) -> float:
-        """The largest rate at which exp(-η L) is not lost in the rounding of L.
-
-        A sharper density has its weight on the best of the nodes for this rate.
-        """
-        size = abs(self.total.row[0]) + abs(self.nodes.totals.min())
-        return _GUIDE_PRECISION / (np.finfo(float).eps * size) if size else np.inf
 
 
 def _guide(nodes: Nodes, last: float) -> float:

@@ -245,6 +245,8 @@ def fit_product(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     sums = value + (values[:, : tested.shape[1]] - value).sum(axis=0)
     coupling = np.abs(sums - basin.energies[:_N_TESTED]).max()
     is_box = piece.body.is_polyhedron and not piece.masked
+    if not is_box and _ends_with_mass(energies):
+        return None  # the density goes on along the boundary, where no axis leads
     is_product, may_jump = is_box and coupling < _MOST_COUPLING, not energy.analytic
     for _ in range(_MOST_BISECTIONS if is_product and may_jump else 0):
         errors = _interpolation_errors(knots, energies)
@@ -254,6 +256,13 @@ def fit_product(energy: Energy, basin: Basin) -> Search[Proposal | None]:
         new = np.take_along_axis((knots[:, 1:] + knots[:, :-1]) / 2, worst, axis=1)
         knots, energies = _merged(knots, energies, new, (yield from along_axes(new)))
     return Axes(piece.body, [Profile(k, e) for k, e in zip(knots, energies)])
+
+
+def _ends_with_mass(energies: Array) -> bool:
+    """Whether some axis leaves the set at a knot where the density is still high."""
+    is_out = energies == np.inf
+    last_inside = np.minimum(energies[:, 1:], energies[:, :-1])[np.diff(is_out)]
+    return bool((last_inside < energies.min() + _HIDDEN_DEPTH).any())
 
 
 def _merged(

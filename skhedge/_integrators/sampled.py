@@ -30,6 +30,9 @@ _BLOCK = 2**17  # values computed at a time, so that they stay in the cache
 _LEAST_BLOCK = 32  # rounds, so that many nodes still share the cost of a call
 _LEAST_ALLOWED = 16  # fewer nodes cannot give the expected loss on what is allowed
 _MOST_CELL_DIMS = 3  # above this, a cell has too many nodes
+# The largest η |L| for which nodes are placed. On a curved boundary, it is about the
+# ratio of the density's variances, and a fitted covariance holds no more than 1e10.
+_MOST_EXPONENT = 3e8
 _RUNS_STREAM, _ALLOWED_STREAM = 4, 5  # set apart the random numbers of one round
 
 # When importance sampling takes the place of cells; see `Nodes.shortfall`.
@@ -67,6 +70,14 @@ class NodeDensity(ContinuousDensity):
     def _placing_rate(self) -> float:
         """The η for which the nodes are placed."""
         return _finite(self.eta)
+
+    def _sharpest_rate(self) -> float:
+        """The largest rate for which nodes can be placed.
+
+        A sharper density has its weight on the best of the nodes for this rate.
+        """
+        size = abs(self.total.row[0]) + abs(self.nodes.totals.min())
+        return _MOST_EXPONENT / size if size else np.inf
 
     def _placed(self, eta: float, modes: Array | None) -> Nodes:
         """New nodes for exp(-eta L), which may have narrow `modes`."""
@@ -222,6 +233,7 @@ class NodeDensity(ContinuousDensity):
         return runs
 
     def _renewed(self, eta: float) -> Self:
+        eta = min(eta, self._sharpest_rate())
         nodes = self.nodes.renewed(self.total, eta)
         if (
             nodes.shortfall < _TRIAL_SHORTFALL

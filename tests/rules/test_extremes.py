@@ -208,3 +208,16 @@ def test_input_past_a_limit_is_refused_within_2_gb():
     pytest.importorskip("resource")
     lines = python(LIMITS).communicate()[0].splitlines()
     assert ["limit" in line for line in lines] == [True] * 17, lines
+
+
+@pytest.mark.parametrize("theta", [1e4, 1e20])
+@pytest.mark.parametrize("n_dims", [2, 4])
+def test_a_sharp_density_follows_the_leader_along_a_sphere(n_dims, theta):
+    slopes = np.random.default_rng(0).normal(0.3, 1, (14, n_dims))
+    learner = skhedge.ContinuumHedge(
+        Ball([0] * n_dims, 1), theta=theta, accuracy=0.3, random_state=0
+    )
+    for slope, total in zip(slopes, slopes.cumsum(axis=0)):
+        leader = -total / np.linalg.norm(total)
+        assert_allclose(learner.partial_fit(slope).mean_, leader, atol=0.005)
+        assert_allclose(learner.sample()[0], leader, atol=0.08)
