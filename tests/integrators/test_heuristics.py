@@ -135,7 +135,6 @@ FOR_SPEED = {
         MILD_KINKS,
     ),
     "youth": ([(mixture, "_YOUNG_BLACK_BOX", (0, 0.77))], DRIFT),
-    "near the best": ([(mixture, "_NEAR_BEST", np.inf)], TURNED_PRICES),
 }
 # One run may be lucky, so these are judged by the root mean square error of several.
 FOR_MEAN_ERROR = {
@@ -207,6 +206,21 @@ def test_regression_on_the_nodes_saves_passes(monkeypatch):
     for change in without(fitting.fit_gaussian):
         monkeypatch.setattr(*change)
     assert len(run(case)[1]) > 1.15 * usual
+
+
+def test_a_fit_near_the_best_ends_the_refits(monkeypatch):
+    """No proposal suits the stream, and more nodes may not make up for that."""
+    monkeypatch.setattr(mixture, "_MOST_BOOST", 1)
+
+    def n_fits():
+        with mock.patch.object(mixture, "together", wraps=local.together) as spy:
+            for seed in range(3):
+                run(Case(streams.turned_prices, 4, 150, 3, 30, seed))
+        return spy.call_count
+
+    usual = n_fits()
+    monkeypatch.setattr(mixture, "_NEAR_BEST", np.inf)
+    assert n_fits() > 1.25 * usual
 
 
 def test_more_nodes_make_up_for_a_poor_fit(monkeypatch):
