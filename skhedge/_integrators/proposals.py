@@ -114,10 +114,11 @@ class TruncatedGaussianProposal(Value):
         steps = np.eye(len(tilt))
         ends = self.gaussian.transform(ndtr(np.vstack([steps, -steps])))[0] @ tilt
         slopes = ends[: len(tilt)] - ends[len(tilt) :]
+        if not slopes.any():  # the proposal is thinner than rounding error
+            return cube
         axis = np.abs(slopes).argmax()
-        mirror = (
-            slopes + np.copysign(np.linalg.norm(slopes), slopes[axis]) * steps[axis]
-        )
+        direction = slopes / slopes[axis]
+        mirror = direction + np.linalg.norm(direction) * steps[axis]
         scores = ndtri(cube)
         return ndtr(scores - np.outer(scores @ mirror, 2 * mirror / (mirror @ mirror)))
 
