@@ -1,5 +1,6 @@
 """BanditHedge beside PyXAB's HCT, on losses of which one value a round is seen."""
 
+import pickle
 from collections import deque
 from functools import partial
 from itertools import product
@@ -100,6 +101,15 @@ def ours(space, loss, noises, seed, delay=0, **parameters):
     return regret, seconds / len(noises)
 
 
+def saved_size(space, loss, n_rounds):
+    """The bytes of a pickle after so many rounds."""
+    learner, rng = BanditHedge(space, random_state=0), np.random.default_rng(0)
+    for _ in range(n_rounds // 20):
+        actions = learner.sample(20)
+        learner.partial_fit(actions, loss(actions) + rng.uniform(-0.1, 0.1, 20))
+    return len(pickle.dumps(learner))
+
+
 def switching(space, loss, n_rounds, seed):
     """Regret a round, if the loss is mirrored for the first third of the rounds."""
     learner, ends = BanditHedge(space, random_state=seed), space.bounds.sum(axis=0)
@@ -130,11 +140,19 @@ def bandit(seeds=range(10)):
         }
 
 
-def bandit_long(seeds=range(10)):
+def bandit_long(seeds=range(5)):
     for name in ("narrow well", "boundary", "revenue with a jump", "non-convex set"):
         problem, lengths = PROBLEMS[name], (10_000, 100_000)
         short, long = (ours(*problem, noises(0, 0.1, n), 0)[1] for n in lengths)
-        yield {"loss": name, "time a round grows by": long / short} | {
-            f"switch, {n:,}": np.mean([switching(*problem, n, seed) for seed in seeds])
-            for n in lengths
-        }
+        small, large = (saved_size(*problem, n) for n in lengths)
+        growth = {"time a round grows by": long / short, "size grows by": large / small}
+        yield (
+            {"loss": name, "kB": large / 1000}
+            | growth
+            | {
+                f"switch, {n:,}": np.mean(
+                    [switching(*problem, n, seed) for seed in seeds]
+                )
+                for n in lengths
+            }
+        )

@@ -14,6 +14,7 @@ import bandits  # noqa: E402
 import calls  # noqa: E402
 import forecasts  # noqa: E402
 import learners  # noqa: E402
+import noisy_bandits  # noqa: E402
 import paper  # noqa: E402
 import portfolios  # noqa: E402
 import rounds  # noqa: E402
@@ -37,6 +38,7 @@ BENCHMARKS = {
     "sparse": lambda: portfolios.sparse(arguments.data / "nyse_o.csv"),
     "forecasts": lambda: forecasts.forecasts(arguments.data / "weekly_load.csv"),
     "bandit": bandits.bandit,
+    "bandit_noise": noisy_bandits.against_thompson,
     "bandit_long": bandits.bandit_long,
     "round_1d": rounds.one_dimension,
     "round_2d": rounds.two_dimensions,

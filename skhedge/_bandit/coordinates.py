@@ -10,7 +10,11 @@ from skhedge._numerics.sobol import sobol
 from skhedge.spaces import Box, ContinuumSpace
 
 MOST_DIMS = 10
-_LEAST_FILL = 5e-4
+KEY_BITS = 40  # with the number of the piece, a key fits a float
+_LEAST_FILL = 5e-4  # below it, rejection wastes too many draws
+_LEAST_COUNTED = 256  # points within a cell, which give its volume to a few percent
+_LEAST_POINTS, _MOST_POINTS = 2**11, 2**17
+_POINTS_IN_SET = 2**12  # in a box that is as full as the piece's; more are not tried
 
 
 class Coordinates:
@@ -19,6 +23,10 @@ class Coordinates:
     The cube of piece i starts at ``z[0] = 2 i``. Its point z stands for
     ``maps[i, 0] + (z - start) @ maps[i, 1:-2]``, clipped to ``maps[i, -2:]``: the
     corners of a box, which rounding must not leave.
+
+    Cells halve a cube along each axis in turn. The key of a point is i plus a binary
+    fraction that says which half it lies in each time (Morton's order). So a cell is
+    an interval of keys.
     """
 
     def __init__(self, space: ContinuumSpace) -> None:
@@ -33,7 +41,9 @@ class Coordinates:
             (len(self.pieces), self.n_axes + 3, space.parameter_space.n_dims)
         )
         self.roots = np.zeros((len(self.pieces), 2, self.n_axes))
-        dims = np.array([piece.body.intrinsic_dims for piece in self.pieces])
+        self.dims = dims = np.array(
+            [piece.body.intrinsic_dims for piece in self.pieces]
+        )
         for i, (piece, n) in enumerate(zip(self.pieces, dims)):
             frame, is_box = piece.body.local_frame, type(piece.body) is Box
             self.maps[i, -2:] = piece.body.bounds if is_box else [[-np.inf], [np.inf]]
@@ -48,6 +58,8 @@ class Coordinates:
         # Pieces of each dimension share an equal part of the uniform distribution.
         totals = {n: np.logaddexp.reduce(logs[dims == n]) for n in set(dims)}
         self.shares = np.exp(logs - [totals[n] for n in dims]) / len(totals)
+        self.levels = -np.log2(self.shares).round(9)  # so that units cannot tip a tie
+        self.is_mapped = space.parameter_space is not space
         sides = np.linalg.norm(self.maps[:, 1:-2], axis=2)
         self.fills = np.exp(logs - np.log(sides + (sides == 0)).sum(axis=1))
         if self.shares @ np.minimum(self.fills, 1) < _LEAST_FILL:
@@ -71,17 +83,41 @@ class Coordinates:
             inside[owners == i] = self.pieces[int(i)].contains(points[owners == i])
         return inside
 
-    @lru_cache(maxsize=4096)  # noqa: B019
-    def fill(self, low: tuple[float, ...], high: tuple[float, ...]) -> float:
-        """The share of a cell that lies in the set, by counting Sobol points."""
+    def keys(self, z: Array) -> Array:
+        """The key of each row of z."""
+        keys = np.empty(len(z))
+        _fill_keys(np.array(z, order="C"), self.dims, keys)
+        return keys
+
+    def owners(self, starts: Array, level: int) -> Array:
+        """For cells in order, the index of the cell of this level that holds each."""
+        depths = np.ceil(np.maximum(level - self.levels, 0))[starts.astype(int)]
+        return np.cumsum(starts % 2.0**-depths == 0) - 1
+
+    def boxes(self, starts: Array, widths: Array) -> tuple[Array, Array, Array]:
+        """The cells' corners, their boxes' volumes, and the share of each in the set.
+
+        The corners have shape (n_cells, 2, n_axes). The set has a volume of 1.
+        """
+        corners = np.empty((len(starts), 2, self.n_axes))
+        _fill_corners(starts, widths, self.dims, self.roots, corners)
+        hulls = (self.shares / self.fills)[starts.astype(int)] * widths
         if self.is_solid:
-            return 1.0
-        i, rng = int(low[0] // 2), np.random.default_rng(0)
-        for n in (2**11, 2**13, 2**15, 2**17):
+            return corners, hulls, np.ones(len(starts))
+        fills = [self._fill(tuple(low), tuple(high)) for low, high in corners.tolist()]
+        return corners, hulls, np.array(fills)
+
+    @lru_cache(maxsize=4096)  # noqa: B019
+    def _fill(self, low: tuple[float, ...], high: tuple[float, ...]) -> float:
+        """The share of a cell that lies in the set, by counting Sobol points."""
+        i, rng, n = int(low[0] // 2), np.random.default_rng(0), _LEAST_POINTS
+        while True:
             points = self.points(low + sobol(n, len(low), rng) * np.subtract(high, low))
-            if (count := self.pieces[i].contains(points).sum()) >= 256:
-                break
-        return count / n
+            count = self.pieces[i].contains(points).sum()
+            is_last = n >= min(_MOST_POINTS, _POINTS_IN_SET / self.fills[i])
+            if count >= _LEAST_COUNTED or is_last:
+                return count / n
+            n *= 4
 
     def of_actions(self, actions: Array) -> Array:
         """The z of actions in the set."""
@@ -111,3 +147,35 @@ def place(maps: Array, z: Array, first: int, points: Array, start: int) -> None:
             for a in range(maps.shape[1] - 3):
                 s += (z[i, first + a] - 2 * piece * (a == 0)) * maps[piece, 1 + a, j]
             points[i, start + j] = min(max(s, maps[piece, -2, j]), maps[piece, -1, j])
+
+
+@kernel
+def _fill_keys(z: Array, dims: Array, keys: Array) -> None:
+    """Interleave the binary digits of each row of `z`, which is overwritten."""
+    for i in range(len(z)):
+        piece = int(z[i, 0]) // 2
+        z[i, 0] -= 2 * piece
+        digits = axis = 0
+        for _ in range(KEY_BITS if dims[piece] else 0):
+            digit = int(z[i, axis] >= 0.5)
+            digits, z[i, axis] = 2 * digits + digit, 2 * z[i, axis] - digit
+            axis = axis + 1 if axis + 1 < dims[piece] else 0
+        keys[i] = piece + digits * 2.0**-KEY_BITS
+
+
+@kernel
+def _fill_corners(
+    starts: Array, widths: Array, dims: Array, roots: Array, corners: Array
+) -> None:
+    for c in range(len(starts)):
+        piece = int(starts[c])
+        for a in range(corners.shape[2]):
+            corners[c, 0, a], corners[c, 1, a] = roots[piece, 0, a], roots[piece, 1, a]
+        start, width, axis = float(piece), 1.0, 0
+        while width > widths[c]:
+            width /= 2
+            is_upper = starts[c] >= start + width
+            start += width if is_upper else 0.0
+            middle = (corners[c, 0, axis] + corners[c, 1, axis]) / 2
+            corners[c, 0 if is_upper else 1, axis] = middle
+            axis = (axis + 1) % dims[piece]

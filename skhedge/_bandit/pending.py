@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 
 from skhedge._numerics.arrays import Array, Value
-from skhedge._numerics.jit import inline, kernel
+from skhedge._numerics.jit import entry_point, inline, kernel
 from skhedge._saving import Record
 
 MOST_OPEN = 2**20  # draws that wait for their feedback
+_SPARE_ROWS = 256  # so that a stream with prompt feedback seldom needs a copy
 _NEAREST, _DOWN, _UP, _LOOSELY = range(4)  # how actions are taken to be rounded
 
 
@@ -35,20 +36,25 @@ class Journal:
         """The rows so far."""
         return self._buffer[: self.size]
 
-    def extended(self, rows: Array, kept: Callable[[Array], Array]) -> "Journal":
-        """The journal with more rows. A copy holds only what `kept` selects."""
+    def owned(self, kept: Callable[[Array], Array], n_more: int = 0) -> "Journal":
+        """The journal to change, with room for more. A copy holds what is `kept`."""
         buffer, size = self._buffer, self.size
         try:
-            fits = self._ticket.pop() and size + len(rows) <= len(buffer)
+            fits = self._ticket.pop() and size + n_more <= len(buffer)
         except IndexError:
             fits = False
         if not fits:
             size = len(old := kept(self.rows))
-            buffer = np.empty((2 * size + len(rows) + 64, rows.shape[1]))
+            buffer = np.empty((2 * size + n_more + _SPARE_ROWS, buffer.shape[1]))
             buffer[:size] = old
-        if len(rows):
-            buffer[size : size + len(rows)] = rows
-        return Journal(buffer, size + len(rows))
+        return Journal(buffer, size)
+
+    def extended(self, rows: Array, kept: Callable[[Array], Array]) -> "Journal":
+        """The journal with more rows."""
+        new = self.owned(kept, n_more := len(rows))
+        new._buffer[new.size : new.size + n_more] = rows
+        new.size += n_more
+        return new
 
 
 class PendingFeedback(Value):
@@ -58,6 +64,7 @@ class PendingFeedback(Value):
     """
 
     n_rounds = 0
+    n_missing = 0  # of the actions that were answered last
 
     def __init__(self, n_axes: int, widths: Array) -> None:
         self._journal = Journal(np.empty((0, 2 + n_axes + len(widths))), 0)
@@ -99,24 +106,29 @@ class PendingFeedback(Value):
         journal = self._journal.extended(draws, self._live)
         return self.replace(_journal=journal, _behind=self._behind + len(draws))
 
-    def answered(self, actions: Array, propensities: Array) -> tuple[Self, Array, int]:
-        """What is left open after `actions`; their propensities and z; the misses.
+    def answered(self, actions: Array, propensities: Array, found: Array) -> Self:
+        """What is left open after `actions`. `propensities` may be empty.
 
-        A row is NaN if there is no such draw. `propensities` may be empty.
+        From its second column on, `found` receives the propensity and z of each
+        action's draw, or NaN if there is no such draw.
         """
-        journal = self._journal.extended(self._journal._buffer[:0], self._live)
-        ticks, n = self.ticks.copy(), self.n_rounds
-        found, n_missing, behind, way = _match(
-            journal.rows, actions, propensities, ticks, n, self._behind, self._way
+        journal, new = self._journal.owned(self._live), self.replace()
+        new._journal, new.ticks = journal, self.ticks.copy()
+        new.n_rounds += len(actions)
+        arguments = (
+            journal.rows,
+            actions,
+            propensities,
+            new.ticks,
+            self.n_rounds,
+            self._behind,
+            self._way,
+            found,
         )
-        new = self.replace(
-            _journal=journal,
-            ticks=ticks,
-            _behind=behind,
-            _way=way,
-            n_rounds=n + len(actions),
+        new.n_missing, new._behind, new._way = entry_point(_match, *arguments)(
+            *arguments
         )
-        return new, found, n_missing
+        return new
 
     def latest(self, n_draws: int) -> Array:
         """The propensities of the last draws."""
@@ -153,7 +165,8 @@ def _match(
     n_seen: int,
     behind: int,
     way: int,
-) -> tuple[Array, int, int, int]:
+    found: Array,
+) -> tuple[int, int, int]:
     """Stamp the draw of each action, and learn the steps in `ticks` from them.
 
     Under the right way of rounding, no action takes another's draw. So each way is
@@ -172,7 +185,6 @@ def _match(
         else:
             ticks[1, j] = steps[j] = tick(divisor, ticks[0, j], 0.0)
             ticks[2, j] = divisor
-    found = np.empty((n, draws.shape[1] - 1 - n_dims))
     places, window = np.empty(n, np.int64), np.empty((2, n_dims))
     first = n_missing = 0
     for attempt in range(_LOOSELY if len(propensities) else 0, _LOOSELY + 1):
@@ -188,8 +200,8 @@ def _match(
                 now,
             )
             places[i], n_missing = at, n_missing + (at < 0)
-            for j in range(found.shape[1]):
-                found[i, j] = draws[at, 1 + j] if at >= 0 else np.nan
+            for j in range(1, found.shape[1]):
+                found[i, j] = draws[at, j] if at >= 0 else np.nan
             if at >= 0:
                 draws[at, 0], first = n_seen + i + 1, at + 1
             elif now != _LOOSELY:
@@ -199,7 +211,7 @@ def _match(
         if not n_missing:
             way = way if now == _LOOSELY else now
             break
-    return found, n_missing, len(draws) - first, way
+    return n_missing, len(draws) - first, way
 
 
 @inline

@@ -163,7 +163,7 @@ class State(Value):
 
     def settled(self) -> Self:
         """The same state with no work put off, so that a saved copy goes on alike."""
-        record = self.regret_record.changed()
+        record = self.regret_record.settled()
         record.results = self.regret_record.results
         return self.replace(strategy=self.strategy.settled(), regret_record=record)
 

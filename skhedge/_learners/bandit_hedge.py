@@ -1,13 +1,14 @@
 """Hedge when only the loss of the played action is seen."""
 
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from skhedge._bandit.pending import MOST_OPEN
-from skhedge._bandit.strategy import Bandit
+from skhedge._bandit.policy import LOSS, PLACE
+from skhedge._bandit.strategy import Bandit, check_losses
 from skhedge._driver.rounds import Rounds, as_stream, is_losses
 from skhedge._driver.state import State
 from skhedge._estimator import locked
@@ -20,19 +21,17 @@ from skhedge._tables import Table, is_empty, read_table, read_target, required_t
 from skhedge.spaces import ContinuumSpace
 
 _NONE = np.empty(0)
+_ROUNDING = 1e-6  # of an action that was stored as float32
+_UNIT_THETA = 0.3  # for losses of range 1; less than Hedge's, as estimates are noisy
 
 
 class BanditHedge(DensityLearner):
     """Learn from one number a round: the loss of the action that was played.
 
-    This is dual averaging with Tsallis' entropy, ``Power(0.5)``, on losses that are
-    estimated over cells. A cell c has the probability::
-
-        p_t(c) = 4 volume(c) / (η_t(c) (L_{t-1}(c) - ν))²
-
-    where ν makes the sum 1. Cells split where play gathers or the loss varies, and
-    each has a rate that follows its own noise. A little mass is added around the
-    leader, and everywhere. No regret bound is proven for this method.
+    A fast learner estimates the mean loss over cells, which are halved where the data
+    allow, and plays those whose lower confidence bound is least. Exp4 [1]_ mixes it
+    with uniform play on coarse cells. So on any stream whose losses have a bounded
+    variance, average regret tends to zero: see :doc:`/bandit`.
 
     Parameters
     ----------
@@ -44,9 +43,12 @@ class BanditHedge(DensityLearner):
         read as loss functions, as by `ContinuumHedge`. Given loss functions, the
         learner plays against them and is shown only the played values.
     theta, alpha : float or "auto", default="auto"
-        One rate ``η_t = theta * t**-alpha`` for all cells. See `skhedge.rates`.
+        If either is given, the fast learner has no confidence bounds: it is Hedge on
+        the estimated losses, at ``η_t = theta * t**-alpha``. See `skhedge.rates`.
     discount : float in (0, 1], default=1.0
         Below 1, old feedback fades, so that a moving optimum is followed.
+    decision : {"sample", "sticky"}, default="sample"
+        Play a fresh draw at each call, or keep an action for at least √t / 2 rounds.
     track_regret : bool, default=True
         As for `ContinuumHedge`.
     random_state : int, Generator, RandomState or None, default=None
@@ -56,18 +58,18 @@ class BanditHedge(DensityLearner):
     n_rounds_ : int
     mean_ : ndarray of shape (n_dims,)
     learning_rate_ : float
-        That of the leading cell.
+        That of Exp4, unless `theta` or `alpha` is given.
     cumulative_loss_ : float
         The sum of the losses of the actions played.
     best_action_ : ndarray of shape (n_dims,)
-        From played values alone, an estimate: the middle of the leading cell.
+        From played values alone, an estimate: the middle of the best cell.
     regret_, average_regret_ : float
         Known only if every round came as a loss function.
 
     References
     ----------
-    .. [1] Zimmert and Seldin, "Tsallis-INF: An Optimal Algorithm for Stochastic and
-       Adversarial Bandits", JMLR 2021.
+    .. [1] Auer, Cesa-Bianchi, Freund and Schapire, "The Nonstochastic Multiarmed
+       Bandit Problem", SIAM Journal on Computing, 2002.
 
     Examples
     --------
@@ -91,6 +93,7 @@ class BanditHedge(DensityLearner):
         theta: Auto = "auto",
         alpha: Auto = "auto",
         discount: float = 1.0,
+        decision: Literal["sample", "sticky"] = "sample",
         track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:
@@ -99,17 +102,26 @@ class BanditHedge(DensityLearner):
         self.theta = theta
         self.alpha = alpha
         self.discount = discount
+        self.decision = decision
         self.track_regret = track_regret
         self.random_state = random_state
 
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Bandit:
-        return Bandit(space, total, RateSchedule(self, RateLaw(NORM, 1.0), 0.3), seed)
+        rate = RateSchedule(self, RateLaw(NORM, 1.0), _UNIT_THETA)
+        return Bandit(space, rate, total.discount, seed)
 
-    @locked
+    def _decision(self, space: ContinuumSpace) -> str:
+        if self.decision == "mean":
+            raise ValueError(
+                'BanditHedge learns only where it plays, so decision="mean" would stop '
+                'its learning. Use decision="sticky" or "sample".'
+            )
+        return self.decision
+
     def sample(self, n_samples: int = 1, *, return_density: bool = False) -> Any:
-        """Fresh draws. The learner remembers them until their feedback comes.
+        """Actions to play. The learner remembers them until their feedback comes.
 
         Parameters
         ----------
@@ -122,10 +134,11 @@ class BanditHedge(DensityLearner):
         density : ndarray of shape (n_samples,)
             If asked for: the density of each, to store and to pass to `partial_fit`.
         """
-        actions = super().sample(n_samples)
         if not return_density:
-            return actions
-        bandit = cast(Bandit, self._now().strategy)
+            return super().sample(n_samples)
+        with self._lock:
+            actions = super().sample(n_samples)
+            bandit = cast(Bandit, self._now().strategy)
         propensities = bandit.pending.latest(len(actions))
         return actions, propensities * np.exp(bandit.coordinates.log_uniform(actions))
 
@@ -147,7 +160,6 @@ class BanditHedge(DensityLearner):
         self._state = self._learnt(None, X, y, density)
         return self
 
-    @locked
     def partial_fit(
         self, X: Any, y: Any = None, density: ArrayLike | None = None
     ) -> Self:
@@ -158,7 +170,7 @@ class BanditHedge(DensityLearner):
         X : array-like of shape (n_rounds, n_dims) or (n_dims,), or losses
             Actions. One that has been rounded counts for the draw that it came from.
         y : float or array-like of shape (n_rounds,)
-            The loss of each: for a reward, its negative.
+            The loss of each: for a reward, its negative; for a trial that failed, +inf.
         density : float or array-like of shape (n_rounds,), optional
             The density with which each was drawn. It is needed unless the action is
             among the last 1,048,576 draws of this learner that await feedback.
@@ -168,7 +180,8 @@ class BanditHedge(DensityLearner):
         self
         """
         if not is_empty(X := as_stream(X, self._seen), y):
-            self._state = self._learnt(self._going(), X, y, density)
+            with self._lock:
+                self._state = self._learnt(self._going(), X, y, density)
         return self
 
     @property
@@ -207,18 +220,21 @@ class BanditHedge(DensityLearner):
         ):
             X = _column(X)
         table = read_table(X, True, ordered=False).finite()
-        losses = read_target(required_target(y, self), table)
-        state = self._labelled(state, table.labels, table.labels.n_features_in_)
+        losses = read_target(required_target(y, self), table, plus_infinity=True)
+        check_losses(losses)
+        if not (state and state.fitted and table.labels == state.labels):
+            state = self._labelled(state, table.labels, table.labels.n_features_in_)
         bandit, propensities = cast("Bandit", state.strategy), _NONE
         if density is not None:
             propensities = _propensities(bandit, table, density)
-        pending, draws, n_missing = bandit.pending.answered(table.values, propensities)
-        if n_missing:
-            _place(bandit, table, propensities, pending.ticks[1], draws)
-        bandit = bandit.observed(losses, draws)
+        observations = np.empty((len(losses), PLACE + bandit.coordinates.n_axes))
+        observations[:, LOSS] = losses
+        pending = bandit.pending.answered(table.values, propensities, observations)
+        if pending.n_missing:
+            _place(bandit, table, propensities, pending.ticks[1], observations[:, 1:])
+        bandit = bandit.observed(observations)
         bandit.pending = pending
-        record = state.regret_record
-        record = record.changed(loss=record.sums.loss + summed(losses))
+        record = state.regret_record.with_loss(summed(losses))
         return state.replace(strategy=bandit, regret_record=record, n_calls=0)
 
 
@@ -246,10 +262,18 @@ def _place(
     bandit: Bandit, table: Table, propensities: Array, steps: Array, draws: Array
 ) -> None:
     """Fill in the draws of the actions that are not among the open ones."""
+    if bandit.held is not None and not len(propensities):  # it may be reported often
+        held, n_columns = bandit.held[0, 1:], draws.shape[1]
+        is_held = np.isclose(table.values, held[n_columns:], _ROUNDING, steps).all(
+            axis=1
+        )
+        draws[is_held & np.isnan(draws[:, 0])] = held[:n_columns]
     space, rows = bandit.space, np.flatnonzero(np.isnan(draws[:, 0]))
+    if not len(rows):
+        return
     actions = table.values[rows]
     gaps = np.linalg.norm(_inside(space, actions) - actions, axis=1)
-    slack = np.linalg.norm(steps) + 1e-6 * np.linalg.norm(actions, axis=1)
+    slack = np.linalg.norm(steps) + _ROUNDING * np.linalg.norm(actions, axis=1)
     if (outside := gaps > slack).any():
         i = outside.argmax()
         raise ValueError(

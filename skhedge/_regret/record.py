@@ -62,9 +62,14 @@ class RegretRecord:
         most = _MOST_WAITING_NUMBERS // (loss.n_dims or 1) ** 2
         return RegretRecord(new.sums, None, min(most, _MOST_WAITING))
 
-    def changed(self, **sums: Any) -> "RegretRecord":
-        """The record with no block waiting, and with some of its sums replaced."""
-        return RegretRecord(self.sums._replace(**sums))
+    def settled(self) -> "RegretRecord":
+        """The record with no block waiting."""
+        return RegretRecord(self.sums)
+
+    def with_loss(self, loss: float) -> "RegretRecord":
+        """The record after rounds of which only the learner's own loss is known."""
+        total, so_far, offsets, gain = self.sums if self._waiting else self._earlier
+        return RegretRecord(Sums(total, so_far + loss, offsets, gain))
 
     def with_gain(self, gain: float) -> "RegretRecord":
         """The record once the decisions have gained more on the baselines."""

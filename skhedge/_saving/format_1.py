@@ -286,14 +286,15 @@ def _ensemble(old: _Old) -> Record:
 
 def _bandit(old: _Old) -> Record:
     ledger = old["ledger"]
+    # Its log has the columns: the loss less a centre, the propensity, the clock, and z.
+    logged = np.delete(old["_log"]["_buffer"], 2, axis=1)
+    logged[:, 0] += old["_levels"][0]
     return {
         "n_rounds": old.get("n_rounds", 0),
-        "clock": old.get("_clock", 0.0),
-        "levels": old["_levels"],
-        "first_observations": old["_first"],
-        "observations": old["_log"]["_buffer"],
-        "cells": old["_cells"],
-        "propensities": old["_heights"],
+        "policy": None,
+        "observations": np.vstack([logged, old["_first"]]),
+        "sticky_draw": None,
+        "sticky_hold": -1,
         "pending": {
             "draws": ledger["_journal"]["_buffer"],
             "n_answered": ledger.get("n_rounds", 0),

@@ -212,8 +212,18 @@ def required_target(y: Any, owner: object) -> Any:
     return y
 
 
-def read_target(y: Any, table: Table, *, missing: bool = False, name: str = "y") -> Any:
-    """Copy `y` to floats of shape (n_rounds,). It must line up with the table."""
+def read_target(
+    y: Any,
+    table: Table,
+    *,
+    missing: bool = False,
+    plus_infinity: bool = False,
+    name: str = "y",
+) -> Any:
+    """Copy `y` to floats of shape (n_rounds,). It must line up with the table.
+
+    They must be finite, unless they may be `missing` or `plus_infinity`.
+    """
     if y is None:
         return None
     n_rounds = len(table.values)
@@ -233,4 +243,8 @@ def read_target(y: Any, table: Table, *, missing: bool = False, name: str = "y")
             f"{y.shape}."
         )
     column = read_table(y.reshape(-1, 1), False, name=name)._replace(index=table.index)
-    return column.finite(name, missing).values[:, 0]
+    values = column.values
+    if plus_infinity:
+        column = column._replace(values=np.where(values == np.inf, 0, values))
+    column.finite(name, missing)
+    return values[:, 0]

@@ -7,16 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import brentq
 from scipy.stats import chisquare
 
 from skhedge import BanditHedge, LearnerEnsemble
-from skhedge._bandit.cells import tsallis
 from skhedge.datasets import make_s_shape
 from skhedge.losses import QuadraticLoss
 from skhedge.metrics import neg_regret_scorer, regret_curve
 from skhedge.model_selection import RegretSearchCV
-from skhedge.regularizers import Power
 from skhedge.spaces import (
     Ball,
     Box,
@@ -53,17 +50,6 @@ def run(learner, loss, n_rounds, report=lambda action: action, noise=0.05):
         actions.append(action := report(learner.sample()[0]))
         learner.partial_fit(action, loss(action) + rng.uniform(-noise, noise))
     return np.array(actions)
-
-
-def test_the_probabilities_are_those_of_dual_averaging():
-    rng = np.random.default_rng(0)
-    totals, volumes, eta = rng.normal(0, 30, 50), rng.dirichlet(np.ones(50)), 0.3
-
-    def masses(level):
-        return volumes * Power(0.5).inverse(-eta * (totals - level))
-
-    level = brentq(lambda level: masses(level).sum() - 1, -1e4, totals.min() - 1e-9)
-    assert_allclose(tsallis(totals, 4 * volumes / eta**2), masses(level), rtol=1e-7)
 
 
 @pytest.mark.parametrize("name", SPACES)

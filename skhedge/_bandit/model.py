@@ -1,0 +1,169 @@
+"""Estimate the mean loss of each cell, and how far that estimate can be trusted.
+
+Cells are the leaves of a tree that halves the set. The prior is a Gaussian random walk
+down the tree: each half differs from its parent by a step, and steps shrink with depth.
+So a cell with little data borrows from its neighbours, and the posterior takes one pass
+up and one down (Chou, Willsky and Benveniste, 1994). Losses here run from 0 to 1.
+
+The constants were fitted to the regret on random problems; see doc/benchmarks.rst.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skhedge._bandit.coordinates import KEY_BITS
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import inline, kernel
+
+_MOST_NODES = 2048  # beyond those that must be; this bounds time and memory
+# Steps down to this level have one variance, or a narrow well would be smoothed away.
+_FLAT_LEVELS = 3.2
+_DECAY = 0.28  # of that variance as all sides halve; 1/4 would be a smooth slope
+_DETECTABLE = 160.0  # it is at least so many times that of the mean of all losses
+_SIGNIFICANT = 3.8  # standard errors, by which two cells must differ to set it
+_HEAVY_TAIL = 1.3  # and so many ranges over their counts, as in Bernstein's inequality
+_RESOLVED = 0.67  # a cell is halved once a step's variance is this share of its mean's
+# A cell's variance is shrunk to the pooled one by so many observations, and by more if
+# the range is wide for the noise: then the cell may not have seen its rare losses yet.
+_POOLED, _POOLED_PER_KURTOSIS = 3.0, 0.05
+_LEAST_VARIANCE = 0.25  # of the pooled one, for the same reason
+_NO_NOISE = 1e-9  # stands for a variance of 0
+_UNSEEN = 1e-9  # stands for a count of 0
+
+
+class Spread(NamedTuple):
+    """What one fit measures, and the next one takes as its prior."""
+
+    noise: float  # the variance within cells, pooled
+    contrast: float  # the largest difference between two cells that is beyond doubt
+
+
+class Cells(NamedTuple):
+    """The leaves of the tree, in the order of their keys."""
+
+    starts: Array  # each holds the keys from here
+    widths: Array
+    counts: Array
+    means: Array  # of its own losses
+    variances: Array  # of one loss
+    estimates: Array  # the posterior mean of its mean loss
+    errors: Array  # the posterior variance
+
+
+@inline
+def _step_variance(first: float, level: float, n_dims: int) -> float:
+    """That of the halves of a node which holds 2**-level of the set."""
+    return first * _DECAY ** (max(level - _FLAT_LEVELS, 0.0) / max(n_dims, 1))
+
+
+@kernel
+def fit_tree(
+    keys: Array,
+    sums: Array,
+    levels: Array,
+    dims: Array,
+    least_level: float,
+    noise: float,
+    contrast: float,
+) -> tuple[Array, float, float]:
+    """The rows of `Cells`, and the new `Spread`.
+
+    `keys` and `sums` are from `Summary.running_sums`. Piece i of the set holds
+    2**-levels[i] of it, in dims[i] dimensions. No cell is coarser than `least_level`.
+    """
+    n_pieces, clock = len(levels), max(sums[-1, 0], _UNSEEN)
+    n_forced = 2 * (n_pieces + int(2 ** (least_level + 1)))
+    size = n_forced + _MOST_NODES
+    parents, firsts, lasts = np.empty((3, size), np.int64)  # its rows are first:last
+    starts, widths, steps, counts, means, variances = np.empty((6, size))
+    is_leaf = np.ones(size, np.bool_)
+    first_step = max(contrast**2, _DETECTABLE * noise / clock)
+    pooled = _POOLED + _POOLED_PER_KURTOSIS / noise
+
+    # Node 0 is the whole set, and the pieces follow. Each node comes after its parent.
+    n_nodes, is_leaf[0], steps[0] = 1 + n_pieces, False, first_step
+    for i in range(n_pieces):
+        parents[1 + i], starts[1 + i], widths[1 + i] = 0, i, 1.0
+        firsts[1 + i] = np.searchsorted(keys, i)
+        lasts[1 + i] = np.searchsorted(keys, i + 1)
+    all_squares = freedom = 0.0
+    node, highest, lowest = 1, -np.inf, np.inf
+    while node < n_nodes:
+        first, last, piece = firsts[node], lasts[node], int(starts[node])
+        counts[node] = count = max(sums[last, 0] - sums[first, 0], _UNSEEN)
+        means[node] = mean = (sums[last, 1] - sums[first, 1]) / count
+        squares = max(sums[last, 2] - sums[first, 2] - count * mean * mean, 0.0)
+        variance = (squares + pooled * noise) / (max(count - 1, 0.0) + pooled)
+        variances[node] = max(variance, _LEAST_VARIANCE * noise)
+        doubt = _SIGNIFICANT * np.sqrt(variances[node] / count) + _HEAVY_TAIL / count
+        highest, lowest = max(highest, mean - doubt), min(lowest, mean + doubt)
+
+        level = levels[piece] - np.log2(widths[node])
+        steps[node] = _step_variance(first_step, level, dims[piece])
+        is_resolved = count > 1.5 and count * steps[node] > _RESOLVED * noise
+        has_room = n_nodes < _MOST_NODES and widths[node] > 2.0 ** (8 - KEY_BITS)
+        if dims[piece] and (level < least_level or (is_resolved and has_room)):
+            left, right, is_leaf[node] = n_nodes, n_nodes + 1, False
+            parents[left] = parents[right] = node
+            widths[left] = widths[right] = widths[node] / 2
+            starts[left], starts[right] = starts[node], starts[node] + widths[left]
+            middle = first + np.searchsorted(keys[first:last], starts[right])
+            firsts[left], lasts[left] = first, middle
+            firsts[right], lasts[right] = middle, last
+            n_nodes += 2
+        else:
+            all_squares, freedom = all_squares + squares, freedom + max(count - 1, 0.0)
+        node += 1
+
+    estimates, errors = means[:n_nodes].copy(), variances[:n_nodes] / counts[:n_nodes]
+    smooth(parents, is_leaf, steps, estimates, errors)
+    leaves = np.flatnonzero(is_leaf[:n_nodes])
+    leaves = leaves[np.argsort(starts[leaves])]
+    cells = np.empty((7, len(leaves)))
+    for c, node in enumerate(leaves):
+        cells[0, c], cells[1, c], cells[2, c] = starts[node], widths[node], counts[node]
+        cells[3, c], cells[4, c] = means[node], variances[node]
+        cells[5, c], cells[6, c] = estimates[node], errors[node]
+    # The variance of all losses counts as one observation, in case no cell has two.
+    overall = sums[-1, 2] / clock - (sums[-1, 1] / clock) ** 2
+    noise = max((all_squares + overall) / (freedom + 1), _NO_NOISE)
+    return cells, noise, max(highest - lowest, 0.0)
+
+
+@kernel
+def smooth(
+    parents: Array, is_leaf: Array, steps: Array, means: Array, errors: Array
+) -> None:
+    """Replace the leaves' own `means` and their variances by the posterior's.
+
+    A node differs from its parent by a step of variance ``steps[parent]``.
+    """
+    n_nodes = len(means)
+    precisions, weighted = np.zeros(n_nodes), np.zeros(n_nodes)
+    for node in range(n_nodes - 1, -1, -1):  # what the leaves below say of each node
+        if not is_leaf[node]:
+            errors[node] = 1 / precisions[node]
+            means[node] = weighted[node] * errors[node]
+        if node:
+            precision = 1 / (errors[node] + steps[parents[node]])
+            precisions[parents[node]] += precision
+            weighted[parents[node]] += precision * means[node]
+    for node in range(1, n_nodes):  # and what all the others say
+        parent = parents[node]
+        pull = errors[node] / (errors[node] + steps[parent])
+        means[node] += pull * (means[parent] - means[node])
+        errors[node] = pull * steps[parent] + pull * pull * errors[parent]
+
+
+def evidence_of_change(cells: Cells, where: Array, losses: Array) -> float:
+    """The z-score by which new `losses`, in the cells `where`, exceed the earlier ones.
+
+    Its variance counts both the new deviations and the old noise. So neither a rare
+    large loss nor the lack of one passes for a change.
+    """
+    n_new = np.bincount(where, minlength=len(cells.counts))
+    weights = cells.counts / (cells.counts + n_new)
+    excess = weights[where] * (losses - cells.means[where])
+    variance = excess @ excess + (weights * n_new) @ cells.variances
+    return float(excess.sum() / np.sqrt(variance))
