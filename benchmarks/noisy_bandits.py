@@ -146,15 +146,15 @@ def bin_middles(shape):
     return (np.indices(shape).reshape(len(shape), -1).T + 0.5) / shape
 
 
-def thompson(problem, n_seeds):
-    """Each seed's sum of mean losses. It plays the middles of equal bins.
+def thompson(problem, n_seeds, spread):
+    """Each seed's sum of mean losses. It plays a bin's middle, or `spread` over it.
 
     A bin is played five times first. Its variance is shrunk to the pooled one by five
     observations.
     """
     (n_dims, mean_of, draw), rng = problem, np.random.default_rng(0)
     middles, seeds = bin_middles(BINS[n_dims]), np.arange(n_seeds)
-    truth, n_bins = mean_of(middles), len(middles)
+    totals, n_bins = np.zeros(n_seeds), len(middles)
     counts, means, squares = np.zeros((3, n_seeds, n_bins))
     for t in range(N_ROUNDS):
         bins = np.full(n_seeds, t % n_bins)
@@ -162,12 +162,15 @@ def thompson(problem, n_seeds):
             pooled = squares.sum(axis=1, keepdims=True) / (t - n_bins) + 1e-12
             errors = np.sqrt((squares + 5 * pooled) / (counts + 4) / counts)
             bins = (means + errors * rng.standard_normal(means.shape)).argmin(axis=1)
-        losses, at = draw(middles[bins], truth[bins], rng), (seeds, bins)
+        offsets = rng.uniform(-0.5, 0.5, (n_seeds, n_dims)) / BINS[n_dims]
+        actions = middles[bins] + spread * offsets
+        totals += (truth := mean_of(actions))
+        losses, at = draw(actions, truth, rng), (seeds, bins)
         counts[at] += 1
         steps = losses - means[at]
         means[at] += steps / counts[at]
         squares[at] += steps * (losses - means[at])
-    return counts @ truth
+    return totals
 
 
 def ours(problem, seed, decision="sample"):
@@ -194,12 +197,16 @@ def against_thompson(seeds=range(10)):
         uniform = everywhere.mean() - least  # the regret of a round of uniform play
         totals, best, best_bin, _ = np.transpose([ours(problem, s) for s in seeds])
         regrets = totals / N_ROUNDS - least
-        theirs = thompson(problem, 5 * len(seeds)).mean() / N_ROUNDS - least
+        theirs, spread = (
+            thompson(problem, 5 * len(seeds), spread).mean() / N_ROUNDS - least
+            for spread in (False, True)
+        )
         sticky = np.mean([ours(problem, s, "sticky") for s in seeds[:3]], axis=0)
         yield {
             "problem": name,
             "held out": name in HELD_OUT,
             "over Thompson": regrets.mean() / theirs,
+            "over Thompson, spread": regrets.mean() / spread,
             "worst seed over uniform": regrets.max() / uniform,
             "best action over uniform": (best.mean() - least) / uniform,
             "best bin over uniform": (best_bin.mean() - least) / uniform,

@@ -13,8 +13,8 @@ MOST_DIMS = 10
 KEY_BITS = 40  # with the number of the piece, a key fits a float
 _LEAST_FILL = 5e-4  # below it, rejection wastes too many draws
 _LEAST_COUNTED = 256  # points within a cell, which give its volume to a few percent
-_LEAST_POINTS, _MOST_POINTS = 2**11, 2**17
-_POINTS_IN_SET = 2**12  # in a box that is as full as the piece's; more are not tried
+_LEAST_POINTS, _MOST_POINTS = 2**9, 2**15
+_POINTS_IN_SET = 2**11  # in a box that is as full as the piece's; more are not tried
 
 
 class Coordinates:
@@ -110,10 +110,10 @@ class Coordinates:
     @lru_cache(maxsize=4096)  # noqa: B019
     def _fill(self, low: tuple[float, ...], high: tuple[float, ...]) -> float:
         """The share of a cell that lies in the set, by counting Sobol points."""
-        i, rng, n = int(low[0] // 2), np.random.default_rng(0), _LEAST_POINTS
+        i, n = int(low[0] // 2), _LEAST_POINTS
         while True:
-            points = self.points(low + sobol(n, len(low), rng) * np.subtract(high, low))
-            count = self.pieces[i].contains(points).sum()
+            points = self.points(low + _even(n, len(low)) * np.subtract(high, low))
+            count = np.count_nonzero(self.pieces[i].contains(points))
             is_last = n >= min(_MOST_POINTS, _POINTS_IN_SET / self.fills[i])
             if count >= _LEAST_COUNTED or is_last:
                 return count / n
@@ -135,6 +135,11 @@ class Coordinates:
         """The log of the density at which the propensity is 1."""
         stretch = self.space.log_stretch(self.space.to_parameters(actions))
         return -self.space.parameter_space.log_volume - stretch
+
+
+@lru_cache(maxsize=8)
+def _even(n_points: int, n_axes: int) -> Array:
+    return sobol(n_points, n_axes, np.random.default_rng(0))
 
 
 @kernel

@@ -49,6 +49,7 @@ class Cells(NamedTuple):
     variances: Array  # of one loss
     estimates: Array  # the posterior mean of its mean loss
     errors: Array  # the posterior variance
+    unresolved: Array  # about the prior variance of the mean loss within it
 
 
 @inline
@@ -101,7 +102,8 @@ def fit_tree(
 
         level = levels[piece] - np.log2(widths[node])
         steps[node] = _step_variance(first_step, level, dims[piece])
-        is_resolved = count > 1.5 and count * steps[node] > _RESOLVED * noise
+        is_spread = count > 1.5 and keys[first] < keys[last - 1]  # over several points
+        is_resolved = is_spread and count * steps[node] > _RESOLVED * noise
         has_room = n_nodes < _MOST_NODES and widths[node] > 2.0 ** (8 - KEY_BITS)
         if dims[piece] and (level < least_level or (is_resolved and has_room)):
             left, right, is_leaf[node] = n_nodes, n_nodes + 1, False
@@ -120,11 +122,13 @@ def fit_tree(
     smooth(parents, is_leaf, steps, estimates, errors)
     leaves = np.flatnonzero(is_leaf[:n_nodes])
     leaves = leaves[np.argsort(starts[leaves])]
-    cells = np.empty((7, len(leaves)))
-    for c, node in enumerate(leaves):
+    cells = np.empty((8, len(leaves)))
+    for c in range(len(leaves)):
+        node = int(leaves[c])
         cells[0, c], cells[1, c], cells[2, c] = starts[node], widths[node], counts[node]
         cells[3, c], cells[4, c] = means[node], variances[node]
         cells[5, c], cells[6, c] = estimates[node], errors[node]
+        cells[7, c] = steps[node] / (1 - _DECAY) if dims[int(starts[node])] else 0.0
     # The variance of all losses counts as one observation, in case no cell has two.
     overall = sums[-1, 2] / clock - (sums[-1, 1] / clock) ** 2
     noise = max((all_squares + overall) / (freedom + 1), _NO_NOISE)

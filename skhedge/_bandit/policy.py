@@ -25,6 +25,9 @@ _OPENING = 42.0
 _LEAST_LEVEL = 5.0  # 32 cells, so that a narrow well stands out from its cell's mean
 _LEAST_PLAYS = 2.0  # a short memory has no more cells than can be played so often
 _N_PARTS = 8  # of a cell, whose feedback is kept apart for when it is halved
+# A cell's best point is hoped to lie so many deviations below its mean. Without that,
+# play in several dimensions settles in the first good cell.
+_UNRESOLVED = 0.15
 _SLIVER = 0.1  # of its piece's fill; a cell that fills less gets fewer draws
 # The z-score at which the fast learner starts afresh. Its square doubles each time, so
 # that seasons in the level of the losses cannot keep it from learning.
@@ -43,6 +46,7 @@ class Policy(Value):
     n_recent = 0  # rounds since the last restart
     clock = 0.0  # the same, each with its discount
     baseline = 0.0  # the median loss of the last block
+    repeats = 1.0  # how often each action of that block was played
     summary, scale, spread = Summary(), Scale(), _FIRST_SPREAD
     safeguard = Safeguard(np.empty(0))
 
@@ -70,18 +74,13 @@ class Policy(Value):
         """The cell of each key."""
         return np.searchsorted(self.cells.starts, keys, "right") - 1
 
-    def best_cell(self) -> int:
-        """The cell whose estimate plus its error is least, so that luck counts less."""
-        bounds = self.cells.estimates + np.sqrt(self.cells.errors)
-        bounds[self.volumes <= _LEAST_VOLUME] = np.inf
-        return int(bounds.argmin())
-
     def after(self, observations: Array, may_restart: bool = True) -> Self:
         """The policy after a block of rounds."""
         n, losses = len(observations), observations[:, LOSS]
         keys = self.coordinates.keys(observations[:, PLACE:])
         where, fade = self.cells_of(keys), self.discount**n
         new = self.replace(n_rounds=self.n_rounds + n)
+        new.repeats = n / (1 + np.count_nonzero(np.diff(keys)))
 
         failed = self.scale.low + FAILED * self.scale.unit
         finite = np.where(losses < np.inf, losses, failed)
@@ -142,13 +141,16 @@ class Policy(Value):
             return uniform
         if not self.rate.is_default:  # equation (1), on the estimated cumulative loss
             sharpness = min(self.eta * self.scale.unit * self.clock, 1e100)
-            excess = cells.estimates - cells.estimates[self.best_cell()]
+            excess = cells.estimates - cells.estimates[fills > 0].min()
             return softmax(
                 np.log(uniform) - sharpness * np.where(fills, excess, np.inf)
             )
         inside = fills > 0
         own, shares = np.empty(inside.sum()), np.zeros(len(uniform))
-        known = cells.estimates[inside], cells.errors[inside], cells.variances[inside]
+        hopes = cells.estimates - _UNRESOLVED * np.sqrt(cells.unresolved)
+        # A play tells of one point of a cell, however often it is repeated.
+        variances = cells.variances + self.repeats * cells.unresolved
+        known = hopes[inside], cells.errors[inside], variances[inside]
         optimistic_shares(*known, self.clock, own)
         usual_fills = self.coordinates.fills[cells.starts.astype(int)]
         shares[inside] = own * np.minimum(fills / (_SLIVER * usual_fills), 1)[inside]
@@ -164,6 +166,7 @@ class Policy(Value):
             "n_recent": self.n_recent,
             "clock": self.clock,
             "baseline": self.baseline,
+            "repeats": self.repeats,
             "summary": self.summary._asdict(),
             "scale": self.scale._asdict(),
             "spread": self.spread._asdict(),

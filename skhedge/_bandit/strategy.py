@@ -8,6 +8,7 @@ import numpy as np
 from skhedge._bandit.coordinates import Coordinates, place
 from skhedge._bandit.pending import Journal, PendingFeedback
 from skhedge._bandit.policy import LOSS, PLACE, PROPENSITY, Policy
+from skhedge._bandit.recommendation import best_cell
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import entry_point, kernel, stream, uniform
 from skhedge._numerics.sobol import sobol
@@ -20,7 +21,7 @@ from skhedge.spaces import ContinuumSpace
 
 _LARGEST = 1e100  # squares of losses are summed
 # A sticky action is drawn anew so many times √t in all. Fewer would learn too slowly.
-_HOLDS = 4
+_HOLDS = 3
 _MOST_PROPOSALS = 2**17  # at a time
 _N_SPREAD, _LEAST_SPREAD = 2**15, 32  # points for a mean on a curved set; in each cell
 
@@ -162,16 +163,11 @@ class Bandit(Strategy):
         return self._noting(self._drawn(self.n_rounds, n_draws, call))
 
     def _holding(self) -> tuple[Self, Array]:
-        """The sticky draw. A new one from the same cell leaves the action as it is."""
+        """The sticky draw, which is renewed at times that are fixed in advance."""
         hold = int(_HOLDS * math.sqrt(self.n_rounds))
         if self.held is not None and hold == self.held_since:
             return self, self.held
         draw = self._drawn(self.n_rounds, 1, 0)
-        if self.held is not None:
-            z = np.vstack([draw, self.held])[:, PLACE : self._first_action]
-            new_cell, old_cell = self.policy.cells_of(self.coordinates.keys(z))
-            if new_cell == old_cell:
-                draw[:, PLACE:] = self.held[:, PLACE:]
         return self.replace(held=draw, held_since=hold), draw
 
     def draw_held(self, n_draws: int) -> tuple[Self, Array]:
@@ -225,11 +221,12 @@ class Bandit(Strategy):
         return weights @ self.space.to_actions(points) / weights.sum()
 
     def mode(self) -> Array:
-        """The middle of the cell that has done best, by all feedback so far."""
+        """The middle of the best cell, by all feedback so far."""
         policy = self.policy
         if self._block.size:
             policy = policy.after(self._block.rows, may_restart=False)
-        points = self._spread(policy.corners[[policy.best_cell()]])[0]
+        best = best_cell(policy.cells, policy.corners.mean(axis=1))
+        points = self._spread(policy.corners[[best]])[0]
         if not len(points):
             return self._drawn(self.n_rounds, 1, 0)[0, self._first_action :]
         middle = points.mean(axis=0, keepdims=True)

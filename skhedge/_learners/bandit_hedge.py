@@ -48,7 +48,7 @@ class BanditHedge(DensityLearner):
     discount : float in (0, 1], default=1.0
         Below 1, old feedback fades, so that a moving optimum is followed.
     decision : {"sample", "sticky"}, default="sample"
-        Play a fresh draw at each call, or keep an action for at least √t / 2 rounds.
+        Play a fresh draw at each call, or keep an action for about 2 √t / 3 rounds.
     track_regret : bool, default=True
         As for `ContinuumHedge`.
     random_state : int, Generator, RandomState or None, default=None

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from test_extremes import LEARNERS
 
-from skhedge import FollowTheLeader
+from skhedge import BanditHedge, FollowTheLeader
 from skhedge.losses import Huber, LinearLoss, QuadraticLoss, Squared, TableLoss
 from skhedge.spaces import Ball, Box, Polytope, Simplex
 
@@ -72,7 +72,9 @@ def problems(draw, learner):
     space = draw(st.sampled_from(SPACES))(rng, draw(st.integers(1, 4)))
     options = {"discount": draw(st.sampled_from([1.0, 0.9]))}
     if "decision" in learner.get_params():
-        decisions = ["sample", "sticky"] + ["mean"] * space.is_convex
+        decisions = ["sample", "sticky"] + ["mean"] * (
+            space.is_convex and not isinstance(learner, BanditHedge)
+        )
         options["decision"] = draw(st.sampled_from(decisions))
     kinds = draw(st.lists(st.sampled_from(LOSSES), min_size=1, max_size=2))
     x, y = rng.normal(size=(T, space.n_dims)), rng.normal(size=T)

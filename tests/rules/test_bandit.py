@@ -60,7 +60,9 @@ def test_it_learns_on_every_space_and_its_density_is_that_of_its_draws(name):
     def loss(s):
         return np.linalg.norm(s - aim, axis=-1) / space.diameter
 
-    run(learner, loss, 250)
+    run(
+        learner, loss, 250, noise=0.5
+    )  # with less, some cells escape the uniform points
     uniform = space.sample(4000 if name == "arc" else 400_000, 0)
     draws, density = learner.sample(50_000, return_density=True)
     for ones in (
@@ -195,12 +197,19 @@ def test_copies_go_their_own_ways():
 
 
 def test_a_discount_follows_a_moving_optimum():
-    ends = []
+    regrets = []
     for discount in (1, 0.995):
-        learner = BanditHedge(LINE, discount=discount, random_state=0)
-        run(learner, well, 4000)
-        ends.append(well(1 - run(learner, lambda s: well(1 - s), 1000)[-300:]).mean())
-    assert ends[1] < min(0.02, ends[0] / 3)
+        learner, rng = (
+            BanditHedge(LINE, discount=discount, random_state=0),
+            np.random.default_rng(0),
+        )
+        regret = 0.0
+        for best in 0.5 + 0.4 * np.sin(np.arange(2000) / 100):
+            losses = ((actions := learner.sample(10))[:, 0] - best) ** 2
+            learner.partial_fit(actions, losses + rng.normal(0, 0.05, 10))
+            regret += losses.mean() / 2000
+        regrets.append(regret)
+    assert regrets[1] < min(0.03, regrets[0] / 2)
 
 
 def test_against_loss_functions_it_sees_only_the_played_value():

@@ -115,8 +115,26 @@ def test_saved_files_open_whole_and_go_on(name, folder):
             pickle.loads(pickled)
         return
     model = pickle.loads(pickled)
+    if isinstance(model, skhedge.BanditHedge) and folder == FOLDERS[0]:
+        return  # it goes on by today's method; see the next test
     assert_same(readings(model), now, case)
     assert_same(case.later(pickle.loads(pickle.dumps(model))), later, case, later=True)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", ["bandit", "bandit-union", "bandit-open"])
+def test_a_bandit_of_format_1_learns_its_log_anew(name):
+    with gzip.open(FOLDERS[0] / f"{name}.pickle.gz") as file:
+        _, pickled, now, later = pickle.load(file)
+    model, case = pickle.loads(pickled), CASES[name]
+    estimates = {"mean_", "learning_rate_"}
+    if name == "bandit-open":  # its 300 losses were (price - 4)²
+        estimates.add("best_action_")
+        assert_allclose([model.best_action_, model.mean_], 4, atol=0.3)
+    kept = now.keys() - estimates
+    got = readings(model)
+    assert_same({key: got[key] for key in kept}, {key: now[key] for key in kept}, case)
+    assert case.later(model)["n_rounds_"] == later["n_rounds_"]
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("1/*")), ids=lambda path: path.name)
@@ -125,8 +143,8 @@ def test_the_files_that_came_with_format_1_go_on(path):
         model, expected = pickle.load(file)
     frame = FRAME.assign(c=FRAME["a"] % 3, d=2.0)[model.feature_names_in_]
     actions = go_on(model, frame[12:15], TARGET[12:15])
-    if path.name.startswith(("cells", "dual", "mixture", "walkers")):
-        assert model.n_rounds_ == 15  # draws follow the nodes, which are new
+    if path.name.startswith(("cells", "dual", "mixture", "walkers", "bandit")):
+        assert model.n_rounds_ == 15  # draws follow the nodes or cells, which are new
     else:
         assert_allclose(actions, expected, atol=1e-5)
 
