@@ -1,8 +1,8 @@
 """BanditHedge beside Thompson sampling, under the noise of prices, bids and costs.
 
 A problem has a number of dimensions, the mean loss on the unit cube, and a function
-that draws losses with that mean. Those in `HELD_OUT` were written after the learner's
-constants were fixed.
+that draws losses with that mean. No constant of the learner was fitted to these, but
+those in `KNOWN` are of the kinds that were used.
 """
 
 import numpy as np

@@ -156,15 +156,19 @@ def place(maps: Array, z: Array, first: int, points: Array, start: int) -> None:
 
 @kernel
 def _fill_keys(z: Array, dims: Array, keys: Array) -> None:
-    """Interleave the binary digits of each row of `z`, which is overwritten."""
+    """Interleave the binary digits of each row of `z`, which loses its piece."""
     for i in range(len(z)):
         piece = int(z[i, 0]) // 2
         z[i, 0] -= 2 * piece
-        digits = axis = 0
-        for _ in range(KEY_BITS if dims[piece] else 0):
-            digit = int(z[i, axis] >= 0.5)
-            digits, z[i, axis] = 2 * digits + digit, 2 * z[i, axis] - digit
-            axis = axis + 1 if axis + 1 < dims[piece] else 0
+        digits, n_dims = 0, dims[piece]
+        for axis in range(n_dims):
+            own = min(int(z[i, axis] * 2.0**KEY_BITS), 2**KEY_BITS - 1)
+            place = KEY_BITS - 1 - axis  # of the coordinate's next digit in the key
+            for digit in range(KEY_BITS - 1, -1, -1):
+                if place < 0:
+                    break
+                digits |= (own >> digit & 1) << place
+                place -= n_dims
         keys[i] = piece + digits * 2.0**-KEY_BITS
 
 

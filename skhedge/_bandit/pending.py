@@ -11,6 +11,7 @@ from skhedge._numerics.jit import entry_point, inline, kernel
 from skhedge._saving import Record
 
 MOST_OPEN = 2**20  # draws that wait for their feedback
+_NO_ROWS = np.empty((0, 0))
 _SPARE_ROWS = 256  # so that a stream with prompt feedback seldom needs a copy
 _NEAREST, _DOWN, _UP, _LOOSELY = range(4)  # how actions are taken to be rounded
 
@@ -20,6 +21,8 @@ class Journal:
 
     Any other holder first takes a copy, so that none ever sees a change.
     """
+
+    __slots__ = ("_buffer", "_ticket", "size")
 
     def __init__(self, rows: Array, size: int) -> None:
         self._buffer, self.size, self._ticket = rows, size, [True]
@@ -36,9 +39,9 @@ class Journal:
         """The rows so far."""
         return self._buffer[: self.size]
 
-    def owned(self, kept: Callable[[Array], Array], n_more: int = 0) -> "Journal":
-        """The journal to change, with room for more. A copy holds what is `kept`."""
-        buffer, size = self._buffer, self.size
+    def extended(self, rows: Array, kept: Callable[[Array], Array]) -> "Journal":
+        """The journal with more rows. A copy holds only what `kept` selects."""
+        buffer, size, n_more = self._buffer, self.size, len(rows)
         try:
             fits = self._ticket.pop() and size + n_more <= len(buffer)
         except IndexError:
@@ -47,14 +50,9 @@ class Journal:
             size = len(old := kept(self.rows))
             buffer = np.empty((2 * size + n_more + _SPARE_ROWS, buffer.shape[1]))
             buffer[:size] = old
-        return Journal(buffer, size)
-
-    def extended(self, rows: Array, kept: Callable[[Array], Array]) -> "Journal":
-        """The journal with more rows."""
-        new = self.owned(kept, n_more := len(rows))
-        new._buffer[new.size : new.size + n_more] = rows
-        new.size += n_more
-        return new
+        if n_more:
+            buffer[size : size + n_more] = rows
+        return Journal(buffer, size + n_more)
 
 
 class PendingFeedback(Value):
@@ -103,16 +101,18 @@ class PendingFeedback(Value):
 
     def noting(self, draws: Array) -> Self:
         """The pending feedback with more open draws."""
-        journal = self._journal.extended(draws, self._live)
-        return self.replace(_journal=journal, _behind=self._behind + len(draws))
+        new = self.replace()
+        new._journal = self._journal.extended(draws, self._live)
+        new._behind += len(draws)
+        return new
 
     def answered(self, actions: Array, propensities: Array, found: Array) -> Self:
         """What is left open after `actions`. `propensities` may be empty.
 
         From its second column on, `found` receives the propensity and z of each
-        action's draw, or NaN if there is no such draw.
+        action's draw, or NaN if there is no such draw, as for an action that is NaN.
         """
-        journal, new = self._journal.owned(self._live), self.replace()
+        journal, new = self._journal.extended(_NO_ROWS, self._live), self.replace()
         new._journal, new.ticks = journal, self.ticks.copy()
         new.n_rounds += len(actions)
         arguments = (

@@ -26,20 +26,26 @@ _MOST_PROPOSALS = 2**17  # at a time
 _N_SPREAD, _LEAST_SPREAD = 2**15, 32  # points for a mean on a curved set; in each cell
 
 
-def check_losses(losses: Array) -> None:
-    """Refuse NaN, and finite losses that are too large."""
-    if _count_unfit(losses):
+def enter_losses(losses: Array, observations: Array) -> float:
+    """Check `losses`, put them in the `observations`, and give their sum.
+
+    Both arrays must be contiguous.
+    """
+    total = entry_point(_enter, losses, observations)(losses, observations)
+    if math.isnan(total):
         raise ValueError(
             "BanditHedge takes losses of a size below 1e100, or +inf if a trial failed."
         )
+    return total
 
 
 @kernel
-def _count_unfit(losses: Array) -> int:
-    count = 0
-    for loss in losses:
-        count += not (abs(loss) < _LARGEST or loss == np.inf)
-    return count
+def _enter(losses: Array, observations: Array) -> float:
+    total = 0.0
+    for i, loss in enumerate(losses):
+        observations[i, LOSS] = loss
+        total += loss if abs(loss) < _LARGEST or loss == np.inf else np.nan
+    return total
 
 
 class Bandit(Strategy):
@@ -65,6 +71,10 @@ class Bandit(Strategy):
     def _set_policy(self, policy: Policy) -> None:
         self.policy, self._due = policy, policy.n_rounds + policy.block_size
         self._block = Journal(np.empty((policy.block_size, self._first_action)), 0)
+        # Where no draw is rejected, the first of each round costs far less in bulk.
+        n_ahead = policy.block_size if self.coordinates.is_solid else 0
+        self._ahead = self._proposed(policy.n_rounds, 1, 0, n_ahead)
+        self._ahead = self._with_actions(self._ahead) if n_ahead else self._ahead
 
     def record(self) -> Record:
         """What is saved."""
@@ -142,8 +152,8 @@ class Bandit(Strategy):
 
     def _first_draws(self, n_rounds: int) -> Array:
         """The first draw of each of the coming rounds, within this block."""
-        if self.coordinates.is_solid:
-            return self._with_actions(self._proposed(self.n_rounds, 1, 0, n_rounds))
+        if len(self._ahead):
+            return self._ahead[self._block.size :][:n_rounds]
         return np.vstack(
             [self._drawn(self.n_rounds + t, 1, 0) for t in range(n_rounds)]
         )
@@ -155,11 +165,15 @@ class Bandit(Strategy):
         return np.hstack([rows[:, : self._first_action], actions])
 
     def _noting(self, rows: Array) -> tuple[Self, Array]:
-        new = self.replace(pending=self.pending.noting(rows))
+        new = self.replace()
+        new.pending = self.pending.noting(rows)
         return new, rows[:, self._first_action :].copy()
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
         """Draws, which the strategy that comes back remembers."""
+        if n_draws == 1 and call == 0 and len(self._ahead):
+            t = self._block.size
+            return self._noting(self._ahead[t : t + 1])
         return self._noting(self._drawn(self.n_rounds, n_draws, call))
 
     def _holding(self) -> tuple[Self, Array]:
@@ -196,11 +210,11 @@ class Bandit(Strategy):
         n, actions = len(draws), draws[:, self._first_action :].copy()
         loss = loss.take(slice(n))
         losses = loss.values_played(actions)
-        draws[:, LOSS] = seen = losses + loss.offsets
-        check_losses(seen)
+        observations = draws[:, : self._first_action].copy()
+        enter_losses(losses + loss.offsets, observations)
         means = np.tile(self.mean(), (n, 1)) if wanted.means else np.empty(0)
         trace = Trace(losses, np.full(n, self.eta), means, actions, np.empty((n, 0)))
-        return self.observed(draws[:, : self._first_action]), trace
+        return self.observed(observations), trace
 
     def _spread(self, corners: Array) -> tuple[Array, Array]:
         """Even points in these boxes that lie in the set, and the box of each."""

@@ -7,13 +7,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from skhedge._bandit.pending import MOST_OPEN
-from skhedge._bandit.policy import LOSS, PLACE
-from skhedge._bandit.strategy import Bandit, check_losses
+from skhedge._bandit.policy import PLACE, PROPENSITY
+from skhedge._bandit.strategy import Bandit, enter_losses
 from skhedge._driver.rounds import Rounds, as_stream, is_losses
 from skhedge._driver.state import State
 from skhedge._estimator import locked
 from skhedge._learners.density import DensityLearner
-from skhedge._numerics.arrays import Array, Seed, summed
+from skhedge._numerics.arrays import Array, Seed
 from skhedge._rates.kernels import NORM
 from skhedge._rates.schedule import Auto, RateLaw, RateSchedule
 from skhedge._summaries.cumulative import CumulativeLoss
@@ -212,36 +212,32 @@ class BanditHedge(DensityLearner):
             if density is not None:
                 raise ValueError("density goes with actions, but X holds losses.")
             return self._after(state, self._read(X, y, one_row=True))
-        space = state.space if state else self.space
-        if (
-            getattr(space, "n_dims", 0) == 1
-            and getattr(X, "ndim", 0) != 2
-            and np.ndim(X) < 2
-        ):
-            X = _column(X)
-        table = read_table(X, True, ordered=False).finite()
+        if getattr(X, "ndim", 0) != 2:
+            space = state.space if state else self.space
+            X = _column(X) if getattr(space, "n_dims", 0) == 1 else X
+        table = read_table(X, True, ordered=False)
         losses = read_target(required_target(y, self), table, plus_infinity=True)
-        check_losses(losses)
         if not (state and state.fitted and table.labels == state.labels):
             state = self._labelled(state, table.labels, table.labels.n_features_in_)
         bandit, propensities = cast("Bandit", state.strategy), _NONE
         if density is not None:
-            propensities = _propensities(bandit, table, density)
+            propensities = _propensities(bandit, table.finite(), density)
         observations = np.empty((len(losses), PLACE + bandit.coordinates.n_axes))
-        observations[:, LOSS] = losses
+        total = enter_losses(losses, observations)
         pending = bandit.pending.answered(table.values, propensities, observations)
         if pending.n_missing:
-            _place(bandit, table, propensities, pending.ticks[1], observations[:, 1:])
+            draws = observations[:, PROPENSITY:]
+            _place(bandit, table.finite(), propensities, pending.ticks[1], draws)
         bandit = bandit.observed(observations)
         bandit.pending = pending
-        record = state.regret_record.with_loss(summed(losses))
+        record = state.regret_record.with_loss(total)
         return state.replace(strategy=bandit, regret_record=record, n_calls=0)
 
 
 def _column(X: Any) -> Any:
     """Numbers as a table of one column. A lone one under a name is a row already."""
     if not isinstance(X, pd.Series):
-        return np.reshape(X, (-1, 1))
+        return np.asanyarray(X).reshape(-1, 1) if np.ndim(X) < 2 else X
     return X if len(X) == 1 and isinstance(X.index[0], str) else X.to_frame(X.name or 0)
 
 
