@@ -8,6 +8,7 @@ LIMITS = {
     "boxes": 1_000,
     "members in a union that is not all boxes": 100,
     "runs": 1_000_000,
+    "rounds times pieces of a path": 10_000_000,  # each is a pass over 1,000 points
 }
 MOST_NUMBERS = 50_000_000  # in a cover or a batch of draws: 400 MB
 

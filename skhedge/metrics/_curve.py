@@ -17,7 +17,12 @@ from skhedge._driver.state import Run, State
 from skhedge._learners.point import GradientLearner
 from skhedge._numerics.arrays import Array, check_action, check_count
 from skhedge._numerics.limits import within_limit
-from skhedge._regret import running_minima
+from skhedge._regret import (
+    check_comparator,
+    comparator_losses,
+    is_moving,
+    running_minima,
+)
 from skhedge._strategy import Trace, Wanted
 from skhedge._summaries.cumulative import padded
 from skhedge.bounds import never_rise
@@ -33,6 +38,7 @@ def regret_curve(
     *,
     rounds: int | ArrayLike | None = None,
     against: ArrayLike | None = None,
+    n_switches: int | None = None,
     n_runs: int = 0,
     quantiles: Sequence[float] = (0.1, 0.9),
     n_jobs: int | None = None,
@@ -50,9 +56,12 @@ def regret_curve(
         The rounds to report, counted from 1, or about how many to spread evenly.
         By default every round if the losses sum in closed form. Otherwise 100,
         since each costs a global minimisation.
-    against : array-like of shape (n_dims,), optional
-        A fixed action to compare with, in place of the best one in hindsight.
-        Every round is then reported by default.
+    against : array-like of shape (n_dims,) or (n_rounds, n_dims), optional
+        A fixed action to compare with, in place of the best one in hindsight, or a
+        path with an action for each round. Every round is then reported by default.
+    n_switches : int, optional
+        Or compare with the best path that changes its action at most so many times.
+        This shows a drift that the best fixed action hides. See :doc:`/tuning`.
     n_runs : int, default=0
         Also simulate this many runs that each draw their own actions. Memory
         grows with `n_runs` plus the number of rounds, not with their product.
@@ -90,15 +99,20 @@ def regret_curve(
     True
     """
     n_runs = within_limit(check_count(n_runs, "n_runs", least=0), "runs")
+    check_comparator(against, n_switches)
     if not all(0 <= q <= 1 for q in quantiles):
         raise ValueError(f"quantiles must lie between 0 and 1, got {quantiles}.")
     learner, X, y = learner_and_rows(as_online(learner), X, y)
     learner.track_regret = True  # of this clone
     stream = read_stream(learner, X, y)
     before = state_for(learner, stream)
-    if against is not None:
-        against = check_action(against, before.space.n_dims)
-    sums = against is not None or (
+    moving = action = None
+    if is_moving(against, n_switches, before.space.n_dims):
+        moving = comparator_losses(before.space, stream.losses, against, n_switches)
+    elif against is not None:
+        action = check_action(against, before.space.n_dims)
+    is_given = action is not None or moving is not None
+    sums = is_given or (
         all(loss.is_quadratic for loss in stream.losses)
         and before.space.parameter_space is before.space
     )
@@ -114,10 +128,13 @@ def regret_curve(
         start, stop = before.strategy.n_rounds, state.strategy.n_rounds
         t = reported[slice(*np.searchsorted(reported, [start, stop], "right"))]
         at, losses = t - start - 1, trace.losses + loss.offsets
-        if against is not None:
-            lead = lead[-1] + np.cumsum(
-                trace.losses - loss.values_at(against[None])[:, 0]
+        if is_given:
+            rival = (
+                loss.values_at(np.array([action]))[:, 0]
+                if moving is None
+                else moving[start:stop]
             )
+            lead = lead[-1] + np.cumsum(trace.losses - rival)
             regret, gap = lead[at], np.full(len(t), np.inf)
         elif sums:
             regret, gap = _running_regret(before, loss, trace, at)
@@ -145,12 +162,15 @@ def regret_curve(
     curve = pd.DataFrame(
         np.concatenate(blocks), pd.Index(reported, name="round"), names
     )
+    if moving is not None:  # the bounds are against fixed actions
+        curve.insert(5, "bound", np.nan)
+        return curve
     run = Run(
         before.strategy,
         whole,
         np.concatenate(rates),
         np.concatenate(norms),
-        against,
+        action,
         before.decision,
     )
     bound = _bound(learner, run)[reported - 1]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from skhedge._driver.access import read_stream, state_for
 from skhedge._numerics.arrays import check_action
-from skhedge._regret import minimize
+from skhedge._regret import check_comparator, comparator_losses, is_moving, minimize
 from skhedge._saving import PubliclyNamed
 from skhedge._strategy import Wanted
 from skhedge._summaries.cumulative import CumulativeLoss
@@ -23,19 +23,26 @@ class RegretScorer(PubliclyNamed):
     --------
     >>> from skhedge.metrics import neg_regret_scorer
     >>> neg_regret_scorer
-    RegretScorer(rounds='all', loss='expected', against=None)
+    RegretScorer(rounds='auto', loss='expected', against=None, n_switches=None)
     """
 
     rounds: str
     loss: str
     against: ArrayLike | None
+    n_switches: int | None = None
 
     def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
         learner, X, y = learner_and_rows(estimator, X, y)
         stream = read_stream(learner, X, y, ordered=False)
         state = state_for(learner, stream)
         tested, luck = CumulativeLoss.on(state.space), 0.0
-        realised = self.loss == "realised"
+        moves = is_moving(self.against, self.n_switches, state.space.n_dims)
+        if moves and self.rounds == "all" and state.strategy.n_rounds:
+            raise ValueError(
+                "A path is compared on the rounds of X alone, but the learner has seen "
+                'others. Leave rounds at "auto", or give "test".'
+            )
+        own, realised = [], self.loss == "realised"
         for after, block, trace in state.run(stream.losses, Wanted(actions=realised)):
             state, charged = (
                 after,
@@ -44,9 +51,15 @@ class RegretScorer(PubliclyNamed):
             if charged.max() == np.inf:
                 return -np.inf
             luck += np.sum(charged - trace.losses)
-            if self.rounds == "test":
+            if moves:
+                own.append(charged)
+            elif self.rounds == "test":
                 tested = tested.add(block, charged)
-        if self.rounds == "all":
+        if moves:
+            path = self.against, self.n_switches
+            rival = comparator_losses(state.space, stream.losses, *path)
+            return float(np.mean(rival - np.concatenate(own)))
+        if self.rounds != "test":
             return -float(state.regret(self.against) + luck) / state.n_seen()
         if self.against is None:
             least = minimize(state.space, tested, state.strategy.hints()).value
@@ -58,9 +71,10 @@ class RegretScorer(PubliclyNamed):
 
 def make_regret_scorer(
     *,
-    rounds: Literal["all", "test"] = "all",
+    rounds: Literal["auto", "all", "test"] = "auto",
     loss: Literal["expected", "realised"] = "expected",
     against: ArrayLike | None = None,
+    n_switches: int | None = None,
 ) -> RegretScorer:
     """Make a scorer of minus the time-averaged regret, to pass as ``scoring=``.
 
@@ -70,13 +84,17 @@ def make_regret_scorer(
 
     Parameters
     ----------
-    rounds : {"all", "test"}, default="all"
-        All rounds that the copy has seen, or those of `X` alone.
+    rounds : {"auto", "all", "test"}, default="auto"
+        All rounds that the copy has seen, or those of `X` alone. "auto" is "all"
+        against a fixed action, and "test" against a path.
     loss : {"expected", "realised"}, default="expected"
         Charge the rounds of `X` their expected loss, or the loss of the actions that
         ``play`` gives. Earlier rounds are charged their expected loss.
-    against : array-like of shape (n_dims,), optional
-        A fixed action to compare with, in place of the best one on those rounds.
+    against : array-like of shape (n_dims,) or (n_rounds, n_dims), optional
+        A fixed action to compare with, in place of the best one on those rounds, or a
+        path with an action for each round of `X`.
+    n_switches : int, optional
+        Or compare with the best path that changes its action at most so many times.
 
     Returns
     -------
@@ -92,12 +110,13 @@ def make_regret_scorer(
     >>> make_regret_scorer(rounds="test")(learner, [[1, 0]])
     -1.0
     """
-    if rounds not in ("all", "test"):
-        raise ValueError(f'rounds must be "all" or "test", got {rounds!r}.')
+    if rounds not in ("auto", "all", "test"):
+        raise ValueError(f'rounds must be "auto", "all" or "test", got {rounds!r}.')
+    check_comparator(against, n_switches)
     if loss not in ("expected", "realised", "realized"):
         raise ValueError(f'loss must be "expected" or "realised", got {loss!r}.')
     action = None if against is None else np.array(against)
-    return RegretScorer(rounds, loss.replace("z", "s"), action)
+    return RegretScorer(rounds, loss.replace("z", "s"), action, n_switches)
 
 
 neg_regret_scorer = make_regret_scorer()
