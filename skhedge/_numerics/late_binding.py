@@ -65,15 +65,16 @@ def _late_bound(first: FunctionType, second: FunctionType) -> set[str]:
     shared = {k for k, value in values.items() if not isinstance(value, ModuleType)}
     if not shared:
         return shared
-    are_same = len(cells) == len(code.co_freevars) and (
-        _default_ids(first) == _default_ids(second)
-    )
+    share_scope = len(cells) == len(code.co_freevars)
+    are_same = share_scope and _default_ids(first) == _default_ids(second)
     if (source := _source_loops(code)) is None:  # then any data may have changed
         return {k for k in shared if are_same and not callable(values[k])}
 
     around, everywhere = source
     if around:
-        loops = [around[-1], *_finished(around[:-1], code)]
+        # A factory within a loop may make many functions in one pass.
+        innermost = around[-1:] if share_scope else _finished(around[-1:], code)
+        loops = [*innermost, *_finished(around[:-1], code)]
         visible = cells.keys() | usage_of(code).global_names
     else:  # they are from a factory, which any loop may have called
         loops = _finished(everywhere, code) if are_same else []

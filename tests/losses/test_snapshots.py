@@ -291,6 +291,20 @@ def test_names_of_other_scopes_and_paused_loops_are_no_reason_to_refuse():
     assert_allclose(values, [[1, 1], [2, 2]])
 
 
+def test_a_factory_within_a_loop_is_refused_only_after_the_loop():
+    learner, kept = skhedge.FollowTheLeader(Box(0, 1)), []
+    for shift in (0.1, 0.3):
+
+        def make(aim):
+            return lambda s: (s[:, 0] - aim - shift) ** 2
+
+        kept += [make(0.2), make(0.4)]
+        best = learner.fit(kept[-2:]).best_action_
+        assert best == pytest.approx([0.3 + shift], abs=1e-4)
+    with pytest.raises(ValueError, match="last value of 'shift'"):
+        learner.fit(kept)
+
+
 def test_a_generator_is_copied_as_it_yields():
     centre = np.zeros(1)
 
