@@ -30,9 +30,10 @@ _BLOCK = 2**17  # values computed at a time, so that they stay in the cache
 _LEAST_BLOCK = 32  # rounds, so that many nodes still share the cost of a call
 _LEAST_ALLOWED = 16  # fewer nodes cannot give the expected loss on what is allowed
 _MOST_CELL_DIMS = 3  # above this, a cell has too many nodes
-# The largest η |L| for which nodes are placed. On a curved boundary, it is about the
-# ratio of the density's variances, and a fitted covariance holds no more than 1e10.
-_MOST_EXPONENT = 3e8
+# The largest η |L| for which nodes are placed: rounding then moves it by 1e-4. On a
+# curved boundary it is about the ratio of the density's variances, of which a fitted
+# covariance holds no more than 1e10.
+_MOST_EXPONENT, _MOST_CURVED_EXPONENT = 4e11, 3e8
 _RUNS_STREAM, _ALLOWED_STREAM = 4, 5  # set apart the random numbers of one round
 
 # When importance sampling takes the place of cells; see `Nodes.shortfall`.
@@ -77,7 +78,13 @@ class NodeDensity(ContinuousDensity):
         A sharper density has its weight on the best of the nodes for this rate.
         """
         size = abs(self.total.row[0]) + abs(self.nodes.totals.min())
-        return _MOST_EXPONENT / size if size else np.inf
+        domain = self.space.parameter_space
+        is_curved = not domain.sparse_supports and any(
+            piece.masked or not piece.body.is_polyhedron
+            for piece in domain.disjoint_pieces
+        )
+        most = _MOST_CURVED_EXPONENT if is_curved else _MOST_EXPONENT
+        return most / size if size else np.inf
 
     def _placed(self, eta: float, modes: Array | None) -> Nodes:
         """New nodes for exp(-eta L), which may have narrow `modes`."""
