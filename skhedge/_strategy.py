@@ -1,6 +1,7 @@
 """What a learner holds for the coming round: a density, a point, a mixture."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,6 +21,12 @@ class Wanted(NamedTuple):
     actions: bool = False
     n_runs: int = 0
     log_masses: bool = False
+    values: bool = False
+
+    @property
+    def needs_weights(self) -> bool:
+        """Whether it takes the distribution of each round."""
+        return self.means or self.actions or self.n_runs > 0
 
 
 NOTHING = Wanted()
@@ -34,9 +41,8 @@ class Trace(NamedTuple):
     actions: Array  # each round's first draw, (n_rounds, n_dims), if wanted
     runs: Array  # the losses of independent draws, (n_rounds, n_runs)
     norms: Array = np.empty(0)  # of the gradients, where those are used
-    log_masses: Array = np.empty(
-        0
-    )  # log ∫ exp(-η L), if wanted and the density is that
+    log_masses: Array = np.empty(0)  # log ∫ exp(-η L), if wanted and known
+    values: Array = np.empty(0)  # of the losses on `Density.shared_nodes`, if wanted
 
     def whole(self, wanted: Wanted) -> "Trace":
         """Itself. What a point reports works out its fields only here."""
@@ -55,11 +61,45 @@ class Trace(NamedTuple):
     @classmethod
     def joined(cls, traces: list["Trace"]) -> "Trace":
         """The traces, one after the other."""
+        if len(traces) == 1:
+            return traces[0]
         parts = ([part for part in parts if len(part)] for parts in zip(_NONE, *traces))
         return cls(*(np.concatenate(some or [np.empty(0)]) for some in parts))
 
 
 _NONE = Trace(*[np.empty(0)] * 5)
+
+
+class Within:
+    """A set that narrows the space for one round."""
+
+    def __init__(self, space: ContinuumSpace, region: ContinuumSpace) -> None:
+        if not isinstance(region, ContinuumSpace):
+            raise TypeError(
+                f"within must be a ContinuumSpace, such as a Box, got {region!r}."
+            )
+        if region.n_dims != space.n_dims:
+            raise ValueError(
+                f"within has {region.n_dims} coordinates, but the actions have "
+                f"{space.n_dims}."
+            )
+        self.space, self.region = space, region
+
+    @cached_property
+    def subset(self) -> ContinuumSpace:
+        """The actions that are left. There must be some."""
+        return self.space & self.region
+
+    def contains(self, actions: Array) -> Array:
+        """Which actions are left."""
+        return self.region.contains_unchecked(actions)
+
+    def projected(self, actions: Array) -> Array:
+        """For each action, the nearest that is left."""
+        actions, outside = actions.copy(), ~self.contains(actions)
+        if outside.any():
+            actions[outside] = self.subset.project(actions[outside])
+        return actions
 
 
 class Strategy(Value, ABC):
@@ -111,6 +151,21 @@ class Strategy(Value, ABC):
 
         The strategy that comes back is the same, but may remember more.
         """
+
+    def draw_within(
+        self, within: Within, n_draws: int, call: int
+    ) -> tuple[Self, Array]:
+        """As `draw`, for a round in which the space is narrowed."""
+        new, actions = self.draw(n_draws, call)
+        return new, within.projected(actions)
+
+    def draw_held_within(self, within: Within, n_draws: int) -> tuple[Self, Array]:
+        """As `draw_held`; if that action is ruled out, one draw in its place."""
+        new, actions = self.draw_held(n_draws)
+        if within.contains(actions[:1])[0]:
+            return new, actions
+        new, action = self.draw_within(within, 1, 0)
+        return new, action.repeat(n_draws, axis=0)
 
     @abstractmethod
     def mean(self) -> Array:

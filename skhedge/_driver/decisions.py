@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from skhedge._numerics.arrays import Array, summed
-from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge._strategy import Strategy, Trace, Wanted, Within
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace
 
@@ -18,6 +18,12 @@ class Sampled:
     def act(self, strategy: Strategy, n: int, call: int) -> tuple[Strategy, Array]:
         """The actions of one call of `sample`."""
         return strategy.draw(n, call)
+
+    def act_within(
+        self, strategy: Strategy, within: Within, n: int, call: int
+    ) -> tuple[Strategy, Array]:
+        """As `act`, in a round with a narrower space."""
+        return strategy.draw_within(within, n, call)
 
     def advance(
         self, strategy: Strategy, loss: Loss, wanted: Wanted
@@ -33,6 +39,12 @@ class Averaged(Sampled):
     def act(self, strategy: Strategy, n: int, call: int) -> tuple[Strategy, Array]:
         """The actions of one call of `sample`."""
         return strategy, _within_bounds(strategy, strategy.mean())[None].repeat(n, 0)
+
+    def act_within(
+        self, strategy: Strategy, within: Within, n: int, call: int
+    ) -> tuple[Strategy, Array]:
+        """As `act`, in a round with a narrower space."""
+        return strategy, within.projected(self.act(strategy, 1, call)[1]).repeat(n, 0)
 
     def advance(
         self, strategy: Strategy, loss: Loss, wanted: Wanted
@@ -64,6 +76,12 @@ class Sticky(Sampled):
     def act(self, strategy: Strategy, n: int, call: int) -> tuple[Strategy, Array]:
         """The actions of one call of `sample`."""
         return strategy.draw_held(n)
+
+    def act_within(
+        self, strategy: Strategy, within: Within, n: int, call: int
+    ) -> tuple[Strategy, Array]:
+        """As `act`, in a round with a narrower space."""
+        return strategy.draw_held_within(within, n)
 
     def advance(
         self, strategy: Strategy, loss: Loss, wanted: Wanted

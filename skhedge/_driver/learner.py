@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from copy import copy
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -12,6 +13,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from skhedge._driver.decisions import checked_decision
+from skhedge._driver.discounts import is_auto, mixed_discounts
 from skhedge._driver.parameters import (
     ChangedParametersError,
     changed_parameters,
@@ -24,8 +26,9 @@ from skhedge._driver.state import Run, State
 from skhedge._estimator import Estimator
 from skhedge._numerics.arrays import Array, Seed, check_count
 from skhedge._numerics.limits import check_size
+from skhedge._rates.schedule import Auto
 from skhedge._saving import Record
-from skhedge._strategy import Strategy, Wanted
+from skhedge._strategy import Strategy, Wanted, Within
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge._tables import Labels, is_empty
 from skhedge.spaces import ContinuumSpace, Simplex
@@ -44,7 +47,7 @@ class OnlineLearner(Estimator, ABC):
 
     space: ContinuumSpace | None
     loss: Any
-    discount: float
+    discount: Auto
     decision: Any = "sample"
     track_regret = True
     random_state: Seed
@@ -109,13 +112,17 @@ class OnlineLearner(Estimator, ABC):
                 self._state = self._ready(self._going(), rounds).after(rounds.losses)
         return self
 
-    def play(self, X: Any, y: Any = None) -> Array | pd.DataFrame:
+    def play(
+        self, X: Any, y: Any = None, *, within: Any = None
+    ) -> Array | pd.DataFrame:
         """Go on learning, and return the action taken before each round.
 
         Parameters
         ----------
         X, y
             As for `partial_fit`.
+        within : ContinuumSpace or list, optional
+            As for `sample`: one set for all rounds, or a set or None for each.
 
         Returns
         -------
@@ -127,8 +134,11 @@ class OnlineLearner(Estimator, ABC):
             return self._no_actions(X)
         with self._lock:
             state = self._ready(self._going(), rounds)
-            state, trace = state.played(rounds.losses, Wanted(actions=True))
-            actions = trace.actions.reshape(-1, state.space.n_dims)
+            if within is None:
+                state, trace = state.played(rounds.losses, Wanted(actions=True))
+                actions = trace.actions.reshape(-1, state.space.n_dims)
+            else:
+                state, actions = state.played_within(rounds.losses, within)
             if rounds.labels and rounds.index is not None:
                 columns = rounds.labels.columns if rounds.losses[0].n_dims else None
                 actions = pd.DataFrame(actions, rounds.index, columns and list(columns))
@@ -166,7 +176,9 @@ class OnlineLearner(Estimator, ABC):
         state = self._after(self._going(), self._read(X, y, ordered=False))
         return -state.regret() / state.n_seen()
 
-    def sample(self, n_samples: int = 1) -> Array:
+    def sample(
+        self, n_samples: int = 1, *, within: ContinuumSpace | None = None
+    ) -> Array:
         """Actions for the coming round.
 
         Draws are fresh at each call. Under ``decision="mean"`` or ``"sticky"``, and
@@ -175,6 +187,9 @@ class OnlineLearner(Estimator, ABC):
         Parameters
         ----------
         n_samples : int, default=1
+        within : ContinuumSpace, optional
+            A set in which these actions must lie too. A density is conditioned on it,
+            and a point is projected. It changes nothing that is learnt.
 
         Returns
         -------
@@ -186,7 +201,8 @@ class OnlineLearner(Estimator, ABC):
             if not is_one:
                 n_samples = check_count(n_samples, "n_samples")
                 check_size(n_samples, state.space.n_dims, "This sample")
-            self._state, actions = state.decide(n_samples, state.n_calls)
+            subset = None if within is None else Within(state.space, within)
+            self._state, actions = state.decide(n_samples, state.n_calls, subset)
         return actions
 
     def regret_against(self, action: ArrayLike) -> float:
@@ -217,6 +233,12 @@ class OnlineLearner(Estimator, ABC):
     def learning_rate_(self) -> float:
         """η of the coming round. If adaptive, infinite until a loss has varied."""
         return self._now().strategy.eta
+
+    @property
+    def discount_(self) -> float:
+        """The discount; under ``discount="auto"``, the one that is doing best."""
+        strategy: Any = self._now().strategy
+        return strategy.discount if is_auto(self.discount) else float(self.discount)
 
     @property
     def cumulative_loss_(self) -> float:
@@ -390,8 +412,11 @@ class OnlineLearner(Estimator, ABC):
             raise TypeError(
                 f"space must be a ContinuumSpace, such as a Box, got {space!r}."
             )
-        if not (isinstance(self.discount, Real) and 0 < self.discount <= 1):
-            raise ValueError(f"discount must be in (0, 1], got {self.discount!r}.")
+        is_share = isinstance(self.discount, Real) and 0 < float(self.discount) <= 1
+        if not (is_share or is_auto(self.discount)):
+            raise ValueError(
+                f'discount must be in (0, 1] or "auto", got {self.discount!r}.'
+            )
         if not (space.is_bounded or self._takes_unbounded):
             raise ValueError(
                 f"{type(self).__name__} needs a bounded space, such as a Box. Only "
@@ -405,9 +430,25 @@ class OnlineLearner(Estimator, ABC):
         row_reader(self._loss)
         if seed is None:
             seed = int(np.random.default_rng(self.random_state).integers(2**62))
-        total = CumulativeLoss.on(space, float(self.discount))
-        strategy = self._first_strategy(space, total, seed)
+        if is_auto(self.discount):
+            strategy = self._first_drifting(space, decision, seed)
+        else:
+            strategy = self._first_discounted(space, float(self.discount), seed)
         return State(self._parameters(), strategy, decision, seed, self.track_regret)
+
+    def _first_discounted(
+        self, space: ContinuumSpace, discount: float, seed: int
+    ) -> Strategy:
+        """The first strategy, as if this were the parameter `discount`."""
+        learner = self._sharing_attributes()
+        learner.discount = discount
+        return learner._first_strategy(space, CumulativeLoss.on(space, discount), seed)
+
+    def _first_drifting(
+        self, space: ContinuumSpace, decision: str, seed: int
+    ) -> Strategy:
+        """The first strategy under ``discount="auto"``."""
+        return mixed_discounts(partial(self._first_discounted, space), decision, seed)
 
     def _start_on_columns(self, labels: Labels) -> State:
         """The first state of a learner that has been given no space."""

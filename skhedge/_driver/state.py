@@ -1,6 +1,6 @@
 """What a learner knows, and the record of a run that its bound is taken from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from skhedge._rates.kernels import GAP
 from skhedge._regret import Optimum, minimize
 from skhedge._regret.record import RegretRecord, Sums
 from skhedge._saving import Record
-from skhedge._strategy import NOTHING, Strategy, Trace, Wanted
+from skhedge._strategy import NOTHING, Strategy, Trace, Wanted, Within
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge._tables import Labels
 from skhedge.bounds import loss_constants
@@ -51,11 +51,19 @@ class State(Value):
         total = CumulativeLoss.on(self.space) if needs_sum else None
         self.regret_record = RegretRecord(Sums(total))
 
-    def decide(self, n_samples: int, call: int) -> tuple[Self, Array]:
+    def decide(
+        self, n_samples: int, call: int, within: Within | None = None
+    ) -> tuple[Self, Array]:
         """The actions of one call of `sample`, and the state after it."""
-        if self.strategy.is_deterministic:  # then all kinds of decision are the same
+        decision = DECISIONS[self.decision]
+        if within is not None:
+            strategy, actions = decision.act_within(
+                self.strategy, within, n_samples, call
+            )
+        elif self.strategy.is_deterministic:  # then all kinds of decision are the same
             return self, self.strategy.draw(n_samples, call)[1]
-        strategy, actions = DECISIONS[self.decision].act(self.strategy, n_samples, call)
+        else:
+            strategy, actions = decision.act(self.strategy, n_samples, call)
         return self.replace(strategy=strategy, n_calls=call + 1), actions
 
     def step(self, loss: Loss, wanted: Wanted) -> tuple[Self, Loss, Any, Loss | None]:
@@ -104,6 +112,28 @@ class State(Value):
         for state, _, trace in self.run(losses, wanted):  # noqa: B007
             traces.append(trace)
         return state, Trace.joined(traces)
+
+    def played_within(self, losses: list[Loss], within: Any) -> tuple[Self, Array]:
+        """The state after `losses`, and actions in one set, or in one a round."""
+        rounds = [
+            loss.take(slice(t, t + 1)) for loss in losses for t in range(loss.n_rounds)
+        ]
+        if isinstance(within, ContinuumSpace) or not isinstance(within, Iterable):
+            subsets = [Within(self.space, within)] * len(rounds)
+        else:
+            subsets = [
+                None if one is None else Within(self.space, one) for one in within
+            ]
+        if len(subsets) != len(rounds):
+            raise ValueError(
+                f"within holds {len(subsets)} sets, but there are {len(rounds)} rounds."
+            )
+        state, actions = self, []
+        for loss, subset in zip(rounds, subsets):
+            state, action = state.decide(1, 0, subset)
+            state = state.after([loss])
+            actions.append(action)
+        return state, np.concatenate(actions)
 
     @property
     def sums(self) -> Sums:

@@ -5,20 +5,23 @@ from typing import NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
+from skhedge._integrators.draws import by_rejection, pick_by_logs
 from skhedge._integrators.hedge import RoundLog
 from skhedge._integrators.sticky import StickyStrategy
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.functions import UserFunction
 from skhedge._rates.kernels import GAP, Rate, rate
 from skhedge._saving import Record
-from skhedge._strategy import Trace, Wanted
+from skhedge._strategy import Trace, Wanted, Within
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss
-from skhedge.spaces import ContinuumSpace
+from skhedge.spaces import ContinuumSpace, even_cover
 
 Heir = TypeVar("Heir", bound="Density")
 
 NOT_WANTED = np.empty((0, 0))  # stands in a trace for what was not asked for
+_MOST_CELL_DIMS = 3  # above this, a cell has too many nodes
+_N_COVER = 1000  # points a dimension, about as many as cells have for a function
 
 
 class Setting(NamedTuple):
@@ -34,6 +37,12 @@ class Setting(NamedTuple):
     def is_even(self) -> bool:
         """Whether the first density is uniform on the space's domain."""
         return self.prior is None and self.space.parameter_space is self.space
+
+    @property
+    def suits_cells(self) -> bool:
+        """Whether nodes can cover the whole space."""
+        is_sparse = self.space.parameter_space.sparse_supports
+        return not is_sparse and self.space.intrinsic_dims <= _MOST_CELL_DIMS
 
     def log_prior(self, actions: Array) -> Array:
         """The log of the prior."""
@@ -56,6 +65,23 @@ class Setting(NamedTuple):
         return self.log_prior(self.space.to_actions(points)) + self.space.log_stretch(
             points
         )
+
+
+class SharedNodes(NamedTuple):
+    """Weighted points all over the space, on which other densities can be held."""
+
+    key: Array | None  # the `Density.nodes_key` that they belong to, if any
+    points: Array  # actions
+    log_base: Array  # as in `hedge.play`
+
+    @classmethod
+    def of_cover(cls, setting: Setting) -> "SharedNodes":
+        """Even points that belong to no density."""
+        space = setting.space
+        n_points = _N_COVER * max(space.intrinsic_dims, 1) * setting.accuracy
+        points = np.asfortranarray(even_cover(space, int(n_points)))
+        log_volume = space.log_volume - np.log(len(points))
+        return cls(None, points, setting.log_prior(points) + log_volume)
 
 
 class Density(StickyStrategy):
@@ -98,6 +124,20 @@ class Density(StickyStrategy):
         """The same density, on nodes that resolve it, if it has nodes."""
         return self
 
+    @property
+    def can_share_nodes(self) -> bool:
+        """Whether `Memories` can stand for this rule under other discounts."""
+        return self.setting.rate.is_default
+
+    @property
+    def nodes_key(self) -> Array | None:
+        """An object that stays the same for as long as `shared_nodes` do."""
+        return None
+
+    def shared_nodes(self) -> SharedNodes | None:
+        """The points on which it evaluates each loss, if they cover the space."""
+        return None
+
     def suited_to(self, loss: Loss) -> Self:
         """On a mixable loss, the default rate starts at the largest safe one."""
         if not (loss.mixability and self.setting.rate.is_default):
@@ -132,6 +172,9 @@ class Density(StickyStrategy):
 class ContinuousDensity(Density):
     """A density on the whole space, which needs L as a function: `total`."""
 
+    # A subset with less of the mass is integrated anew, rather than hit by chance.
+    _least_share = 1 / 16
+
     def __init__(self, setting: Setting, total: CumulativeLoss) -> None:
         super().__init__(setting, total.discount)
         self.total, self.n_rounds = total, total.n_rounds
@@ -140,6 +183,11 @@ class ContinuousDensity(Density):
     def keeps_plain_sum(self) -> bool:
         """Whether `total` is the undiscounted sum of all rounds."""
         return self.discount == 1
+
+    @property
+    def can_share_nodes(self) -> bool:
+        """Whether `Memories` can stand for this rule under other discounts."""
+        return super().can_share_nodes and self.setting.suits_cells
 
     def hand_over(
         self, successor: Heir, loss: Loss, wanted: Wanted
@@ -150,7 +198,7 @@ class ContinuousDensity(Density):
             trace.actions[0] = self.draw(1, 0)[1]
         if wanted.means:
             trace.means[0] = self.mean()
-        return cast(Heir, after), log, trace
+        return cast(Heir, after), log, trace._replace(values=NOT_WANTED)
 
     def settled(self) -> Self:
         """The same density, with all rounds folded into its sum."""
@@ -168,3 +216,34 @@ class ContinuousDensity(Density):
     def totals_at(self, points: Array) -> Array:
         """L at points of the space."""
         return self.total.on_actions(points)
+
+    def draw_within(
+        self, within: Within, n_draws: int, call: int
+    ) -> tuple[Self, Array]:
+        """Draws from the density, conditioned on the subset."""
+        actions = self._conditioned_as_it_is(within, n_draws, call)
+        if actions is not None:
+            return self, actions
+        subset = within.subset
+        if (points := subset.finite_points) is not None:
+            logs = self.log_density(points)
+            if logs.max() > -np.inf:
+                key = self.seed, self.n_rounds, call
+                return self, points[pick_by_logs(logs, n_draws, *key)]
+        return self, self._on_subset(subset).draw(n_draws, call)[1]
+
+    def _conditioned_as_it_is(
+        self, within: Within, n_draws: int, call: int
+    ) -> Array | None:
+        """Conditional draws by rejection; None if the subset has too little mass."""
+        return by_rejection(
+            lambda count, call: self.draw(count, call)[1],
+            within,
+            n_draws,
+            call,
+            self._least_share,
+        )
+
+    @abstractmethod
+    def _on_subset(self, subset: ContinuumSpace) -> "Density":
+        """The density of the same L and η on a subset, integrated anew."""

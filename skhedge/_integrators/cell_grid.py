@@ -182,20 +182,22 @@ class CellGrid(Nodes):
         )  # at the last probe
         self._modes = []
         if len(modes := np.flatnonzero(self._keys[:, 0] < 0)):
-            places = self._places.T[:, self._index]
-            low, high = places.min(axis=2), places.max(axis=2)
-            middle, reach = (
-                (low + high) / 2,
-                _REACH * (high - low) + 1e-15 * np.abs(high),
-            )
-            at = self._places[modes, :, None]
-            within = (np.abs(at - middle) <= reach).all(axis=1)
+            low, high = self._extents()
+            at = self._places[modes, None]
+            within = ((low <= at) & (at <= high)).all(axis=2)
             self._modes = list(zip(modes, map(np.flatnonzero, within)))
         for mode, around in self._modes:
             base[mode] = MODE_WEIGHT * self._volumes[around].max(initial=0)
         with np.errstate(divide="ignore"):
             self.log_base = np.log((base * self._elements)[self._elements > 0])
         return self
+
+    def _extents(self) -> tuple[Array, Array]:
+        """The lower and the upper corners of boxes around the cells."""
+        places = self._places.T[:, self._index]
+        low, high = places.min(axis=2).T, places.max(axis=2).T
+        middle, reach = (low + high) / 2, _REACH * (high - low) + 1e-15 * np.abs(high)
+        return middle - reach, middle + reach
 
     def _without_spare_nodes(self) -> Self:
         used = np.bincount(self._index.ravel(), minlength=len(self._keys)) > 0

@@ -25,6 +25,7 @@ from skhedge._summaries.cumulative import CumulativeLoss
 _MATURITY = 2  # cells are young until the stream has grown by this factor
 _N_EARLY = 32  # first rounds, when none are young: passes are short, regret grows fast
 _WITH_MODES = 0.2  # of the tolerance, as an error in a narrow mode's mass persists
+_CONDITIONAL_SLACK = 3.0  # on the tolerance within a subset, as for young cells
 
 # How far they are halved.
 _GOAL = 0.4  # the share of the tolerance that halving aims at, so that it lasts
@@ -98,6 +99,26 @@ class Cells(WatchedCells):
                 )
                 errors[around] = np.maximum(errors[around], hidden)
         return errors * (self._cells[:, 1 + self._n :] > _FINEST)
+
+    @property
+    def covers_space(self) -> bool:
+        """Whether there are enough everywhere for a density of another shape."""
+        return not self.is_coarse
+
+    def around(self, bounds: Array, eta: float) -> tuple[Self, float]:
+        """The cells that reach between these corners, and their relative error.
+
+        Their weights are taken in logs, so it does not matter how little mass they had.
+        """
+        if self.shape:  # it would be normalised anew, which is not conditioning
+            return self, 0.0
+        low, high = self._extents()
+        is_near = ((low <= bounds[1]) & (high >= bounds[0])).all(axis=1)
+        if not (self._levels(eta)[self._index[is_near]] < np.inf).any():
+            return self, np.inf
+        cells = self.replace(_cells=self._cells[is_near], _index=self._index[is_near])
+        error = np.linalg.norm(cells._measured()._errors(eta))
+        return cells, float(error / (_CONDITIONAL_SLACK * self._tolerance))
 
     def _drifts(self, total: CumulativeLoss) -> bool:
         """Whether the density is likely to leave its fine cells soon."""

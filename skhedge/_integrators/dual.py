@@ -45,6 +45,8 @@ class DualDensity(NodeDensity):
     """Dual averaging with any regularizer."""
 
     longest_stride = 1
+    can_share_nodes = False
+    _least_share = 1e-3  # lower than Hedge's: `on_new_nodes` does not condition
 
     def __init__(
         self, setting: Setting, total: CumulativeLoss, regularizer: Regularizer
@@ -112,10 +114,15 @@ class DualDensity(NodeDensity):
         """What is saved."""
         return super().record() | {"guide_rate": self._guide}
 
-    def _rebuilt(self, record: Record) -> Self:
+    def restored(self, record: Record) -> Self:
+        """The density in `record`."""
+        return NodeDensity.restored(self.replace(_guide=record["guide_rate"]), record)
+
+    def on_new_nodes(self, modes: Array | None) -> Self:
+        """The same rule on new nodes. On a subset, its level is set anew."""
         assert self.nodes.shape is not None
-        shape, guide = self.nodes.shape._replace(eta=self.eta), record["guide_rate"]
-        new = self.replace(nodes=self._placed(guide, record["modes"]), _guide=guide)
+        shape, guide = self.nodes.shape._replace(eta=self.eta), self._guide
+        new = self.replace(nodes=self._placed(guide, modes))
         new._adopt(new.nodes.replace(shape=shape))
         return new._renewed(guide)
 

@@ -20,6 +20,7 @@ from skhedge._strategy import Trace, Wanted
 from skhedge._summaries.cumulative import CumulativeLoss, padded
 from skhedge._summaries.discounting import discounted_sum
 from skhedge.losses import Loss
+from skhedge.spaces import ContinuumSpace
 
 _PART = 1024  # rounds that a thread takes at a time
 _BLOCK = 2**14  # rounds in one `advance`, and fewer if many runs are wanted
@@ -145,6 +146,12 @@ class ExactDensity(ContinuousDensity):
         numerators = self.setting.rate.numerators(self.n_rounds, 1)
         rows = self.total.row[None]  # added only after the draws, so any row will do
         return self, self._draws(rows, numerators, self.scale, n_draws, call)[0]
+
+    def _on_subset(self, subset: ContinuumSpace) -> Density:
+        setting = self.setting._replace(space=subset)
+        if self.applies(setting):
+            return ExactDensity(setting, self.total).replace(scale=self.scale)
+        return NodeDensity(setting, self.total, self.scale).on_new_nodes(None)
 
     def _summary(self) -> tuple[Array, Array, float]:
         """The mode, the mean and the log normaliser, all measured from the mode."""

@@ -5,7 +5,8 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
-from skhedge._integrators.base import NOT_WANTED, Density, Setting
+from skhedge._integrators.base import NOT_WANTED, Density, Setting, SharedNodes
+from skhedge._integrators.draws import pick, pick_by_logs
 from skhedge._integrators.hedge import (
     ALL_RULED_OUT,
     RoundLog,
@@ -15,12 +16,12 @@ from skhedge._integrators.hedge import (
 )
 from skhedge._integrators.nodes import N_LEADERS
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import entry_point, kernel, stream, uniform
+from skhedge._numerics.jit import entry_point, kernel
 from skhedge._numerics.threads import ahead, each
-from skhedge._numerics.vectors import first_reaching, running_sums
+from skhedge._numerics.vectors import running_sums
 from skhedge._rates.kernels import FIXED
 from skhedge._saving import Record
-from skhedge._strategy import Trace, Wanted
+from skhedge._strategy import Trace, Wanted, Within
 from skhedge.losses import Loss
 
 _BLOCK = 1024  # rounds in one `advance`, and fewer if many runs are wanted
@@ -28,6 +29,7 @@ _RUNS = 64  # each further so many runs shorten a block, to bound its memory
 _CACHED = 2**16  # values computed at a time, so that they stay in the cache
 _SHARD = 8192  # points whose totals and weights stay in the cache
 _EMPTY = np.empty(0)  # a cover has neither a prior nor ceilings
+NO_DECISIONS = NOT_WANTED, NOT_WANTED, NOT_WANTED
 
 
 class _AllRuledOutError(ValueError):
@@ -36,6 +38,8 @@ class _AllRuledOutError(ValueError):
 
 class FiniteDensity(Density):
     """Weights ∝ exp(-η L) on `points`, which are actions. L is kept only there."""
+
+    log_base = _EMPTY  # as in `hedge.play`; only the densities of `Memories` have one
 
     def __init__(self, setting: Setting, discount: float, points: Array) -> None:
         super().__init__(setting, discount)
@@ -103,8 +107,7 @@ class FiniteDensity(Density):
         """Learn in place from rounds that have these values at the points."""
         n, n_seen, schedule = len(values), self.n_rounds, self.setting.rate
         log = RoundLog.empty(n)
-        keeps_weights = wanted.means or wanted.actions or wanted.n_runs
-        weights = np.empty(values.shape) if keeps_weights else NOT_WANTED
+        weights = np.empty(values.shape) if wanted.needs_weights else NOT_WANTED
         arguments = (
             np.ascontiguousarray(values),
             _EMPTY,
@@ -128,15 +131,12 @@ class FiniteDensity(Density):
                 "give a finer cover, or one with points among them."
             )
         self.n_rounds += n
-        means = actions = runs = NOT_WANTED
-        if wanted.means:
-            means = weights @ self.points / weights.sum(axis=1, keepdims=True)
-        if wanted.actions:
-            actions = self.points[self.pick(weights, 1, n_seen, 0)[:, 0]]
-        if wanted.n_runs:
-            chosen = self.pick(weights, wanted.n_runs, n_seen, -1)
-            runs = np.take_along_axis(values, chosen, axis=1)
-        return log, log.trace(means, actions, runs)
+        decisions = NO_DECISIONS
+        if wanted.needs_weights:
+            decisions = decisions_of(
+                weights, self.points, values, wanted, self.seed, n_seen
+            )
+        return log, log.trace(*decisions, arguments[0] if wanted.values else NOT_WANTED)
 
     def _play_in_shards(self, loss: Loss) -> tuple[Self, RoundLog, Trace] | None:
         """At a fixed rate, each part of the points can play by itself, in the cache.
@@ -179,7 +179,7 @@ class FiniteDensity(Density):
             _EMPTY,
         )
         new = self.replace(_totals=totals, n_rounds=self.n_rounds + len(losses))
-        trace = log.trace(NOT_WANTED, NOT_WANTED, NOT_WANTED)
+        trace = log.trace(*NO_DECISIONS)
         return new._at_scale(self.scale), log, trace
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
@@ -189,9 +189,27 @@ class FiniteDensity(Density):
         entry_point(_draw, *arguments)(*arguments)
         return self, out
 
-    def pick(self, weights: Array, n_draws: int, n_seen: int, call: int) -> Array:
-        """For the weights of each round after `n_seen`, the indices of draws."""
-        return _pick(weights, n_draws, self.seed, n_seen, call)
+    def draw_within(
+        self, within: Within, n_draws: int, call: int
+    ) -> tuple[Self, Array]:
+        """Draws among the points in the subset, or else projections onto it."""
+        inside = np.flatnonzero(within.contains(self.points))
+        logs = -finite_rate(self.eta) * self._totals[inside]
+        if len(self.log_base):
+            logs += self.log_base[inside]
+        if not (logs > -np.inf).any():
+            return super().draw_within(within, n_draws, call)
+        chosen = pick_by_logs(logs, n_draws, self.seed, self.n_rounds, call)
+        return self, self.points[inside[chosen]]
+
+    @property
+    def nodes_key(self) -> Array:
+        """The points, which never change."""
+        return self.points
+
+    def shared_nodes(self) -> SharedNodes:
+        """The points."""
+        return SharedNodes(self.points, self.points, _EMPTY)
 
     def mode(self) -> Array:
         """The best of the points."""
@@ -219,19 +237,19 @@ class FiniteDensity(Density):
         return -finite_rate(self.eta) * excess - np.log(self._weights.sum())
 
 
-@kernel
-def _pick(weights: Array, n_draws: int, seed: int, n_seen: int, call: int) -> Array:
-    """For each round's weights, the indices of `n_draws` independent draws."""
-    chosen = np.empty((len(weights), n_draws), np.int64)
-    sums = np.empty(weights.shape[1])
-    for t in range(len(weights)):
-        total, state = 0.0, stream(seed, n_seen + t, call)
-        for k in range(len(sums)):
-            sums[k] = total = total + weights[t, k]
-        for i in range(n_draws):
-            u, state = uniform(state)
-            chosen[t, i] = first_reaching(sums, (1 - u) * total)
-    return chosen
+def decisions_of(
+    weights: Array, points: Array, values: Array, wanted: Wanted, seed: int, n_seen: int
+) -> tuple[Array, Array, Array]:
+    """The means, actions and runs of rounds with these weights, as far as wanted."""
+    means = actions = runs = NOT_WANTED
+    if wanted.means:
+        means = weights @ points / weights.sum(axis=1, keepdims=True)
+    if wanted.actions:
+        actions = points[pick(weights, 1, seed, n_seen, 0)[:, 0]]
+    if wanted.n_runs:
+        chosen = pick(weights, wanted.n_runs, seed, n_seen, -1)
+        runs = np.take_along_axis(values, chosen, axis=1)
+    return means, actions, runs
 
 
 @kernel
@@ -239,7 +257,7 @@ def _draw(
     weights: Array, coordinates: Array, seed: int, n_seen: int, call: int, out: Array
 ) -> None:
     """Fill `out` with draws among the columns of `coordinates`."""
-    chosen = _pick(weights.reshape(1, -1), len(out), seed, n_seen, call)
+    chosen = pick(weights.reshape(1, -1), len(out), seed, n_seen, call)
     for i in range(len(out)):
         for j in range(len(coordinates)):
             out[i, j] = coordinates[j, chosen[0, i]]

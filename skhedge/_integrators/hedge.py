@@ -36,7 +36,7 @@ _ROUNDING = 4e-15  # a range below this share of the loss is rounding error
 # The gap is an average of exp(-η ℓ). If that has a second moment above this many times
 # its squared mean, a few nodes decide it.
 _MOST_SECOND_MOMENT = 20.0
-_NO_NORMS = np.empty(0)
+_NONE = np.empty(0)
 
 
 class RoundLog(NamedTuple):
@@ -58,10 +58,12 @@ class RoundLog(NamedTuple):
         """The first rounds."""
         return RoundLog(*[column[:n_rounds] for column in self])
 
-    def trace(self, means: Array, actions: Array, runs: Array) -> Trace:
+    def trace(
+        self, means: Array, actions: Array, runs: Array, values: Array = _NONE
+    ) -> Trace:
         """The trace of these rounds."""
         losses, rates, _, _, log_masses = self
-        return Trace(losses, rates, means, actions, runs, _NO_NORMS, log_masses)
+        return Trace(losses, rates, means, actions, runs, _NONE, log_masses, values)
 
 
 class Step(NamedTuple):

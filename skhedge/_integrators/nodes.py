@@ -73,6 +73,18 @@ class Nodes(Value, ABC):
         """`n_draws` for each row of `weights`, which are the rounds after `n_seen`."""
         raise NotImplementedError
 
+    @property
+    def covers_space(self) -> bool:
+        """Whether there are enough everywhere for a density of another shape."""
+        return False
+
+    def around(self, bounds: Array, eta: float) -> tuple[Self, float]:
+        """Nodes to draw from, for draws between these corners.
+
+        Also the least share of their mass that a subset needs to be resolved by them.
+        """
+        return self, 0.0
+
     def picked(self, eta: float, n_draws: int, rng: np.random.Generator) -> Array:
         """Draws among the nodes, for a density that is thinner than rounding error."""
         return rng.choice(self.points, n_draws, p=self.tilted(eta)[0])

@@ -4,8 +4,14 @@ from typing import Self
 
 import numpy as np
 
-from skhedge._integrators.base import NOT_WANTED, ContinuousDensity, Setting
+from skhedge._integrators.base import (
+    NOT_WANTED,
+    ContinuousDensity,
+    Setting,
+    SharedNodes,
+)
 from skhedge._integrators.cells import Cells
+from skhedge._integrators.draws import by_rejection
 from skhedge._integrators.hedge import (
     ALL_RULED_OUT,
     GAP_UNRESOLVED,
@@ -22,14 +28,14 @@ from skhedge._numerics.arrays import Array
 from skhedge._rates.kernels import GAP, rescale
 from skhedge._regret import RULED_OUT, allowed_points
 from skhedge._saving import Record, WorkingState
-from skhedge._strategy import Trace, Wanted
+from skhedge._strategy import Trace, Wanted, Within
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss
+from skhedge.spaces import ContinuumSpace
 
 _BLOCK = 2**17  # values computed at a time, so that they stay in the cache
 _LEAST_BLOCK = 32  # rounds, so that many nodes still share the cost of a call
 _LEAST_ALLOWED = 16  # fewer nodes cannot give the expected loss on what is allowed
-_MOST_CELL_DIMS = 3  # above this, a cell has too many nodes
 # The largest η |L| for which nodes are placed: rounding then moves it by 1e-4. On a
 # curved boundary it is about the ratio of the density's variances, of which a fitted
 # covariance holds no more than 1e10.
@@ -90,7 +96,9 @@ class NodeDensity(ContinuousDensity):
         """New nodes for exp(-eta L), which may have narrow `modes`."""
         if self.space.parameter_space.sparse_supports:
             return Particles.start(self.setting, self.total, eta)
-        method = Cells if 1 <= self.space.intrinsic_dims <= _MOST_CELL_DIMS else Mixture
+        method = (
+            Cells if self.space.intrinsic_dims and self.setting.suits_cells else Mixture
+        )
         return method.start(self.setting, self.total, eta, modes)
 
     def record(self) -> Record:
@@ -103,12 +111,48 @@ class NodeDensity(ContinuousDensity):
         new = super().restored(record)
         if record["nodes"] is not None:
             return record["nodes"].replace(total=new.total)
-        return new._rebuilt(record) if new.n_rounds else new
+        return new.on_new_nodes(record["modes"]) if new.n_rounds else new
 
-    def _rebuilt(self, record: Record) -> Self:
-        """The same density on new nodes."""
+    def on_new_nodes(self, modes: Array | None) -> Self:
+        """The same density, which may have narrow `modes`, on new nodes."""
         eta = _finite(self.eta)
-        return self.replace(nodes=self._placed(eta, record["modes"]))._renewed(eta)
+        return self.replace(nodes=self._placed(eta, modes))._renewed(eta)
+
+    def _conditioned_as_it_is(
+        self, within: Within, n_draws: int, call: int
+    ) -> Array | None:
+        if self.space.parameter_space is not self.space:
+            return super()._conditioned_as_it_is(within, n_draws, call)
+        eta = _finite(self.eta)
+        nodes, least_share = self.nodes.around(within.region.bounds, eta)
+        if least_share >= 1:
+            return None
+        return by_rejection(
+            lambda count, call: nodes.draw(self.total, eta, count, call)[1],
+            within,
+            n_draws,
+            call,
+            max(least_share, self._least_share),
+        )
+
+    def _on_subset(self, subset: ContinuumSpace) -> Self:
+        modes = self.hints()
+        modes = modes[subset.parameter_space.contains_unchecked(modes)]
+        new = self.replace(setting=self.setting._replace(space=subset), space=subset)
+        return new.on_new_nodes(modes if len(modes) else None)
+
+    @property
+    def nodes_key(self) -> Array | None:
+        """An object that stays the same for as long as `shared_nodes` do."""
+        return self.nodes.points
+
+    def shared_nodes(self) -> SharedNodes | None:
+        """The nodes, if they cover the space finely."""
+        if not (nodes := self.nodes).covers_space:
+            return None
+        actions = np.asfortranarray(self.space.to_actions(nodes.points))
+        log_base = np.where(nodes.totals < np.inf, nodes.log_base, -np.inf)
+        return SharedNodes(nodes.points, actions, log_base)
 
     def _play(self, loss: Loss, wanted: Wanted) -> tuple[Self, RoundLog, Trace]:
         """Learn from rounds up to the end of a block or the next renewal."""
@@ -124,7 +168,7 @@ class NodeDensity(ContinuousDensity):
         points = self.space.to_actions(nodes.points)
         values = np.ascontiguousarray(loss.values_at(points))
         log = RoundLog.empty(n)
-        past_weights = np.empty(values.shape) if any(wanted) else NOT_WANTED
+        past_weights = np.empty(values.shape) if wanted.needs_weights else NOT_WANTED
 
         new = self.replace()
         new.nodes = nodes.replace()
@@ -153,7 +197,7 @@ class NodeDensity(ContinuousDensity):
         new._is_stale = outcome != RESOLVED or new.n_rounds >= nodes.due
 
         means = runs = NOT_WANTED
-        if any(wanted):
+        if wanted.needs_weights:
             weights = past_weights[:n_played]
             if wanted.means:
                 means = weights @ points / weights.sum(axis=1, keepdims=True)
@@ -162,7 +206,8 @@ class NodeDensity(ContinuousDensity):
             if wanted.actions:
                 actions = self.space.to_actions(actions)
             runs = self._runs(values[:n_played], weights, wanted.n_runs)
-        return new, log, log.trace(means, actions, runs)
+        values = values[:n_played] if wanted.values else NOT_WANTED
+        return new, log, log.trace(means, actions, runs, values)
 
     def _block_size(self, loss: Loss) -> int:
         """How many rounds to evaluate at once. Those past a renewal are wasted."""

@@ -92,7 +92,7 @@ class BanditHedge(DensityLearner):
         loss: Any = None,
         theta: Auto = "auto",
         alpha: Auto = "auto",
-        discount: float = 1.0,
+        discount: Auto = 1.0,
         decision: Literal["sample", "sticky"] = "sample",
         track_regret: bool = True,
         random_state: Seed = None,

@@ -103,7 +103,7 @@ class ContinuumHedge(DensityLearner):
         theta: Auto = "auto",
         alpha: Auto = "auto",
         rate: Schedule = None,
-        discount: float = 1.0,
+        discount: Auto = 1.0,
         decision: Decision = "sample",
         prior: Callable[[Array], Array] | None = None,
         accuracy: float = 1.0,

@@ -1,12 +1,13 @@
 """Hedge on a finite cover of a continuous set."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._driver.decisions import Decision
+from skhedge._driver.discounts import Discounts
 from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.state import Run
 from skhedge._integrators import Setting
@@ -24,9 +25,8 @@ from skhedge.bounds import cover_bound
 from skhedge.spaces import (
     ContinuumSpace,
     covering_radius,
-    in_units,
+    even_cover,
     is_proven,
-    natural_units,
 )
 
 
@@ -85,7 +85,7 @@ class CoverHedge(OnlineLearner):
         theta: Auto = "auto",
         alpha: Auto = "auto",
         rate: Schedule = None,
-        discount: float = 1.0,
+        discount: Auto = 1.0,
         decision: Decision = "sample",
         track_regret: bool = True,
         random_state: Seed = None,
@@ -125,9 +125,9 @@ class CoverHedge(OnlineLearner):
         if (radius := self._radius) is not None:
             return space.cover(radius=radius)
         if self.cover is None:
-            return _even_cover(space, 4096 if space.intrinsic_dims else 1)
+            return even_cover(space, 4096 if space.intrinsic_dims else 1)
         if np.ndim(self.cover) == 0:
-            return _even_cover(space, check_count(self.cover, "cover"))
+            return even_cover(space, check_count(self.cover, "cover"))
         given = np.reshape(self.cover, (-1, 1)) if space.n_dims == 1 else self.cover
         points = check_points(given, space.n_dims)
         if not len(points):
@@ -140,12 +140,20 @@ class CoverHedge(OnlineLearner):
     @property
     def cover_(self) -> Array:
         """The points, of shape (n_points, n_dims)."""
-        return cast(FiniteDensity, self._now().strategy).points.copy()
+        return self._densities()[1][0].points.copy()
 
     @property
     def weights_(self) -> Array:
         """The chance of each point in the coming round, of shape (n_points,)."""
-        return cast(FiniteDensity, self._now().strategy).weights
+        chances, densities = self._densities()
+        return chances @ [density.weights for density in densities]
+
+    def _densities(self) -> tuple[Array, list[Any]]:
+        """The chance of each discount, and its distribution."""
+        strategy = self._now().strategy
+        if isinstance(strategy, Discounts):
+            return strategy.weights, strategy.members
+        return np.ones(1), [strategy]
 
     def _bound(self, run: Run) -> Array | None:
         (M, L), points = run.constants(), run.last.points
@@ -159,10 +167,3 @@ class CoverHedge(OnlineLearner):
         if (gaps := run.gaps(math.log(max(K, 2)))) is not None:  # in place of η M² / 8
             return cover_bound(K, run.rates, loss_range=0, cell_range=missed + gaps)
         return cover_bound(K, run.rates, loss_range=M, cell_range=missed)
-
-
-def _even_cover(space: ContinuumSpace, n_points: int) -> Array:
-    """A cover that is as fine along each axis, whatever its unit."""
-    scaled = in_units(space, units := natural_units(space))
-    points = scaled.cover(n_points)
-    return points if scaled is space else space.project(points * units)

@@ -69,7 +69,7 @@ class DualAveraging(DensityLearner):
         theta: Auto = "auto",
         alpha: Auto = "auto",
         rate: Schedule = None,
-        discount: float = 1.0,
+        discount: Auto = 1.0,
         decision: Decision = "sample",
         accuracy: float = 1.0,
         track_regret: bool = True,

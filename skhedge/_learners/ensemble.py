@@ -19,22 +19,23 @@ from skhedge._driver.access import (
     with_state,
 )
 from skhedge._driver.decisions import Decision
+from skhedge._driver.discounts import Discounts, mixed_discounts
 from skhedge._driver.learner import OnlineLearner
+from skhedge._driver.mixture import Mixture, hedge_over
 from skhedge._driver.rounds import Rounds
 from skhedge._driver.state import State
-from skhedge._integrators import Setting
-from skhedge._integrators.finite import FiniteDensity
 from skhedge._learners.continuum_hedge import ContinuumHedge
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._rates.schedule import Auto, RateSchedule, Schedule
 from skhedge._saving import Record
-from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge._strategy import Strategy
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge._tables import Labels
-from skhedge.losses import LogWealth, Loss, NetWealth
+from skhedge.losses import LogWealth, NetWealth
 from skhedge.spaces import ContinuumSpace, Simplex
 
 _GRID = [{"discount": [1.0, 0.999, 0.99, 0.9]}, {"alpha": [0.0, 0.5]}]
+_APART = 2**32  # keeps the seeds of the weights from those of the learners
 _NO_FEE = NetWealth(0.0)
 
 
@@ -93,7 +94,7 @@ class LearnerEnsemble(OnlineLearner):
         theta: Auto = "auto",
         alpha: Auto = "auto",
         rate: Schedule = None,
-        discount: float = 1.0,
+        discount: Auto = 1.0,
         decision: Decision = "sample",
         track_regret: bool = True,
         random_state: Seed = None,
@@ -180,7 +181,7 @@ class LearnerEnsemble(OnlineLearner):
             return self._start(spaces[0])
         lower, upper = np.stack([space.bounds for space in spaces], axis=1)
         state = self._start(Simplex(spaces[0].n_dims, lower.min(0), upper.max(0)))
-        mixture = cast(_Mixture, state.strategy)
+        mixture = cast(_Ensemble, state.strategy)
         states = [
             first_state(one, space) for one, space in zip(mixture.learners, spaces)
         ]
@@ -194,18 +195,28 @@ class LearnerEnsemble(OnlineLearner):
             if learner.random_state is None:
                 learner.random_state = seed + k
             learner.track_regret = learner.track_regret and self.track_regret
-        K, simplex = len(learners), Simplex(len(learners))
-        setting = Setting(
-            simplex, RateSchedule.for_hedge(self, math.log(max(K, 2))), seed
+        rate = RateSchedule.for_hedge(self, math.log(max(len(learners), 2)))
+        hedge = hedge_over(len(learners), rate, total.discount, seed)
+        return _Ensemble(space, learners, hedge, seed)
+
+    def _first_drifting(
+        self, space: ContinuumSpace, decision: str, seed: int
+    ) -> Strategy:
+        """Only the weights have several discounts. The learners run once."""
+
+        def ensemble(discount: float, seed: int) -> Any:
+            return self._first_discounted(space, discount, seed)
+
+        hedge = mixed_discounts(
+            lambda *own: ensemble(*own).hedge, decision, seed + _APART
         )
-        hedge = FiniteDensity(setting, total.discount, np.eye(K))
-        return _Mixture(space, learners, hedge)
+        return ensemble(1.0, seed).replace(hedge=hedge)
 
     @property
     def learners_(self) -> list[OnlineLearner]:
         """Copies of the learners as they stand."""
         state = self._now()
-        mixture, copies = cast(_Mixture, state.strategy), []
+        mixture, copies = cast(_Ensemble, state.strategy), []
         for learner, own in zip(mixture.learners, mixture.states):
             own = own.replace(fitted=state.fitted, labels=state.labels)
             copies.append(with_state(clone(learner), own))
@@ -214,7 +225,7 @@ class LearnerEnsemble(OnlineLearner):
     @property
     def weights_(self) -> Array:
         """The chance of each learner in the coming round."""
-        return cast(_Mixture, self._now().strategy).hedge.weights
+        return cast(_Ensemble, self._now().strategy).weights
 
 
 def _agreed(name: str, values: list[Any], default: Any) -> Any:
@@ -224,52 +235,31 @@ def _agreed(name: str, values: list[Any], default: Any) -> Any:
     return values[0] if values else default
 
 
-class _Standings(Loss):
-    """The loss of each learner, which may be infinite, as a loss on the vertices."""
+class _Ensemble(Mixture):
+    """A mixture whose members are the states of `learners`."""
 
-    is_quadratic = True
-
-    def __init__(self, losses: Array) -> None:
-        self._rows, self.is_one_round = (losses,), False
-
-    def values_at(self, points: Array) -> Array:
-        return self._rows[0][:, points.argmax(axis=1)]
-
-    def taylor_rows(self, point: Array) -> Array:
-        return np.zeros((self.n_rounds, 1 + len(point)))  # regret is never asked for
-
-
-class _Mixture(Strategy):
     def __init__(
         self,
         space: ContinuumSpace,
         learners: list[OnlineLearner],
-        hedge: FiniteDensity,
+        hedge: Strategy,
+        seed: int,
     ) -> None:
-        self.space, self.learners, self.hedge = space, learners, hedge
-        self.states: list[State] = [first_state(one, space) for one in learners]
+        states = [first_state(one, space) for one in learners]
+        super().__init__(space, states, hedge, seed)
+        self.learners = learners
 
     @property
-    def n_rounds(self) -> int:
-        """The number of rounds learnt."""
-        return self.hedge.n_rounds
-
-    def settled(self) -> Self:
-        """The same ensemble with no work put off."""
-        states = [state.settled() for state in self.states]
-        return self.replace(states=states, hedge=self.hedge.settled())
-
-    @property
-    def eta(self) -> float:
-        """The rate of the weights on the learners."""
-        return self.hedge.eta
+    def discount(self) -> float:
+        """That of the weights."""
+        return cast(Discounts, self.hedge).discount
 
     def record(self) -> Record:
         """What is saved."""
-        members = zip(self.learners, self.states)
+        members, weights = zip(self.learners, self.states), self.hedge.record()
         return {
-            "functions": self.hedge.setting.rate.snapshots,
-            "weights": self.hedge.record(),
+            "functions": weights["functions"],
+            "weights": weights,
             "members": [
                 {"learner": one, "state": state.record()} for one, state in members
             ],
@@ -282,72 +272,3 @@ class _Mixture(Strategy):
             learners=[member["learner"] for member in record["members"]],
             states=[resumed_state(m["learner"], m["state"]) for m in record["members"]],
         )
-
-    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
-        """Let every learner play a block of rounds, and then weigh them."""
-        return self._advance(loss, wanted, FiniteDensity.advance)
-
-    def advance_held(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
-        """As `advance`, and keep to one learner for as long as the weights allow."""
-        return self._advance(loss, wanted, FiniteDensity.advance_held)
-
-    def _advance(self, loss: Loss, wanted: Wanted, weigh: Any) -> tuple[Self, Trace]:
-        loss = loss.take(slice(1 + 2**16 // (16 + self.space.n_dims + wanted.n_runs)))
-        states, traces = zip(*(state.played([loss], wanted) for state in self.states))
-        rest, hedge, blocks = (
-            _Standings(np.transpose([t.losses for t in traces])),
-            self.hedge,
-            [],
-        )
-        while rest.n_rounds:
-            hedge, block = weigh(
-                hedge, rest, Wanted(means=True, actions=wanted.actions)
-            )
-            blocks.append(block)
-            rest = rest.take(slice(len(block.losses), None))
-        own = Trace.joined(blocks)
-        means = actions = runs = np.empty((loss.n_rounds, 0))
-        if wanted.means:
-            means = np.einsum("tk,ktd->td", own.means, [t.means for t in traces])
-        if wanted.actions:
-            rounds, chosen = np.arange(loss.n_rounds), own.actions.argmax(axis=1)
-            actions = np.array([t.actions for t in traces])[chosen, rounds]
-        if wanted.n_runs:
-            picks = hedge.pick(own.means, wanted.n_runs, self.n_rounds, -1)
-            runs = np.take_along_axis(
-                np.array([t.runs for t in traces]), picks[None], 0
-            )[0]
-        new = self.replace(states=list(states), hedge=hedge)
-        return new, Trace(own.losses, own.rates, means, actions, runs)
-
-    def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
-        """The actions of learners that are drawn by their weights."""
-        return self._follow(self.hedge.draw(n_draws, call)[1], call)
-
-    def draw_held(self, n_draws: int) -> tuple[Self, Array]:
-        """The action of the learner that is held."""
-        new, action = self._follow(self.hedge.draw_held(1)[1], 0)
-        return new, action.repeat(n_draws, axis=0)
-
-    def _follow(self, vertices: Array, call: int) -> tuple[Self, Array]:
-        chosen, states = vertices.argmax(axis=1), self.states.copy()
-        actions = np.empty((len(chosen), self.space.n_dims))
-        for k in np.unique(chosen):
-            states[k], actions[chosen == k] = states[k].decide(
-                int(np.sum(chosen == k)), call
-            )
-        return self.replace(states=states), actions
-
-    def mean(self) -> Array:
-        """The mean action."""
-        return self.hedge.weights @ [state.strategy.mean() for state in self.states]
-
-    def mode(self) -> Array:
-        """The likeliest action of the likeliest learner."""
-        return self.states[self.hedge.weights.argmax()].strategy.mode()
-
-    def hints(self) -> Array | None:
-        """Those of all learners."""
-        each = [state.strategy.hints() for state in self.states]
-        found = [hints for hints in each if hints is not None]
-        return np.vstack(found) if found else None

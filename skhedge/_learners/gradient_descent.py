@@ -87,7 +87,7 @@ class OnlineGradientDescent(GradientLearner):
         theta: Auto = "auto",
         alpha: Auto = "auto",
         rate: Schedule = None,
-        discount: float = 1.0,
+        discount: Auto = 1.0,
         start: ArrayLike | Literal["random"] | None = None,
         track_regret: bool = True,
         random_state: Seed = None,

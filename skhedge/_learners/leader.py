@@ -8,6 +8,7 @@ from skhedge._learners.gradient_loop import NORM, RATE
 from skhedge._learners.point import Played, Point, PointLearner, reach
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.vectors import running_sums
+from skhedge._rates.schedule import Auto
 from skhedge._regret import exact_minima, minimize
 from skhedge._saving import Record
 from skhedge._strategy import Wanted
@@ -57,7 +58,7 @@ class FollowTheLeader(PointLearner):
         space: ContinuumSpace | None = None,
         *,
         loss: Any = "linear",
-        discount: float = 1.0,
+        discount: Auto = 1.0,
         linearize: bool = False,
         track_regret: bool = True,
         random_state: Seed = None,

@@ -102,7 +102,7 @@ class OnlineNewtonStep(GradientLearner):
         beta: Auto = "auto",
         epsilon: Auto = "auto",
         delta: Auto = "auto",
-        discount: float = 1.0,
+        discount: Auto = 1.0,
         track_regret: bool = True,
         random_state: Seed = None,
     ) -> None:

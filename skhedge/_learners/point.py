@@ -10,6 +10,7 @@ import numpy as np
 from numba import typeof
 from numpy.typing import ArrayLike
 
+from skhedge._driver.discounts import Discounts, is_auto
 from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.state import Run, State
 from skhedge._learners.gradient_loop import (
@@ -52,8 +53,23 @@ class PointLearner(OnlineLearner):
 
     @property
     def average_action_(self) -> Array:
-        """The mean of the actions played so far, of shape (n_dims,)."""
-        return cast(Point, self._fitted().strategy).average()
+        """The mean of the actions played so far, of shape (n_dims,).
+
+        Under ``discount="auto"``, that of each discount, by their present weights.
+        """
+        strategy = self._fitted().strategy
+        if isinstance(strategy, Discounts):
+            return strategy.weights @ [member.average() for member in strategy.members]
+        return cast(Point, strategy).average()
+
+    def _decision(self, space: ContinuumSpace) -> str:
+        """The points of several discounts make one point, if the space allows."""
+        return "mean" if is_auto(self.discount) and space.is_convex else "sample"
+
+    def _first_drifting(
+        self, space: ContinuumSpace, decision: str, seed: int
+    ) -> Strategy:
+        return super()._first_drifting(space, "sample", seed)
 
 
 class GradientLearner(PointLearner):

@@ -99,7 +99,7 @@ class FollowTheRegularizedLeader(GradientLearner):
         theta: Auto = "auto",
         alpha: Auto = "auto",
         rate: Schedule = None,
-        discount: float = 1.0,
+        discount: Auto = 1.0,
         linearize: bool = True,
         start: ArrayLike | None = None,
         track_regret: bool = True,

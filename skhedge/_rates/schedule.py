@@ -21,7 +21,7 @@ class _Tuned(Protocol):
     theta: Auto
     alpha: Auto
     rate: Schedule
-    discount: float
+    discount: Any  # a number, by the time that a rate is made
 
 
 class RateLaw(NamedTuple):

@@ -77,7 +77,7 @@ class UniversalPortfolio(ContinuumHedge):
         decision: Decision | Literal["auto"] = "auto",
         theta: Auto = 1.0,
         alpha: Auto = 0.0,
-        discount: float = 1.0,
+        discount: Auto = 1.0,
         accuracy: float = 1.0,
         track_regret: bool = True,
         random_state: Seed = None,

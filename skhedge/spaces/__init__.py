@@ -21,7 +21,7 @@ from skhedge.spaces._convex import ConvexSpace  # noqa: F401
 from skhedge.spaces._cover import covering_radius, is_proven  # noqa: F401
 from skhedge.spaces._pieces import Piece  # noqa: F401
 from skhedge.spaces._supports import Found, Supports, with_limits  # noqa: F401
-from skhedge.spaces._units import in_units, natural_units  # noqa: F401
+from skhedge.spaces._units import even_cover, in_units, natural_units  # noqa: F401
 
 __all__ = [
     "Ball",

@@ -58,6 +58,13 @@ def in_units(space: ContinuumSpace, units: Array) -> ContinuumSpace:
     return _Rescaled(space, units)
 
 
+def even_cover(space: ContinuumSpace, n_points: int) -> Array:
+    """A cover that is as fine along each axis, whatever its unit."""
+    scaled = in_units(space, units := natural_units(space))
+    points = scaled.cover(n_points)
+    return points if scaled is space else space.project(points * units)
+
+
 class _Rescaled(ContinuumSpace):
     """Any other set, known by its membership."""
 
