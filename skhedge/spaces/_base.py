@@ -29,8 +29,8 @@ N_PROBES = 9  # points at which a function is told from others
 class ContinuumSpace(SavedValue, ABC):
     """A compact set of actions, convex or not.
 
-    Spaces are immutable and equal by content. ``a | b`` is their union and
-    ``a - b`` their difference.
+    Spaces are immutable and equal by content. ``a | b`` is their union, ``a - b``
+    their difference, ``a & b`` their intersection and ``a * b`` their product.
 
     To add a space, subclass this and give `bounds` and `contains`. The rest is
     then estimated; override whatever has a formula.
@@ -203,6 +203,7 @@ class ContinuumSpace(SavedValue, ABC):
         ----------
         n_points : int, optional
             So many points: the finest lattice that fits, and then uniform ones.
+            A finite set with fewer gives all that it has.
         radius : float, optional
             Or a lattice that comes this near to every point of the set. Next to
             holes, which may leave thin parts, and on a `MappedSpace` that is an
@@ -215,8 +216,8 @@ class ContinuumSpace(SavedValue, ABC):
         if (n_points is None) == (radius is None):
             raise ValueError("A cover takes either n_points or radius.")
         if radius is None:
-            return _cover.by_count(self, check_count(n_points, "n_points"))
-        return _cover.by_radius(self, check_positive(radius, "radius"))
+            return self._cover_by_count(check_count(n_points, "n_points"))
+        return self._cover_by_radius(check_positive(radius, "radius"))
 
     # ---------------------------------------------------------------------------------
     # The internal protocol: what the other packages of skhedge ask of a space. It is
@@ -226,6 +227,8 @@ class ContinuumSpace(SavedValue, ABC):
     is_bounded = True
     # If the set is made of boxes: disjoint ones, of shape (n_boxes, 2, n_dims).
     disjoint_boxes: Array | None = None
+    # If it is a `FiniteSpace`: its points, of shape (n_points, n_dims).
+    finite_points: Array | None = None
 
     @property
     def diameter_bound(self) -> float:
@@ -360,6 +363,12 @@ class ContinuumSpace(SavedValue, ABC):
     _stretch_limit = 1.0  # the most by which `to_actions` multiplies a distance
     _is_listed = True  # whether `disjoint_pieces` are few enough to be listed
 
+    def _cover_by_count(self, n_points: int) -> Array:
+        return _cover.by_count(self, n_points)
+
+    def _cover_by_radius(self, radius: float) -> Array:
+        return _cover.by_radius(self, radius)
+
     @property
     def _is_projected(self) -> bool:
         """Whether this is a user's convex set that has its own `project`."""
@@ -387,6 +396,16 @@ class ContinuumSpace(SavedValue, ABC):
         if not isinstance(other, ContinuumSpace):
             return NotImplemented
         return _operations.difference(self, other)
+
+    def __and__(self, other: "ContinuumSpace") -> "ContinuumSpace":
+        if not isinstance(other, ContinuumSpace):
+            return NotImplemented
+        return _operations.intersection(self, other)
+
+    def __mul__(self, other: "ContinuumSpace") -> "ContinuumSpace":
+        if not isinstance(other, ContinuumSpace):
+            return NotImplemented
+        return _operations.product(self, other)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self._content == other._content

@@ -13,6 +13,7 @@ from skhedge.spaces import _operations
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
 from skhedge.spaces._boxes import BoxUnion, subtract
+from skhedge.spaces._finite import FiniteSpace, as_finite, lies_in
 from skhedge.spaces._pieces import Piece, nearest_of, not_empty, restricted
 
 
@@ -36,6 +37,9 @@ def _members(*spaces: ContinuumSpace) -> tuple[Any, ...]:
 def _union(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
     """The points that are in `a` or in `b`."""
     _check(a, b, a.intrinsic_dims == b.intrinsic_dims)
+    has_finite = isinstance(a, FiniteSpace) or isinstance(b, FiniteSpace)
+    if has_finite and (first := as_finite(a)) and (second := as_finite(b)):
+        return FiniteSpace(np.vstack([first.points, second.points]))
     if a.disjoint_boxes is None or b.disjoint_boxes is None:
         return Union(a, b)
     return BoxUnion(_members(a, b))
@@ -44,6 +48,10 @@ def _union(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
 @_operations.difference.register
 def _difference(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
     """The points of `a` that are not in `b`."""
+    if isinstance(a, FiniteSpace) and a.n_dims == b.n_dims:
+        if (removed := lies_in(a, b)).all():
+            raise ValueError(f"The set is empty: {b!r} covers all of {a!r}.")
+        return a._subset(~removed)
     _check(a, b, a.intrinsic_dims <= b.intrinsic_dims)
     if a.disjoint_boxes is None or b.disjoint_boxes is None:
         return Difference(a, b)

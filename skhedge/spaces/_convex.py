@@ -15,6 +15,9 @@ from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._pieces import Piece
 
 _N_ALTERNATIONS = 20  # of projections, to guess a plane that separates two bodies
+_MOST_ADMM_STEPS = 300  # Newton's method goes on from an unfinished step
+_ADMM_TOLERANCE = 1e-12  # of the diameter
+_IMBALANCE = 5  # the ratio of ADMM's residuals at which its penalty is changed
 
 # Maps the unit cube onto part of a body, and gives the volume element there.
 Chart = Callable[[Array], tuple[Array, Array]]
@@ -187,6 +190,39 @@ class ConvexSpace(ContinuumSpace):
             steps = np.linspace(low, high, k) if k > 1 else [(low + high) / 2]
             points = (points[:, None] + np.outer(steps, axis)).reshape(-1, self.n_dims)
         return points
+
+
+def admm_step(
+    body: ConvexSpace,
+    project: Callable[[Array], Array],
+    point: Array,
+    hessian: Array,
+    gradient: Array,
+) -> Array:
+    """`newton_step` by ADMM with balanced residuals (Boyd et al., 2011, 3.4.1)."""
+    frame = body.local_frame
+    free = np.linalg.solve(hessian, -gradient)
+    if body.contains_unchecked(point + free[None] @ frame.basis)[0]:
+        return free
+    # The projection is Euclidean, so steps are taken in the set's own coordinates.
+    curvatures, axes = np.linalg.eigh(frame.inverse @ hessian @ frame.inverse.T)
+    curvatures, slope = np.maximum(curvatures, 0), frame.inverse @ gradient
+    penalty = curvatures.mean() + np.linalg.norm(slope) / body.diameter
+    step, dual = np.zeros((2, body.n_dims))
+    for _ in range(_MOST_ADMM_STEPS):
+        pull = (penalty * (step - dual) - slope) @ axes
+        unconstrained, last = axes @ (pull / (curvatures + penalty)), step
+        step = project((point + unconstrained + dual)[None])[0] - point
+        dual = dual + unconstrained - step
+        violation = np.linalg.norm(unconstrained - step)
+        movement = np.linalg.norm(step - last)
+        if max(violation, movement) < _ADMM_TOLERANCE * body.diameter:
+            break
+        if violation > _IMBALANCE * movement:
+            penalty, dual = 2 * penalty, dual / 2
+        elif movement > _IMBALANCE * violation:
+            penalty, dual = penalty / 2, 2 * dual
+    return step @ frame.inverse
 
 
 def hull_charts(vertices: Array, frame: Frame) -> list[Chart]:

@@ -21,6 +21,7 @@ class Covered(Region, Protocol):
 
     _stretch_limit: float
     _is_listed: bool
+    finite_points: Array | None
 
     @property
     def n_dims(self) -> int: ...
@@ -105,7 +106,7 @@ def by_count(space: Covered, n_points: int) -> Array:
 
 def is_proven(space: Covered) -> bool:
     """Whether `by_radius` is proven to come as near as it is asked to."""
-    return not any(
+    return space.finite_points is not None or not any(
         piece.masked for piece in (*space.disjoint_pieces, *_all_pieces(space))
     )
 
@@ -121,6 +122,8 @@ def covering_radius(space: Covered, points: Array) -> float:
     It is taken over fine lattices of the whole bodies, less what is proven to lie
     in a hole, so that no thin part of the set escapes.
     """
+    if space.finite_points is not None:
+        return float(KDTree(points).query(space.finite_points)[0].max())
     farthest, most = 0.0, space.diameter_bound
     if space.intrinsic_dims > _MOST_PROVEN_DIMS or not space._is_listed:
         return most

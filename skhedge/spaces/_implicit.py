@@ -1,6 +1,7 @@
 """Sets given by a membership function."""
 
 from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,16 @@ from skhedge._numerics.arrays import Array
 from skhedge._numerics.functions import UserFunction
 from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
+from skhedge.spaces._finite import FiniteSpace
 from skhedge.spaces._pieces import Piece, restricted
+
+
+def _as_booleans(answers: Array) -> Array:
+    if not ((answers == 0) | (answers == 1)).all():
+        raise ValueError(
+            "The membership function must return booleans, such as g(s) <= 0."
+        )
+    return answers.astype(np.bool_)
 
 
 class ImplicitSpace(ContinuumSpace):
@@ -21,6 +31,7 @@ class ImplicitSpace(ContinuumSpace):
         It is called only on points of `within`.
     within : ContinuumSpace
         A space around the set. The tighter it is, the faster and more exact.
+        If it is a `FiniteSpace`, so is the result.
 
     Notes
     -----
@@ -33,6 +44,15 @@ class ImplicitSpace(ContinuumSpace):
     >>> round(below.volume, 3), sorted(below.estimated)
     (0.333, ['diameter', 'volume'])
     """
+
+    def __new__(
+        cls, membership: Any = None, within: Any = None, *_: Any, **__: Any
+    ) -> Any:
+        """The points of a finite set are all tested at once."""
+        if cls is ImplicitSpace and isinstance(within, FiniteSpace):
+            function = UserFunction(membership, "membership")
+            return within._subset(_as_booleans(function(within.points)))
+        return super().__new__(cls)
 
     def __init__(
         self, membership: Callable[[Array], Array], within: ContinuumSpace
@@ -55,12 +75,7 @@ class ImplicitSpace(ContinuumSpace):
         return self._within.bounds
 
     def _test(self, points: Array) -> Array:
-        answers = self._membership(points)
-        if not ((answers == 0) | (answers == 1)).all():
-            raise ValueError(
-                "The membership function must return booleans, such as g(s) <= 0."
-            )
-        return answers.astype(np.bool_)
+        return _as_booleans(self._membership(points))
 
     def contains_unchecked(self, points: Array) -> Array:
         inside = self._within.contains(points)

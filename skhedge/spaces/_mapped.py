@@ -60,6 +60,10 @@ class MappedSpace(ContinuumSpace):
             raise TypeError(
                 f"parameters must be a space that is not mapped, got {parameters!r}."
             )
+        if parameters.finite_points is not None:
+            raise TypeError(
+                "parameters must not be finite: use FiniteSpace(function(points))."
+            )
         self._function = VectorFunction(function, "map")
         self._parameters = parameters
         rng, self.disjoint_pieces = np.random.default_rng(0), parameters.disjoint_pieces

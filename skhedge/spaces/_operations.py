@@ -21,6 +21,18 @@ def difference(a: Any, b: Any) -> Any:
 
 
 @singledispatch
+def intersection(a: Any, b: Any) -> Any:
+    """The points that are in both `a` and `b`; see `_intersection`."""
+    raise NotImplementedError
+
+
+@singledispatch
+def product(a: Any, b: Any) -> Any:
+    """The points of `a` joined to those of `b`; see `_product`."""
+    raise NotImplementedError
+
+
+@singledispatch
 def bounding_box(space: Any) -> Any:
     """The `Box` with the bounds of a space; see `_box`."""
     raise NotImplementedError

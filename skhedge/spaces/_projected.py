@@ -1,6 +1,6 @@
 """A user's convex set, known by its projection, as a convex body for searches."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import NoReturn
 
@@ -11,7 +11,7 @@ from skhedge._numerics.pointers import FunctionPointer, interpreted
 from skhedge.spaces import _operations
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
-from skhedge.spaces._convex import ConvexSpace, Frame
+from skhedge.spaces._convex import ConvexSpace, Frame, admm_step
 from skhedge.spaces._pieces import Piece
 from skhedge.spaces._polytope import Polytope
 from skhedge.spaces._simplex import Simplex
@@ -25,9 +25,6 @@ _N_HALVINGS = 40  # of a bisection, down to 1e-12
 _FAR = 100  # diameters, from which the nearest point is about the extreme one
 _N_CHORD_STEPS = 12  # the estimate of a diameter settles in a few
 _MOST_CORNER_DIMS = 10  # in which the 2^n corners of a box are listed
-_MOST_ADMM_STEPS = 300  # Newton's method goes on from an unfinished step
-_ADMM_TOLERANCE = 1e-12  # of the diameter
-_IMBALANCE = 5  # the ratio of ADMM's residuals at which its penalty is changed
 
 
 class ProjectedBody(ConvexSpace):
@@ -205,32 +202,7 @@ class ProjectedBody(ConvexSpace):
         return points
 
     def newton_step(self, point: Array, hessian: Array, gradient: Array) -> Array:
-        """By ADMM, with balanced residuals (Boyd et al., 2011, section 3.4.1)."""
-        frame = self.local_frame
-        free = np.linalg.solve(hessian, -gradient)
-        if self.contains_unchecked(point + free[None] @ frame.basis)[0]:
-            return free
-        # The projection is Euclidean, so steps are taken in the set's own coordinates.
-        curvatures, axes = np.linalg.eigh(frame.inverse @ hessian @ frame.inverse.T)
-        curvatures, slope = np.maximum(curvatures, 0), frame.inverse @ gradient
-        penalty = curvatures.mean() + np.linalg.norm(slope) / self.diameter
-        step, dual = np.zeros((2, self.n_dims))
-        for _ in range(_MOST_ADMM_STEPS):
-            pull = (penalty * (step - dual) - slope) @ axes
-            unconstrained, last = axes @ (pull / (curvatures + penalty)), step
-            step = (
-                self._call("project", (point + unconstrained + dual)[None])[0] - point
-            )
-            dual = dual + unconstrained - step
-            violation = np.linalg.norm(unconstrained - step)
-            movement = np.linalg.norm(step - last)
-            if max(violation, movement) < _ADMM_TOLERANCE * self.diameter:
-                break
-            if violation > _IMBALANCE * movement:
-                penalty, dual = 2 * penalty, dual / 2
-            elif movement > _IMBALANCE * violation:
-                penalty, dual = penalty / 2, 2 * dual
-        return step @ frame.inverse
+        return admm_step(self, partial(self._call, "project"), point, hessian, gradient)
 
     def _encloses(self, other: ConvexSpace) -> bool:
         if self.n_dims > _MOST_CORNER_DIMS:
