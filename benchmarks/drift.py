@@ -96,3 +96,34 @@ def against_windows():
             "over window": excess / min(windows),
             "over no discount": excess / (plain.cumulative_loss_ - clairvoyant.sum()),
         }
+
+
+def cost(n_rounds=2000):
+    """A streamed round with "auto" over one without, on a stream that shifts."""
+    rng = np.random.default_rng(0)
+    levels = np.repeat([0.3, 0.7, 0.2, 0.5], n_rounds // 4)[:, None]
+    line, plane, five = (levels + rng.normal(0, 0.05, (n_rounds, n)) for n in (1, 2, 5))
+    prices = [price(limit) for limit in line[:, 0].tolist()]
+
+    def quadratics(centers):
+        return [QuadraticLoss(np.eye(len(center)), center) for center in centers]
+
+    hedge, rows = skhedge.ContinuumHedge, {"loss": price_of_rows}
+    cases = {
+        "1-D, lambda": (hedge, 1, {}, prices),
+        "1-D, row": (hedge, 1, rows, line),
+        "2-D, lambda": (hedge, 2, {}, list(map(bowl, plane))),
+        "2-D, quadratic": (hedge, 2, {}, quadratics(plane)),
+        "5-D, quadratic": (hedge, 5, {}, quadratics(five[::10])),
+        "cover of 1,000": (skhedge.CoverHedge, 1, {"cover": 1000}, prices),
+        "bandit": (skhedge.BanditHedge, 1, rows, line),
+        "gradient descent": (skhedge.OnlineGradientDescent, 5, {}, five - 0.4),
+    }
+    for name, (kind, n_dims, options, rounds) in cases.items():
+        learners = (
+            kind(Box([0] * n_dims, 1), discount=discount, random_state=0, **options)
+            for discount in ["auto", 1.0] * 2
+        )
+        times = [streamed(learner, rounds).mean() for learner in learners]
+        auto, plain = min(times[::2]), min(times[1::2])
+        yield {"case": name, "µs": 1e6 * auto, "ratio": auto / plain}

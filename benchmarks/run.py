@@ -12,6 +12,7 @@ sys.path.append(str(ROOT / "tests"))  # for the streams with exact references
 import any_loss  # noqa: E402
 import bandits  # noqa: E402
 import calls  # noqa: E402
+import drift  # noqa: E402
 import forecasts  # noqa: E402
 import learners  # noqa: E402
 import noisy_bandits  # noqa: E402
@@ -40,6 +41,9 @@ BENCHMARKS = {
     "bandit": bandits.bandit,
     "bandit_noise": noisy_bandits.against_thompson,
     "bandit_long": bandits.bandit_long,
+    "drift": drift.against_windows,
+    "drift_bandit": drift.bandit,
+    "drift_cost": drift.cost,
     "round_1d": rounds.one_dimension,
     "round_2d": rounds.two_dimensions,
     "one_row": streaming.one_row,

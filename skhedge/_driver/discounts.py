@@ -24,9 +24,7 @@ DISCOUNTS = 1.0, 0.997, 0.98, 0.9, 0.6, 0.1
 # The memories are judged on about 500 rounds. With 50, luck costs 1% on steady streams.
 _MIXING_DISCOUNT = 0.998
 _MIXING_COMPLEXITY = 4.0  # AdaHedge's constant; from 2 to 8 it makes little difference
-_BLOCK = (
-    2**15
-)  # values at a time, so that all memories' weights stay in the cache
+_BLOCK = 2**15  # values at a time, so that all memories' weights stay in the cache
 _DEFAULT_RATE: Any = SimpleNamespace(
     theta="auto", alpha="auto", rate=None, discount=_MIXING_DISCOUNT
 )

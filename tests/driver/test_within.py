@@ -1,0 +1,190 @@
+"""``within=``: conditional draws against exact distributions, and projections."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from scipy.special import softmax
+from sklearn.base import clone
+
+import skhedge
+from skhedge import ContinuumHedge, CoverHedge, DualAveraging
+from skhedge.losses import QuadraticLoss
+from skhedge.spaces import Ball, Box, FiniteSpace, MappedSpace, Simplex
+
+LEVEL = 1e-3  # of the tests of fit
+
+
+def fits(draws, grid, log_density):
+    """The p-value of Kolmogorov and Smirnov, for a density on fine midpoints."""
+    edges = grid + (grid[1] - grid[0]) / 2
+    cdf = softmax(log_density).cumsum()
+    return stats.kstest(draws, lambda x: np.interp(x, edges, cdf, 0, 1)).pvalue
+
+
+def midpoints(low, high, n=100_000):
+    return low + (np.arange(n) + 0.5) * (high - low) / n
+
+
+def bowl(s):
+    return ((s - 0.2) ** 2).sum(axis=1) / 2
+
+
+@pytest.mark.parametrize("is_function", [False, True])
+@pytest.mark.parametrize("rate", [30, 1000, 6000, 1e5])  # the last two: under 1e-300
+@pytest.mark.parametrize("n_dims", [1, 2, 3, 5])
+def test_a_gaussian_tail(n_dims, rate, is_function):
+    loss = bowl if is_function else QuadraticLoss(np.eye(n_dims), [0.2] * n_dims)
+    learner = ContinuumHedge(Box([0] * n_dims, 1), rate=rate, random_state=0).fit(loss)
+    region = Box([0.7] + [0] * (n_dims - 1), 2)
+    draws, deviation = learner.sample(3000, within=region), rate**-0.5
+    for low, column in zip(region.low, draws.T[:2]):
+        ends = (np.array([low, 1]) - 0.2) / deviation
+        assert (
+            stats.kstest(column, stats.truncnorm(*ends, 0.2, deviation).cdf)[1] > LEVEL
+        )
+
+
+@pytest.mark.parametrize(("low", "high"), [(1, 30), (9, 14), (1, 6), (24, 26), (12, 12.01)])
+def test_prices_with_jumps(low, high):
+    X = np.random.default_rng(0).normal(15, 3, (300, 1))
+
+    def loss(s, X):
+        return np.where(s.T <= X, -s.T, 0)
+
+    learner = ContinuumHedge(Box(1, 30), loss=loss, random_state=0).fit(X)
+    grid = midpoints(low, high, 20_000)
+    exact = -learner.learning_rate_ * loss(grid[:, None], X).sum(axis=0)
+    assert fits(learner.sample(3000, within=Box(low, high))[:, 0], grid, exact) > LEVEL
+
+
+@pytest.mark.parametrize("rate", [5, 5000])
+def test_a_curved_subset(rate):
+    learner = ContinuumHedge(Box([0, 0], 1), rate=rate, random_state=0).fit([[1, 0]])
+    draws = learner.sample(3000, within=Ball([0.7, 0.5], 0.2))
+    x = midpoints(0.5, 0.9)
+    exact = -rate * x + np.log(0.04 - (x - 0.7) ** 2) / 2
+    assert fits(draws[:, 0], x, exact) > LEVEL
+
+
+def test_subsets_of_fewer_dimensions():
+    learner = ContinuumHedge(Simplex(3), rate=4, random_state=0).fit([[1, 0, -5]])
+    draws, x = learner.sample(3000, within=Box(0, [1, 1, 0])), midpoints(0, 1)
+    assert not draws[:, 2].any()
+    assert fits(draws[:, 0], x, -4 * x) > LEVEL
+
+    learner = ContinuumHedge(Box(0, 1000), rate=1, random_state=0).fit([[1]])
+    draws = learner.sample(3000, within=FiniteSpace([900, 901, 2000]))
+    assert set(draws.flat) == {900, 901}
+    assert (
+        stats.binomtest(int(sum(draws == 900)[0]), 3000, 1 / (1 + np.e**-1)).pvalue
+        > LEVEL
+    )
+
+
+def test_an_arc_of_a_circle():
+    circle = MappedSpace(lambda a: np.c_[np.cos(a), np.sin(a)], Box(0, 2 * np.pi))
+    learner = ContinuumHedge(circle, rate=40, random_state=0).fit([[1, 0]])
+    x, y = learner.sample(2000, within=Box([0, 0], 2)).T
+    angles = midpoints(0, np.pi / 2)
+    assert fits(np.arctan2(y, x), angles, -40 * np.cos(angles)) > LEVEL
+
+
+def test_dual_averaging_is_conditioned_or_else_set_anew():
+    learner = DualAveraging(Box(0, 1), regularizer="l2", rate=8, random_state=0)
+    learner.fit([[1.0]])  # the density is 4 - 8 s, up to s = 0.5
+    x = midpoints(0.3, 0.5)
+    assert (
+        fits(learner.sample(3000, within=Box(0.3, 1))[:, 0], x, np.log(0.5 - x)) > LEVEL
+    )
+    draws = learner.sample(500, within=Box(0.6, 1))
+    assert draws.min() >= 0.6
+    assert draws.mean() < 0.78
+
+
+def test_a_cover_keeps_to_its_points_if_it_can():
+    learner = CoverHedge(Box(0, 4), cover=5, rate=400, random_state=0).fit([[1]])
+    assert set(learner.sample(50, within=Box(2.5, 9)).flat) == {3}
+    assert set(learner.sample(50, within=Box(2.2, 2.4)).flat) == {2.2}
+
+
+def test_a_point_is_projected():
+    for learner in (
+        skhedge.OnlineGradientDescent(Box([0, 0], [4, 4])),
+        ContinuumHedge(Box([0, 0], [4, 4]), decision="mean"),
+    ):
+        assert_allclose(
+            learner.sample(2, within=Ball([2, 5], 2)), [[2, 3]] * 2, atol=1e-6
+        )
+
+
+def test_a_sticky_action_stays_if_it_may():
+    learner = ContinuumHedge(Box(0, 1), decision="sticky", random_state=0)
+    held = learner.sample()
+    assert learner.sample(within=Box(0, held[0, 0])) == held
+    other = learner.sample(3, within=Box(0, held[0, 0] / 2))
+    assert np.ptp(other) == 0
+    assert other.max() <= held / 2
+    assert learner.sample() == held
+
+
+LEARNERS = [
+    ContinuumHedge(),
+    ContinuumHedge(discount="auto"),
+    ContinuumHedge(decision="sticky"),
+    DualAveraging(regularizer="l2"),
+    CoverHedge(cover=200),
+    skhedge.OnlineNewtonStep(),
+    skhedge.FollowTheLeader(discount="auto"),
+    skhedge.LearnerEnsemble(),
+    skhedge.BanditHedge(),
+]
+
+
+@pytest.fixture(params=LEARNERS, ids=repr)
+def learner(request):
+    options = {"space": Box(0, 1), "random_state": 0}
+    return clone(request.param).set_params(loss=distance, **options)
+
+
+def distance(s, X):
+    return np.abs(s.T - X)
+
+
+def test_play_is_the_loop_and_the_subsets_are_forgotten(learner):
+    X = np.random.default_rng(0).uniform(0.6, 0.9, (12, 1))
+    subsets = [Box(-1, 0.1 + t / 20) if t % 3 else None for t in range(len(X))]
+    loop, free, expected = clone(learner), clone(learner).fit(X), []
+    for row, subset in zip(X, subsets):
+        expected.append(loop.sample(within=subset)[0])
+        assert subset is None or subset.contains(expected[-1])
+        loop.partial_fit(row)
+    actions = learner.play(pd.DataFrame(X, index=range(5, 17)), within=subsets)
+    assert_array_equal(actions, expected)
+    assert actions.index[0] == 5
+    assert learner.cumulative_loss_ == loop.cumulative_loss_
+    if not isinstance(learner, skhedge.BanditHedge):  # it learns where it plays
+        assert_allclose(learner.mean_, free.mean_)
+    assert learner.play(X, within=Box(0.2, 0.3)).max() <= 0.3
+
+
+@pytest.mark.parametrize(
+    ("within", "error", "message"),
+    [
+        (Box(2, 3), ValueError, "is empty"),
+        ([None, Box(0, 1), FiniteSpace([7])], ValueError, "is empty"),
+        ([None, None], ValueError, "2 sets, but there are 3 rounds"),
+        (Box([0, 0], 1), ValueError, "2 coordinates, but the actions have 1"),
+        (0.5, TypeError, "within must be a ContinuumSpace"),
+    ],
+)
+def test_a_bad_subset_is_refused_and_nothing_is_lost(learner, within, error, message):
+    twin = clone(learner).fit([[0.5]])
+    with pytest.raises(error, match=message):
+        learner.fit([[0.5]]).play([[0.1]] * 3, within=within)
+    if not isinstance(within, list):
+        with pytest.raises(error, match=message):
+            learner.sample(within=within)
+    assert learner.n_rounds_ == 1
+    assert_array_equal(learner.sample(), twin.sample())
