@@ -24,6 +24,7 @@ from skhedge._tables import (
     read_table,
     read_target,
     required_target,
+    with_columns,
 )
 from skhedge.losses import Absolute, Envelope, Pinball, Squared
 from skhedge.spaces import Simplex
@@ -59,6 +60,12 @@ class _Block(NamedTuple):
             record["experts"], record["outcomes"], record["weights"], record["index"]
         )
 
+    def widened(self, places: list[int], n_experts: int) -> "_Block":
+        return self._replace(
+            X=with_columns(self.X, places, n_experts, np.nan),
+            weights=with_columns(self.weights, places, n_experts, 0.0),
+        )
+
     def rows(self, key: slice) -> "_Block":
         return _Block(self.X[key], self.notes[key], self.weights[key], None)
 
@@ -71,6 +78,16 @@ class _Progress(NamedTuple):
     n_rounds: int = 0
     blocks: tuple[_Block, ...] = ()
 
+    def widened(self, new: Labels, places: list[int]) -> "_Progress":
+        """As if the experts that are `new` had been absent from every round so far."""
+        n = new.n_features_in_
+        return self._replace(
+            labels=self.labels.widened(new),
+            bank=self.bank.widened(places, n),
+            waiting=self.waiting and self.waiting.widened(places, n),
+            blocks=tuple(block.widened(places, n) for block in self.blocks),
+        )
+
 
 class ExpertAggregator(RegressorMixin, Estimator):
     """Forecast with a weighted mean of experts, and learn the weights online.
@@ -79,6 +96,9 @@ class ExpertAggregator(RegressorMixin, Estimator):
     round, and the others then share its weight; with no expert, the forecast is NaN.
     A NaN in `y` is a target that never came. Four learners differ in rate and
     forgetting, and a fifth weighs them, so nothing needs tuning, in any units.
+
+    A table with new named columns beside all the old ones adds those experts, as if
+    they had been absent so far: they start level with the aggregate.
 
     If targets come late, call `predict` when the forecasts are due and `partial_fit`
     when the targets are there. `delay` and `block` replay that on past data.
@@ -207,7 +227,8 @@ class ExpertAggregator(RegressorMixin, Estimator):
         table = read_table(as_batch(X, self._seen), True, ordered=False).finite(
             missing=True
         )
-        return _ahead(self._progress_for(self._progress, table), table.values)[0]
+        progress = self._progress and self._progress._replace(blocks=())  # not needed
+        return _ahead(self._progress_for(progress, table), table.values)[0]
 
     @locked
     def _play(self, X: Any, y: Any) -> tuple[Array, Any]:
@@ -277,6 +298,8 @@ class ExpertAggregator(RegressorMixin, Estimator):
             return _Progress(parameters, table.labels, Bank.new(table.values.shape[1]))
         if parameters != progress.parameters:
             raise ChangedParametersError("A parameter")
+        if places := table.labels.places_of(progress.labels):
+            progress = progress.widened(table.labels, places)
         return progress._replace(
             labels=table.labels.after(progress.labels, type(self).__name__)
         )

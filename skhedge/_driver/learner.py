@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from skhedge._driver.decisions import checked_decision
+from skhedge._driver.new_assets import with_new_assets
 from skhedge._driver.parameters import (
     ChangedParametersError,
     changed_parameters,
@@ -304,7 +305,8 @@ class OnlineLearner(Estimator, ABC):
             rounds = read_loss(X)
             return rounds if rounds.losses[0].n_rounds else None
         state = self._state
-        if state and state.rows and (loss := state.rows.read(X, y)) is not None:
+        rows = state and not (state.labels and state.labels.unpriced) and state.rows
+        if state and rows and (loss := rows.read(X, y)) is not None:
             return Rounds([loss], state.labels)
         X = as_stream(X, self._seen)
         return None if is_empty(X, y) else self._read(X, y, one_row=True)
@@ -439,6 +441,8 @@ class OnlineLearner(Estimator, ABC):
                 state = self._start_on_columns(new or Labels(n_dims or 0))
             else:
                 state = self._start(space)
+        elif new and (places := new.places_of(state.labels)):
+            state = self._widened(state, new, places)
         labels = state.labels
         if new:
             if labels is None and n_dims:
@@ -449,6 +453,10 @@ class OnlineLearner(Estimator, ABC):
         return state.replace(
             fitted=True, labels=labels, rows=state.rows or self._row_reader(labels)
         )
+
+    def _widened(self, state: State, new: Labels, places: list[int]) -> State:
+        """`state` for a table with more columns, in which the old are at `places`."""
+        return with_new_assets(self, state, new, places)
 
     def _row_reader(self, labels: Labels | None) -> RowReader | None:
         return labels and RowReader(row_reader(self._loss), labels.n_features_in_)

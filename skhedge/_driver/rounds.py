@@ -17,10 +17,12 @@ from skhedge._tables import (
     Table,
     as_batch,
     check_market,
+    ending_in,
     read_table,
     read_target,
     survivable,
     to_relatives,
+    with_average,
 )
 from skhedge.losses import (
     Absolute,
@@ -44,6 +46,7 @@ class Rounds(NamedTuple):
     losses: list[Loss]  # each holds a run of rounds of one kind
     labels: Labels | None = None
     index: Any = None
+    missing: Any = None  # which relatives the table lacks, if it may lack some
 
 
 def row_reader(loss: Any) -> Any:
@@ -94,14 +97,18 @@ def read_rounds(
     if is_losses(X):
         return X if isinstance(X, Rounds) else Rounds(_runs(X))
     table, link = read_table(X, one_row, ordered=ordered), row_reader(loss)
+    missing = None
     if takes_missing:
         relatives = to_relatives(table, "relatives", goes_on=goes_on)[0]
+        if (missing := np.isnan(table.values)).any():
+            relatives = with_average(relatives, missing)
+            table = table._replace(labels=ending_in(table.labels, missing[-1]))
         table = table._replace(values=survivable(relatives))
     else:
         table.finite()
         if row_format(link.__class__).holds_relatives:
             check_market(table, "relatives", goes_on)
-    return Rounds([table_losses(table, y, link)], table.labels, table.index)
+    return Rounds([table_losses(table, y, link)], table.labels, table.index, missing)
 
 
 def read_loss(X: Callable[..., Any]) -> Rounds:

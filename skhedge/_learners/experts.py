@@ -42,6 +42,17 @@ class Bank(NamedTuple):
         sums = np.zeros((2, len(SETTINGS), max(n_experts, N_LEARNERS)))
         return cls(sums[0], sums[1], np.zeros((len(SETTINGS), 5)), np.zeros((2, 2)))
 
+    def widened(self, places: list[int], n_experts: int) -> "Bank":
+        """With the old experts at `places`, and new ones that were absent so far.
+
+        Those have no regret, and their Q has grown by the mean of the others'.
+        """
+        new, M, n_old = Bank.new(n_experts), N_LEARNERS, len(places)
+        new.squares[:M, :n_experts] = self.squares[:M, :n_old].mean(axis=1)[:, None]
+        for wide, old in zip(new[:2], self[:2]):
+            wide[:M, places], wide[M, :M] = old[:M, :n_old], old[M, :M]
+        return self._replace(regrets=new.regrets, squares=new.squares)
+
 
 @vector_inline
 def _weigh(bank: Bank, m: int, awake: Array, weights: Array) -> None:

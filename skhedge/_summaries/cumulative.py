@@ -196,6 +196,11 @@ class CumulativeLoss(Value):
         return sum(len(chunk.times) for chunk in self._history)
 
     @property
+    def stored_losses(self) -> list[Loss]:
+        """Those rounds, kind by kind, and in order within a kind."""
+        return [chunk.loss for chunk in self._history]
+
+    @property
     def memory(self) -> float:
         """The sum of the rounds' weights."""
         gamma = self.discount

@@ -1,8 +1,14 @@
 """Read tables as users have them, or say in which row and column that fails."""
 
 from skhedge._tables.batches import READ_AS_IS, as_batch, is_empty
-from skhedge._tables.labels import Labels, Table
-from skhedge._tables.markets import check_market, survivable, to_relatives
+from skhedge._tables.labels import Labels, Table, with_columns
+from skhedge._tables.markets import (
+    check_market,
+    ending_in,
+    survivable,
+    to_relatives,
+    with_average,
+)
 from skhedge._tables.reading import (
     check_aligned,
     read_table,
@@ -17,10 +23,13 @@ __all__ = [
     "as_batch",
     "check_aligned",
     "check_market",
+    "ending_in",
     "is_empty",
     "read_table",
     "read_target",
     "required_target",
     "survivable",
     "to_relatives",
+    "with_average",
+    "with_columns",
 ]

@@ -17,6 +17,7 @@ class Labels(NamedTuple):
     columns: tuple[Hashable, ...] | None = None
     dates: tuple[Any, Any] | None = None  # of the first and the last row
     dates_may_repeat: bool = False  # so that the first may be the last one seen
+    unpriced: tuple[int, ...] = ()  # in a market, the columns that the last row lacks
 
     @property
     def feature_names_in_(self) -> Array:
@@ -31,12 +32,34 @@ class Labels(NamedTuple):
             "n_features": self.n_features_in_,
             "columns": self.columns,
             "dates": self.dates,
+            "unpriced": self.unpriced,
         }
 
     @classmethod
     def restored(cls, record: Record) -> "Labels":
         """Undo `record`."""
-        return cls(record["n_features"], record["columns"], record["dates"])
+        labels = cls(record["n_features"], record["columns"], record["dates"])
+        return labels._replace(unpriced=tuple(record.get("unpriced", ())))
+
+    def places_of(self, seen: "Labels | None") -> list[int] | None:
+        """Where the columns `seen` are, if these are all of them and more, by name."""
+        if seen is None or self.n_features_in_ <= seen.n_features_in_:
+            return None
+        if not (self._has_names and seen._has_names):
+            return None
+        places = {name: j for j, name in enumerate(self.columns or ())}
+        found = [places[name] for name in seen.columns or () if name in places]
+        return found if len(found) == seen.n_features_in_ else None
+
+    @property
+    def _has_names(self) -> bool:
+        """Whether each column has its own, and not the number that pandas gives."""
+        n, columns = self.n_features_in_, self.columns or ()
+        return len(set(columns)) == n and columns != tuple(range(n))
+
+    def widened(self, new: "Labels") -> "Labels":
+        """These labels, had they had the columns of `new` all along."""
+        return self._replace(n_features_in_=new.n_features_in_, columns=new.columns)
 
     def follows(self, seen: "Labels") -> bool:
         """Whether both have dates, and these start after those `seen`."""
@@ -57,14 +80,15 @@ class Labels(NamedTuple):
         if self.columns and self.columns != columns:
             columns = self._columns_after(seen)
         if not self.dates:
-            if columns is seen.columns:
+            if columns is seen.columns and self.unpriced == seen.unpriced:
                 return seen
         elif seen.dates and not self.follows(seen):
             raise ValueError(
                 f"X starts on {self.dates[0]}, but the rounds up to {seen.dates[1]} "
                 f"have been learnt already. {DATE_FIX}"
             )
-        return Labels(self.n_features_in_, columns, self.dates or seen.dates)
+        dates = self.dates or seen.dates
+        return Labels(self.n_features_in_, columns, dates, unpriced=self.unpriced)
 
     def _columns_after(self, seen: "Labels") -> tuple[Hashable, ...] | None:
         """Names prevail over the numbers 0, 1, ... that pandas gives by default."""
@@ -80,6 +104,13 @@ class Labels(NamedTuple):
                 f"the same order: column {at} is {new[at]!r}, but was {old[at]!r}."
             )
         return old or new
+
+
+def with_columns(values: Array, places: list[int], n_columns: int, fill: Any) -> Array:
+    """A wider array, with the columns of `values` at `places` and `fill` elsewhere."""
+    wide = np.full((len(values), n_columns), fill, values.dtype)
+    wide[:, places] = values
+    return wide
 
 
 class Table(NamedTuple):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from skhedge._numerics.arrays import Array
 from skhedge._tables import forms
-from skhedge._tables.labels import Table
+from skhedge._tables.labels import Labels, Table
 from skhedge._tables.layout import INDEX_FIX, check_no_totals, counts_rows
 
 _HINTS = {
@@ -161,6 +161,23 @@ def _known_prices(table: Table, last: Array) -> Array:
         is_missing = is_zero & (will_be_quoted | ~was_quoted)
         prices[1:][is_missing[1:]] = np.nan
     return pd.DataFrame(prices).ffill().to_numpy()
+
+
+def with_average(relatives: Array, is_absent: Array) -> Array:
+    """The relatives, where an absent asset does as the others do on average.
+
+    That is what a weight on it earns once it is spread evenly over them. So an asset
+    neither gains nor loses favour by its absence.
+    """
+    n_present = (~is_absent).sum(axis=1, keepdims=True)
+    sums = np.where(is_absent, 0, relatives).sum(axis=1, keepdims=True)
+    average = np.where(n_present > 0, sums / np.maximum(n_present, 1), 1.0)
+    return np.where(is_absent, average, relatives)
+
+
+def ending_in(labels: Labels, is_unpriced: Array) -> Labels:
+    """The labels of a market whose last row has no price for these assets."""
+    return labels._replace(unpriced=tuple(np.flatnonzero(is_unpriced).tolist()))
 
 
 def survivable(relatives: Array) -> Array:

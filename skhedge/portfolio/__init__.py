@@ -1,10 +1,11 @@
 """Portfolio selection under constraints and fees.
 
-Missing values follow one rule. An asset without a price keeps its last one, so a
-weight on it is cash before it lists and after it delists, and the move over a pause
-counts when trading resumes. Likewise a missing return is 0, and a missing relative 1.
-A price of zero is a total loss, after which the asset is cash. If the table has a
-later price for the asset, the zero is a missing quote.
+An asset that has no price at the start of a period, which is NaN in the row before,
+cannot be traded. The weight meant for it goes to the rest of the portfolio, within the
+limits. `backtest` keeps a holding through a pause, and the move over the pause counts
+when trading resumes. After `patience` periods it is cashed at its last price.
+A price of zero is a total loss. If the table has a later price for the asset, the zero
+is a missing quote.
 """
 
 from skhedge.losses import Fee

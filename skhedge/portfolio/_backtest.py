@@ -10,13 +10,14 @@ from sklearn.base import clone
 from skhedge._driver.access import fitted_state, given_loss
 from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.rounds import Rounds, row_reader, table_losses
-from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import kernel
+from skhedge._numerics.arrays import Array, check_count
 from skhedge._regret import minimize
 from skhedge._saving import Record, Saved
 from skhedge._summaries.cumulative import CumulativeLoss
-from skhedge._tables import read_table, survivable, to_relatives
+from skhedge._tables import ending_in, read_table
 from skhedge.losses import Fee, NetWealth, read_fee
+from skhedge.portfolio._ledger import Ledger, Market
+from skhedge.portfolio._tradable import Limits
 
 
 class Backtest(Saved):
@@ -25,7 +26,8 @@ class Backtest(Saved):
     Attributes
     ----------
     weights : DataFrame of shape (n_periods, n_assets)
-        The portfolio held during the period, chosen before it began.
+        The portfolio held during the period, chosen before it began. What the weights
+        lack of 1 is cash, for which the assets with a price had no room.
     wealth : Series of shape (n_periods,)
         At the end of the period, from 1 and after fees. Ruin leaves it at 0.
     turnover : Series of shape (n_periods,)
@@ -37,57 +39,62 @@ class Backtest(Saved):
     next_weights : Series of shape (n_assets,)
         The portfolio for the coming period.
     best_weights : Series of shape (n_assets,)
-        The best constant mix in hindsight, under the same constraints and fees.
+        The best constant mix in hindsight, under the same constraints and fees. It is
+        judged as the learner is, with an unlisted asset earning the others' average.
     best_wealth : Series of shape (n_periods,)
-        The wealth of that mix.
+        The wealth of that mix, traded by the same rules.
     learner : learner
         The copy that played. It can go on with ``partial_fit`` on relatives.
     """
 
-    _relatives: Any = None
+    _market: Any = None
     _fee = Fee()
 
     def __init__(
-        self, learner: OnlineLearner, relatives: pd.DataFrame, weights: Array, fee: Fee
+        self, learner: OnlineLearner, market: Market, targets: Array, fee: Fee
     ) -> None:
-        self.learner, self._relatives, self._fee = learner, relatives, fee
-        self.weights = pd.DataFrame(weights, relatives.index, relatives.columns)
-        self.wealth, self.turnover, self.fees = self._ledger(weights)
+        self.learner, self._market, self._fee = learner, market, fee
+        ledger, (index, columns) = self._ledger(targets), market.relatives.axes
+        self.weights = pd.DataFrame(ledger.weights[:-1], index, columns)
+        self.next_weights = pd.Series(ledger.weights[-1], columns)
+        self.wealth = self._by_period(ledger.wealth, "wealth")
+        self.turnover = self._by_period(ledger.turnover, "turnover")
+        self.fees = self._by_period(ledger.fees, "fees")
         peaks = np.maximum(self.wealth.cummax(), 1)
         self.drawdown = (1 - self.wealth / peaks).rename("drawdown")
-        self.next_weights = pd.Series(learner.sample()[0], relatives.columns)
 
     def _record(self) -> Record:
-        return {"relatives": self._relatives, "fee": self._fee}
+        return self._market._asdict() | {"fee": self._fee}
 
     def _restore(self, record: Record) -> None:
-        self._relatives, self._fee = record["relatives"], record["fee"]
+        relatives, self._fee = record["relatives"], record["fee"]
+        always = np.ones((len(relatives) + 1, relatives.shape[1]), bool)
+        self._market = Market(
+            relatives, record.get("is_priced", always), record.get("is_listed", always)
+        )
 
-    def _ledger(self, weights: Array) -> list[pd.Series]:
-        holdings = weights * self._relatives.to_numpy()
-        growth = holdings.sum(axis=1)
-        trades = weights.copy()  # the first one is from cash
-        trades[1:] -= holdings[:-1] / np.where(growth > 0, growth, 1)[:-1, None]
-        wealth, fees = _compound(growth, *self._fee.parts(trades))
-        turnover = np.abs(trades).sum(axis=1) * (np.append(1, wealth[:-1]) > 0)
-        columns = {"wealth": wealth, "turnover": turnover, "fees": fees}
-        return [pd.Series(x, self._relatives.index, name=k) for k, x in columns.items()]
+    def _ledger(self, targets: Array) -> Ledger:
+        limits = Limits.of(fitted_state(self.learner).space)
+        return self._market.ledger(targets, limits, self._fee)
+
+    def _by_period(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(values[:-1], self._market.relatives.index, name=name)
 
     @cached_property
     def best_weights(self) -> pd.Series:
         """The best constant mix in hindsight, under the same constraints and fees."""
-        state, X = fitted_state(self.learner), survivable(self._relatives.to_numpy())
+        state, X = fitted_state(self.learner), self._market.as_learnt()
         total = CumulativeLoss.on(state.space).add(
             NetWealth(self._fee)(X), np.zeros(len(X))
         )
         best = minimize(state.space, total, state.strategy.hints())
-        return pd.Series(best.point, self._relatives.columns)
+        return pd.Series(best.point, self.weights.columns)
 
     @cached_property
     def best_wealth(self) -> pd.Series:
         """The wealth of `best_weights`."""
-        weights = np.tile(self.best_weights, (len(self.wealth), 1))
-        return self._ledger(weights)[0].rename("best_wealth")
+        targets = np.tile(self.best_weights, (len(self.wealth) + 1, 1))
+        return self._by_period(self._ledger(targets).wealth, "best_wealth")
 
     def __repr__(self) -> str:
         wealth, worst = self.wealth.iloc[-1], self.drawdown.max()
@@ -102,6 +109,7 @@ def backtest(
     returns: Any = None,
     relatives: Any = None,
     fee: Any = None,
+    patience: int = 20,
 ) -> Backtest:
     """Let a fresh clone of a learner trade through a market.
 
@@ -119,6 +127,8 @@ def backtest(
     fee : float, callable or Fee, optional
         What is charged. By default, the fee in the learner's loss, or none. A learner
         takes account only of its own.
+    patience : int, default=20
+        A holding that has had no price for so many periods is cashed at its last one.
 
     Returns
     -------
@@ -141,35 +151,23 @@ def backtest(
     if not isinstance(learner, OnlineLearner):
         raise TypeError(f"backtest takes a learner of skhedge, got {learner!r}.")
     [holds], learner = given, clone(learner)
+    patience = check_count(patience, "patience")
     X = tables[holds]
     table = read_table(
         X.to_frame() if isinstance(X, pd.Series) else X, False, name=holds
     )
-    frame = pd.DataFrame(
-        to_relatives(table, holds)[0], table.index, table.labels.columns
-    )
-    frame = frame.iloc[1:] if holds == "prices" else frame
-    if frame.empty:
-        raise ValueError("It takes two rows of prices to make a period.")
+    market = Market.of(table, holds, patience)
     if given_loss(learner) == "linear":
         learner.set_params(loss="log_wealth")
     fee = read_fee(getattr(given_loss(learner), "fee", 0.0) if fee is None else fee)
-    periods = read_table(survivable(frame.to_numpy()), False).finite()
+    periods = read_table(market.as_learnt(), False).finite()
     losses = table_losses(periods, None, row_reader(given_loss(learner)))
-    weights = np.asarray(learner.play(Rounds([losses], table.labels)))
+    labels = ending_in(table.labels, ~market.is_priced[-1])
+    weights = np.asarray(learner.play(Rounds([losses], labels)))
     if (off := np.abs(weights.sum(axis=1) - 1)).max() > 1e-8:
         raise ValueError(
             f"Weights must sum to 1, but those of period {off.argmax()} sum to "
             f"{weights[off.argmax()].sum():g}. For cash, add a column that stays level."
         )
-    return Backtest(learner, frame, weights, fee)
-
-
-@kernel
-def _compound(growth: Array, shares: Array, amounts: Array) -> tuple[Array, Array]:
-    """The wealth after each period, and its fees: a share of wealth plus an amount."""
-    wealth, fees, now = np.empty(len(growth)), np.empty(len(growth)), 1.0
-    for t in range(len(growth)):
-        fees[t] = min(now * shares[t] + amounts[t], now)
-        wealth[t] = now = (now - fees[t]) * max(growth[t], 0.0)
-    return wealth, fees
+    coming = fitted_state(learner).decide(1, 0)[1]  # like those, over all assets
+    return Backtest(learner, market, np.vstack([weights, coming]), fee)

@@ -1,0 +1,103 @@
+"""The accounts of a portfolio in a market where assets list, pause and delist."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import kernel
+from skhedge._tables import Table, survivable, to_relatives, with_average
+from skhedge.losses import Fee
+from skhedge.portfolio._tradable import ROUNDING, Limits
+
+
+class Ledger(NamedTuple):
+    """As the attributes of `Backtest`, with a last row for the coming period."""
+
+    weights: Array
+    wealth: Array
+    turnover: Array
+    fees: Array
+
+
+class Market(NamedTuple):
+    """The masks hold at the start of each period, and last of the coming one."""
+
+    relatives: pd.DataFrame  # (n_periods, n_assets), of the last known prices
+    is_priced: Array  # (n_periods + 1, n_assets)
+    is_listed: Array  # priced, or in a pause that is still short
+
+    @classmethod
+    def of(cls, table: Table, holds: str, patience: int) -> "Market":
+        """The market in a table of prices, returns or relatives."""
+        values = to_relatives(table, holds)[0]
+        relatives = pd.DataFrame(values, table.index, table.labels.columns)
+        if holds == "prices":
+            relatives, is_priced = relatives.iloc[1:], table.values > 0
+        else:  # an asset with a first return had a price before it
+            is_priced = ~np.isnan(np.vstack([table.values[:1], table.values]))
+        if relatives.empty:
+            raise ValueError("It takes two rows of prices to make a period.")
+        rows = np.arange(len(is_priced))[:, None]
+        last_priced = np.maximum.accumulate(np.where(is_priced, rows, -np.inf))
+        return cls(relatives, is_priced, rows - last_priced < patience)
+
+    def as_learnt(self) -> Array:
+        """The relatives that a learner is shown."""
+        return survivable(with_average(self.relatives.to_numpy(), ~self.is_listed[:-1]))
+
+    def ledger(self, targets: Array, limits: Limits, fee: Fee) -> Ledger:
+        """Trade as near to each row of `targets` as the market allows."""
+        n_periods, n_assets = targets.shape
+        relatives = np.vstack([self.relatives.to_numpy(), np.ones(n_assets)])
+        is_paused = self.is_listed & ~self.is_priced
+        # Only in a pause do the weights depend on the holdings. Such a period is a
+        # block of its own, and all the periods between two of them are one block.
+        pauses = np.flatnonzero(is_paused.any(axis=1))
+        edges = np.unique([0, *pauses, *(pauses + 1), n_periods])
+        held, now, blocks = np.zeros(n_assets), 1.0, []
+        for start, stop in pairwise(edges):
+            is_priced, kept = self.is_priced[start:stop], held * is_paused[start]
+            weights = limits.traded(targets[start:stop], is_priced, kept)
+            growth, drifted = _grown(weights, relatives[start:stop])
+            # What is cashed after a delisting is not a trade.
+            trades = (weights - np.vstack([held, drifted[:-1]])) * is_priced
+            shares, amounts = fee.parts(trades)
+            if kept.any() and now > 0:
+                invested = _after_fee(weights, kept, shares[0] + amounts[0] / now)
+                growth, drifted = _grown(invested, relatives[start:stop])
+            wealth, fees = _compound(now, growth, shares, amounts)
+            turnover = np.abs(trades).sum(axis=1) * (np.append(now, wealth[:-1]) > 0)
+            blocks.append((weights, wealth, turnover, fees))
+            held, now = drifted[-1], float(wealth[-1])
+        return Ledger(*map(np.concatenate, zip(*blocks)))
+
+
+def _grown(weights: Array, relatives: Array) -> tuple[Array, Array]:
+    """The growth in each period, and the weights as prices have left them."""
+    holdings, cash = weights * relatives, 1 - weights.sum(axis=1)
+    growth = holdings.sum(axis=1) + np.where(np.abs(cash) > ROUNDING, cash, 0)
+    return growth, holdings / np.where(growth > 0, growth, 1)[:, None]
+
+
+def _after_fee(weights: Array, kept: Array, fee: float) -> Array:
+    """The weights once all but the `kept` holdings have paid a share of the wealth."""
+    if fee >= 1:
+        return weights
+    free = 1 - kept.sum()
+    left = max(1 - fee / free, 0) if free > 0 else 1
+    return (kept + left * (weights - kept)) / (1 - fee)
+
+
+@kernel
+def _compound(
+    now: float, growth: Array, shares: Array, amounts: Array
+) -> tuple[Array, Array]:
+    """The wealth after each period, and its fees: a share of wealth plus an amount."""
+    wealth, fees = np.empty(len(growth)), np.empty(len(growth))
+    for t in range(len(growth)):
+        fees[t] = min(now * shares[t] + amounts[t], now)
+        wealth[t] = now = (now - fees[t]) * max(growth[t], 0.0)
+    return wealth, fees
