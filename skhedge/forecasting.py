@@ -11,7 +11,7 @@ from sklearn.utils import Tags, column_or_1d
 
 from skhedge._driver.parameters import ChangedParametersError
 from skhedge._estimator import Estimator, locked
-from skhedge._learners.experts import N_LEARNERS, Bank, aggregate
+from skhedge._learners.experts import N_LEARNERS, Bank, aggregate, levels
 from skhedge._numerics.arrays import Array, check_count
 from skhedge._regret import minimize
 from skhedge._saving import Record
@@ -61,10 +61,10 @@ class _Block(NamedTuple):
         )
 
     def widened(self, places: list[int], n_experts: int) -> "_Block":
-        return self._replace(
-            X=with_columns(self.X, places, n_experts, np.nan),
-            weights=with_columns(self.weights, places, n_experts, 0.0),
-        )
+        X, notes = with_columns(self.X, places, n_experts, np.nan), self.notes.copy()
+        notes[:, 2:] += levels(self.X) - levels(X)  # the columns may have moved
+        weights = with_columns(self.weights, places, n_experts, 0.0)
+        return _Block(X, notes, weights, self.index)
 
     def rows(self, key: slice) -> "_Block":
         return _Block(self.X[key], self.notes[key], self.weights[key], None)

@@ -34,8 +34,9 @@ def with_new_assets(
     if not holds_relatives:
         raise refusal('only assets can be added, as under loss="log_wealth"')
     kind = losses_of(link, np.ones((1, len(places))), None).kind
-    total = state.sums.total or state.strategy.total
-    past = [loss.rows[0] for loss in total.stored_losses if loss.kind == kind]
+    total = state.sums.total or getattr(state.strategy, "total", None)
+    stored = total.stored_losses if total else []
+    past = [loss.rows[0] for loss in stored if loss.kind == kind]
     if sum(map(len, past)) < state.strategy.n_rounds:
         raise refusal(
             "that takes every past row, but it has track_regret=False or has learnt "

@@ -143,6 +143,11 @@ def _learn_round(
         _shift(bank.scalars[m], m, error, slope, is_judged)
 
 
+def levels(X: Array) -> Array:
+    """What `_centre` takes off each row, of shape (n_rounds, 1)."""
+    return np.take_along_axis(X, np.isnan(X).argmin(axis=1)[:, None], axis=1)
+
+
 @kernel
 def _centre(row: Array, x: Array, awake: Array) -> float:
     """Take one forecast off the others, so that equal ones cancel; NaN if none is."""

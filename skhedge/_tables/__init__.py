@@ -5,6 +5,7 @@ from skhedge._tables.labels import Labels, Table, with_columns
 from skhedge._tables.markets import (
     check_market,
     ending_in,
+    has_price,
     survivable,
     to_relatives,
     with_average,
@@ -24,6 +25,7 @@ __all__ = [
     "check_aligned",
     "check_market",
     "ending_in",
+    "has_price",
     "is_empty",
     "read_table",
     "read_target",

@@ -163,6 +163,11 @@ def _known_prices(table: Table, last: Array) -> Array:
     return pd.DataFrame(prices).ffill().to_numpy()
 
 
+def has_price(table: Table, holds: str) -> Array:
+    """Which assets have a price at the end of each row."""
+    return table.values > 0 if holds == "prices" else ~np.isnan(table.values)
+
+
 def with_average(relatives: Array, is_absent: Array) -> Array:
     """The relatives, where an absent asset does as the others do on average.
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
-from skhedge._tables import Table, survivable, to_relatives, with_average
+from skhedge._tables import Table, has_price, survivable, to_relatives, with_average
 from skhedge.losses import Fee
 from skhedge.portfolio._tradable import ROUNDING, Limits
 
@@ -34,10 +34,11 @@ class Market(NamedTuple):
         """The market in a table of prices, returns or relatives."""
         values = to_relatives(table, holds)[0]
         relatives = pd.DataFrame(values, table.index, table.labels.columns)
+        is_priced = has_price(table, holds)
         if holds == "prices":
-            relatives, is_priced = relatives.iloc[1:], table.values > 0
-        else:  # an asset with a first return had a price before it
-            is_priced = ~np.isnan(np.vstack([table.values[:1], table.values]))
+            relatives = relatives.iloc[1:]
+        else:  # an asset with a return in the first row had a price before it
+            is_priced = np.vstack([is_priced[:1], is_priced])
         if relatives.empty:
             raise ValueError("It takes two rows of prices to make a period.")
         rows = np.arange(len(is_priced))[:, None]

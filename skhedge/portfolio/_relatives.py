@@ -10,7 +10,15 @@ from sklearn.utils import Tags
 from skhedge._estimator import Estimator, locked
 from skhedge._numerics.arrays import Array
 from skhedge._saving import Record
-from skhedge._tables import Labels, Table, as_batch, is_empty, read_table, to_relatives
+from skhedge._tables import (
+    Labels,
+    Table,
+    as_batch,
+    has_price,
+    is_empty,
+    read_table,
+    to_relatives,
+)
 
 Holds = Literal["prices", "returns", "relatives"]
 
@@ -26,6 +34,9 @@ class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, Estimator):
     ----------
     holds : {"prices", "returns", "relatives"}
         What the table holds. A return of 0.01 is 1%.
+    keep_missing : bool, default=False
+        Whether an asset without a price gives NaN, and not 1. `UniversalPortfolio`
+        then gives it no weight. Other learners refuse NaN.
 
     Attributes
     ----------
@@ -41,9 +52,11 @@ class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, Estimator):
     """
 
     _seen: Labels | None = None
+    keep_missing = False  # for files that were saved without it
 
-    def __init__(self, holds: Holds) -> None:
+    def __init__(self, holds: Holds, *, keep_missing: bool = False) -> None:
         self.holds = holds
+        self.keep_missing = keep_missing
 
     @locked
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -66,7 +79,13 @@ class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, Estimator):
         seen, table = self._labels, read_table(as_batch(X, self._seen), False)
         table.labels._replace(dates=None).after(seen, type(self).__name__)
         last = self.last_prices_ if table.labels.follows(seen) else None
-        return to_relatives(table, self.holds, last, goes_on=True)[0]
+        return self._marked(to_relatives(table, self.holds, last, True)[0], table)
+
+    def _marked(self, relatives: Array, table: Table) -> Array:
+        """With NaN for what has no price, if that is asked for. A total loss stays."""
+        if self.keep_missing:
+            relatives[~has_price(table, self.holds) & (relatives > 0)] = np.nan
+        return relatives
 
     def _learn(self, table: Table, seen: Labels | None, last: Array | None) -> Array:
         labels = table.labels.after(seen, type(self).__name__)
@@ -74,7 +93,7 @@ class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, Estimator):
             table, self.holds, last, goes_on=seen is not None
         )
         self._seen = labels
-        return relatives
+        return self._marked(relatives, table)
 
     def _record(self) -> Record:
         return {"labels": self._seen and self._seen.record()}

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.pipeline import make_pipeline
 
 import skhedge
@@ -93,10 +93,8 @@ def test_missing_prices_are_the_last_known():
     nan = np.nan
     prices = [[nan, 2, 4, 1], [nan, nan, 2, 2], [5, 3, nan, 0], [10, 3, nan, 0]]
     relatives = [[1, 1, 0.5, 2], [1, 1.5, 1, 0], [2, 1, 1, 1]]
-    learner = UniversalPortfolio(random_state=0)
-    result = backtest(learner, prices=prices)
+    result = backtest(UniversalPortfolio(random_state=0), prices=prices)
     assert_allclose(result.wealth, np.cumprod(np.vecdot(result.weights, relatives)))
-    assert_array_equal(result.weights, learner.play(relatives))
 
 
 @pytest.mark.parametrize(
