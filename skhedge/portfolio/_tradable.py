@@ -62,8 +62,8 @@ class Limits(NamedTuple):
         is_open = is_priced & ((self.upper > 0) | (self.lower < 0))
         order = np.lexsort([-self.upper, -np.abs(target)])
         order = order[is_open[order]]
-        room = max(self.max_active - np.count_nonzero(kept), 0)
-        n_held = min(np.count_nonzero(target[order]), room)
+        room = max(self.max_active - int(np.count_nonzero(kept)), 0)
+        n_held = min(int(np.count_nonzero(target[order])), room)
         held, others = order[:n_held], order[n_held:]
         can_help = self.A[:, order].any(axis=1)  # no trade changes the other groups
         limits = self._replace(A=self.A[can_help], b=self.b[can_help])

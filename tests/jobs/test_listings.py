@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import skhedge
+from skhedge.base import RuleLearner
 from skhedge.forecasting import ExpertAggregator
 from skhedge.pipeline import make_online_pipeline
 from skhedge.portfolio import Fee, PriceRelatives, UniversalPortfolio, backtest
@@ -94,6 +95,25 @@ def test_no_decision_looks_ahead(learner, holds):
     for n_rows in (9, 12, 23, 33, 40):
         part = all_weights(backtest(learner, **{holds: X[:n_rows]}, **options))
         assert_allclose(part, whole[: len(part)], atol=1e-9)
+
+
+class ConstantMix(RuleLearner):
+    def start(self, space):
+        return np.array([0.3, 0.25, 0.2, 0.15, 0.1])
+
+    def decide(self, memory, rng):
+        return memory
+
+    def update(self, memory, played):
+        return memory
+
+
+def test_what_cannot_be_traded_is_spread_evenly():
+    weights = backtest(ConstantMix(), prices=PRICES, patience=PATIENCE).weights
+    assert_allclose(weights.iloc[0], [0, 0.325, 0.275, 0.225, 0.175])
+    assert_allclose(weights.iloc[45], [0.35, 0.3, 0, 0.2, 0.15])
+    paused = weights.iloc[21]
+    assert_allclose(paused.drop("b") - (0.25 - paused.b) / 4, [0.3, 0.2, 0.15, 0.1])
 
 
 def test_a_holding_is_cashed_after_20_periods():
