@@ -3,9 +3,10 @@
 from importlib import import_module
 
 import numpy as np
-from rounds import price_of_rows
+from rounds import bowl, price, price_of_rows, streamed
 
 import skhedge
+from skhedge.losses import QuadraticLoss
 from skhedge.spaces import Box
 
 WINDOWS = 1, 3, 10, 30, 100, 300, np.inf

@@ -46,7 +46,9 @@ def test_a_gaussian_tail(n_dims, rate, is_function):
         )
 
 
-@pytest.mark.parametrize(("low", "high"), [(1, 30), (9, 14), (1, 6), (24, 26), (12, 12.01)])
+@pytest.mark.parametrize(
+    ("low", "high"), [(1, 30), (9, 14), (1, 6), (24, 26), (12, 12.01)]
+)
 def test_prices_with_jumps(low, high):
     X = np.random.default_rng(0).normal(15, 3, (300, 1))
 
