@@ -277,7 +277,8 @@ def dual_averaging_bound(
     d, shares = d[shares > 1e-100], shares[shares > 1e-100]
     nothing, uniform = f.value(np.array([0.0, 1.0]))
     penalties = shares * f.value(1 / shares) + (1 - shares) * nothing - uniform
-    reach, best = np.cumsum(L) * space.diameter_bound, np.full(len(rates), np.inf)
+    reach = np.cumsum(L) * space.diameter_bound if space.intrinsic_dims else 0.0
+    best = np.full(len(rates), np.inf)
     for size, penalty in zip(d, penalties):
         np.minimum(best, reach * size + penalty / rates, out=best)
     return _steps(rates / sigma, M / 2, 2) + best

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = ["DensityDisplay", "RegretDisplay", "SearchDisplay", "WeightsDisplay"]
 
+_DOTS_A_STEP = 20  # of the resolution, so that the dots on so many rungs make lines
 _TRIANGLE = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
 
 
@@ -96,6 +97,14 @@ class RegretDisplay(_Display):
         return self
 
 
+def _names(learner: Any, n_dims: int, are_weights: bool) -> list[str]:
+    """What to call the coordinates of an action."""
+    names = list(getattr(learner, "feature_names_in_", []))
+    if len(names) != n_dims or not (are_weights or isinstance(learner.loss, str)):
+        return [f"$s_{i}$" for i in range(n_dims)]
+    return names
+
+
 class DensityDisplay(_Display):
     """A learner's density on a set in 1 or 2 coordinates, or on 2 or 3 weights.
 
@@ -109,6 +118,9 @@ class DensityDisplay(_Display):
         Of the coordinates of an action.
     best : ndarray of shape (1,) or (2,), optional
         Where in the picture to mark the best action.
+    dots : bool, default=False
+        Whether `grid` is a list of separate points, of shape (n, 1) or (n, 2), as on
+        a finite set or a product with one.
 
     Examples
     --------
@@ -120,9 +132,16 @@ class DensityDisplay(_Display):
     """
 
     def __init__(
-        self, grid: Array, density: Array, names: list[str], best: Array | None = None
+        self,
+        grid: Array,
+        density: Array,
+        names: list[str],
+        best: Array | None = None,
+        *,
+        dots: bool = False,
     ) -> None:
         self.grid, self.density, self.names, self.best = grid, density, names, best
+        self.dots = dots
 
     @classmethod
     def from_estimator(
@@ -146,6 +165,13 @@ class DensityDisplay(_Display):
         weights = dims == space.n_dims - 1 and np.allclose(
             space.probe_points.sum(axis=1), 1
         )
+        if dims < space.n_dims <= 2 and not (dims and weights):
+            points = space.finite_points
+            points = space.cover(_DOTS_A_STEP * n) if points is None else points
+            best = learner.best_action_ if learner.n_rounds_ else None
+            density = np.exp(learner.log_density(points))
+            names = _names(learner, space.n_dims, False)
+            return cls(points.copy(), density, names, best, dots=True).plot(ax, **style)
         if dims not in (1, 2) or not (weights or dims == space.n_dims):
             raise ValueError(
                 "A density can be drawn on a set in 1 or 2 coordinates, or on weights "
@@ -162,9 +188,7 @@ class DensityDisplay(_Display):
         density = np.exp(learner.log_density(points))
         density *= (2 if dims == 2 else 2**0.5) if weights else 1  # per area as drawn
         density[~space.contains(points)] = np.nan
-        names = list(getattr(learner, "feature_names_in_", []))
-        if len(names) != space.n_dims or not (weights or isinstance(learner.loss, str)):
-            names = [f"$s_{i}$" for i in range(space.n_dims)]
+        names = _names(learner, space.n_dims, weights)
         best = learner.best_action_ @ view if learner.n_rounds_ else None
         return cls(grid, density.reshape(grid.shape[:-1]), names, best).plot(
             ax, **style
@@ -173,20 +197,29 @@ class DensityDisplay(_Display):
     def plot(self, ax: Axes | None = None, **style: Any) -> Self:
         """Draw a line or an image in this `style`, and mark the best action in red."""
         ax, mark = self._axes(ax), {"color": "red", "label": "best action"}
-        if self.density.ndim == 1:
+        if self.grid.shape[-1] == 1:
+            style = ({"marker": "o", "linestyle": ""} if self.dots else {}) | style
             [self.line_] = ax.plot(self.grid[:, 0], self.density, **style)
-            ax.set(xlabel=self.names[0], ylabel="density", ylim=(0, None))
+            label = "chance" if self.dots else "density"
+            ax.set(xlabel=self.names[0], ylabel=label, ylim=(0, None))
             if self.best is not None:
                 ax.axvline(self.best[0], linewidth=1, linestyle=":", **mark)  # type: ignore[arg-type]
             return self
-        x, y = self.grid[0, :, 0], self.grid[:, 0, 1]
         style = {"vmin": None if "norm" in style else 0, "rasterized": True} | style
-        self.image_ = ax.pcolormesh(x, y, self.density, **style)
+        self.image_: Any
+        if self.dots:
+            x, y = self.grid.T
+            self.image_ = ax.scatter(x, y, c=self.density, **style)
+        else:
+            x, y = self.grid[0, :, 0], self.grid[:, 0, 1]
+            self.image_ = ax.pcolormesh(x, y, self.density, **style)
         if self.best is not None:
             ax.plot(*self.best, "+", markersize=10, clip_on=False, **mark)  # type: ignore[arg-type]
         if len(self.names) == 2:
             ax.set(xlabel=self.names[0], ylabel=self.names[1])
-            ax.set_aspect("equal" if 1 / 4 < np.ptp(x) / np.ptp(y) < 4 else "auto")
+            ax.set_aspect(
+                "equal" if np.ptp(y) / 4 < np.ptp(x) < 4 * np.ptp(y) else "auto"
+            )
             return self
         ax.plot(*_TRIANGLE[[0, 1, 2, 0]].T, color="gray", linewidth=0.5)
         for name, (x, y) in zip(self.names, _TRIANGLE):

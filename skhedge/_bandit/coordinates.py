@@ -29,6 +29,8 @@ class Coordinates:
     an interval of keys.
     """
 
+    n_points = 0  # of a finite set; see `FiniteCoordinates`
+
     def __init__(self, space: ContinuumSpace) -> None:
         if space.intrinsic_dims > MOST_DIMS:
             raise ValueError(

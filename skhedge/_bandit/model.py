@@ -8,7 +8,7 @@ up and one down (Chou, Willsky and Benveniste, 1994). Losses here run from 0 to 
 The constants were fitted to the regret on random problems; see doc/benchmarks.rst.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,12 +58,26 @@ def _step_variance(first: float, level: float, n_dims: int) -> float:
     return first * _DECAY ** (max(level - _FLAT_LEVELS, 0.0) / max(n_dims, 1))
 
 
+@inline
+def first_point(key: Any, n_points: int) -> Any:
+    """The index of the first point from `key` on, where point i has (i + 1/2) / n."""
+    return np.ceil(key * n_points - 0.5)
+
+
+@inline
+def _is_point(start: float, width: float, n_dims: int, n_points: int) -> bool:
+    """Whether a cell is a single point, which cannot be halved."""
+    n_held = first_point(start + width, n_points) - first_point(start, n_points)
+    return n_dims == 0 or n_held == 1
+
+
 @kernel
 def fit_tree(
     keys: Array,
     sums: Array,
     levels: Array,
     dims: Array,
+    n_points: int,
     least_level: float,
     noise: float,
     contrast: float,
@@ -71,7 +85,8 @@ def fit_tree(
     """The rows of `Cells`, and the new `Spread`.
 
     `keys` and `sums` are from `Summary.running_sums`. Piece i of the set holds
-    2**-levels[i] of it, in dims[i] dimensions. No cell is coarser than `least_level`.
+    2**-levels[i] of it, in dims[i] dimensions. No cell is coarser than `least_level`,
+    unless the set is finite, with `n_points` above 0, and the cell holds one of them.
     """
     n_pieces, clock = len(levels), max(sums[-1, 0], _UNSEEN)
     n_forced = 2 * (n_pieces + int(2 ** (least_level + 1)))
@@ -105,7 +120,8 @@ def fit_tree(
         is_spread = count > 1.5 and keys[first] < keys[last - 1]  # over several points
         is_resolved = is_spread and count * steps[node] > _RESOLVED * noise
         has_room = n_nodes < _MOST_NODES and widths[node] > 2.0 ** (8 - KEY_BITS)
-        if dims[piece] and (level < least_level or (is_resolved and has_room)):
+        is_point = _is_point(starts[node], widths[node], dims[piece], n_points)
+        if not is_point and (level < least_level or (is_resolved and has_room)):
             left, right, is_leaf[node] = n_nodes, n_nodes + 1, False
             parents[left] = parents[right] = node
             widths[left] = widths[right] = widths[node] / 2
@@ -128,7 +144,9 @@ def fit_tree(
         cells[0, c], cells[1, c], cells[2, c] = starts[node], widths[node], counts[node]
         cells[3, c], cells[4, c] = means[node], variances[node]
         cells[5, c], cells[6, c] = estimates[node], errors[node]
-        cells[7, c] = steps[node] / (1 - _DECAY) if dims[int(starts[node])] else 0.0
+        n_dims = dims[int(starts[node])]
+        is_point = _is_point(starts[node], widths[node], n_dims, n_points)
+        cells[7, c] = 0.0 if is_point else steps[node] / (1 - _DECAY)
     # The variance of all losses counts as one observation, in case no cell has two.
     overall = sums[-1, 2] / clock - (sums[-1, 1] / clock) ** 2
     noise = max((all_squares + overall) / (freedom + 1), _NO_NOISE)

@@ -114,7 +114,11 @@ class Policy(Value):
             spread = Spread(max(noise * ratio**2, least_noise), contrast * ratio)
         affordable = math.log2(max(self.clock / _LEAST_PLAYS, 1))
         level = max(min(affordable, _LEAST_LEVEL), coarse_level(self.n_rounds))
-        pieces = self.coordinates.levels, self.coordinates.dims
+        pieces = (
+            self.coordinates.levels,
+            self.coordinates.dims,
+            self.coordinates.n_points,
+        )
         table, *measured = fit_tree(keys, sums, *pieces, float(level), *spread)
         self.cells, self.scale, self.spread = Cells(*table), scale, Spread(*measured)
         self.summary = self.summary.merged(table[0], table[1], _N_PARTS)

@@ -57,11 +57,13 @@ class Bandit(Strategy):
     n_rounds = 0
     held: Array | None = None  # the sticky draw
     held_since = -1  # the number of the hold in which it was last drawn
+    _make_coordinates: type[Coordinates] = Coordinates
 
     def __init__(
         self, space: ContinuumSpace, rate: kernels.Rate, discount: float, seed: int
     ) -> None:
-        self.space, self.coordinates, self._seed = space, Coordinates(space), seed
+        self.space, self._seed = space, seed
+        self.coordinates = self._make_coordinates(space)
         self._first_action = PLACE + self.coordinates.n_axes  # a column of a draw
         self._set_policy(Policy(self.coordinates, rate, discount))
         self.pending = PendingFeedback(

@@ -254,7 +254,7 @@ def is_stale(weights: Array, ceiling: Array, least_effective_size: float) -> boo
     """Whether a node's share of the mass is above its ceiling, or too few count."""
     mass, effective_size = mass_and_effective_size(weights)
     n_above = 0
-    for i in range(len(weights)):
+    for i in range(len(ceiling)):
         n_above += weights[i] > ceiling[i] * mass
     return n_above > 0 or effective_size < least_effective_size
 

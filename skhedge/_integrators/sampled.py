@@ -6,6 +6,7 @@ import numpy as np
 
 from skhedge._integrators.base import NOT_WANTED, ContinuousDensity, Setting
 from skhedge._integrators.cells import Cells
+from skhedge._integrators.fixed import FixedNodes
 from skhedge._integrators.hedge import (
     ALL_RULED_OUT,
     GAP_UNRESOLVED,
@@ -77,6 +78,8 @@ class NodeDensity(ContinuousDensity):
 
         A sharper density has its weight on the best of the nodes for this rate.
         """
+        if isinstance(self.nodes, FixedNodes):
+            return np.inf
         size = abs(self.total.row[0]) + abs(self.nodes.totals.min())
         domain = self.space.parameter_space
         is_curved = not domain.sparse_supports and any(
@@ -90,6 +93,8 @@ class NodeDensity(ContinuousDensity):
         """New nodes for exp(-eta L), which may have narrow `modes`."""
         if self.space.parameter_space.sparse_supports:
             return Particles.start(self.setting, self.total, eta)
+        if self.space.finite_points is not None:
+            return FixedNodes(self.setting, self.total)
         method = Cells if 1 <= self.space.intrinsic_dims <= _MOST_CELL_DIMS else Mixture
         return method.start(self.setting, self.total, eta, modes)
 

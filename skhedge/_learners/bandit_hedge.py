@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from skhedge._bandit.finite import FiniteBandit
 from skhedge._bandit.pending import MOST_OPEN
 from skhedge._bandit.policy import PLACE, PROPENSITY
 from skhedge._bandit.strategy import Bandit, enter_losses
@@ -110,7 +111,8 @@ class BanditHedge(DensityLearner):
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Bandit:
         rate = RateSchedule(self, RateLaw(NORM, 1.0), _UNIT_THETA)
-        return Bandit(space, rate, total.discount, seed)
+        kind = Bandit if space.finite_points is None else FiniteBandit
+        return kind(space, rate, total.discount, seed)
 
     def _decision(self, space: ContinuumSpace) -> str:
         if self.decision == "mean":
@@ -267,6 +269,8 @@ def _place(
     space, rows = bandit.space, np.flatnonzero(np.isnan(draws[:, 0]))
     if not len(rows):
         return
+    if space.finite_points is not None:  # a round number is then a point, not a step
+        steps = np.zeros_like(steps)
     actions = table.values[rows]
     gaps = np.linalg.norm(_inside(space, actions) - actions, axis=1)
     slack = np.linalg.norm(steps) + _ROUNDING * np.linalg.norm(actions, axis=1)

@@ -14,7 +14,12 @@ from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.functions import UserFunction
 from skhedge._rates.schedule import Auto, RateSchedule, Schedule
 from skhedge._summaries.cumulative import CumulativeLoss
-from skhedge.bounds import adaptive_hedge_bound, exp_concave_bound, hedge_bound
+from skhedge.bounds import (
+    adaptive_hedge_bound,
+    cover_bound,
+    exp_concave_bound,
+    hedge_bound,
+)
 from skhedge.spaces import ContinuumSpace
 
 
@@ -134,8 +139,17 @@ class ContinuumHedge(DensityLearner):
 
 
 def complexity(space: ContinuumSpace) -> float:
-    """The constant c = n + log(1/v) / 2 of the default rates."""
+    """The constant c = n + log(1/v) / 2 of the default rates; log K on K points."""
+    if space.finite_points is not None:
+        return math.log(max(space.volume, 2))
     return max(space.intrinsic_dims, 1) - math.log(space.fatness or 1) / 2
+
+
+def finite_bound(run: Run, K: int, ranges: Array, missed: Array) -> Array | None:
+    """The bound of Hedge on K points, which miss the best action by so much a round."""
+    if (gaps := run.gaps(math.log(max(K, 2)))) is not None:  # in place of η M² / 8
+        return cover_bound(K, run.rates, loss_range=0, cell_range=missed + gaps)
+    return cover_bound(K, run.rates, loss_range=ranges, cell_range=missed)
 
 
 def gibbs_bound(run: Run) -> Array | None:
@@ -144,6 +158,8 @@ def gibbs_bound(run: Run) -> Array | None:
     if not space.fatness:
         return None
     M, L = run.constants()
+    if space.finite_points is not None:
+        return finite_bound(run, len(space.finite_points), M, np.zeros(len(rates)))
     if (gaps := run.gaps(complexity(space))) is not None:
         return adaptive_hedge_bound(space, rates, gaps=gaps, lipschitz=L)
     bound = hedge_bound(space, rates, loss_range=M, lipschitz=L)

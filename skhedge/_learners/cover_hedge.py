@@ -11,6 +11,7 @@ from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.state import Run
 from skhedge._integrators import Setting
 from skhedge._integrators.finite import FiniteDensity
+from skhedge._learners.continuum_hedge import finite_bound, gibbs_bound
 from skhedge._numerics.arrays import (
     Array,
     Seed,
@@ -20,7 +21,6 @@ from skhedge._numerics.arrays import (
 )
 from skhedge._rates.schedule import Auto, RateSchedule, Schedule
 from skhedge._summaries.cumulative import CumulativeLoss
-from skhedge.bounds import cover_bound
 from skhedge.spaces import (
     ContinuumSpace,
     covering_radius,
@@ -41,7 +41,8 @@ class CoverHedge(OnlineLearner):
     space, loss
         As for `ContinuumHedge`.
     cover : int or array-like of shape (n_points, n_dims), optional
-        How many points, or which. If no cover is asked for, it has 4,096.
+        How many points, or which. If no cover is asked for, it has 4,096,
+        or on a `~skhedge.spaces.FiniteSpace` all of its points.
     radius : float, optional
         Or a cover that comes this near to every action.
     horizon : int, optional
@@ -124,6 +125,8 @@ class CoverHedge(OnlineLearner):
             raise ValueError("Give only one of cover, radius, and horizon.")
         if (radius := self._radius) is not None:
             return space.cover(radius=radius)
+        if self.cover is None and space.finite_points is not None:
+            return space.finite_points
         if self.cover is None:
             return _even_cover(space, 4096 if space.intrinsic_dims else 1)
         if np.ndim(self.cover) == 0:
@@ -149,16 +152,16 @@ class CoverHedge(OnlineLearner):
 
     def _bound(self, run: Run) -> Array | None:
         (M, L), points = run.constants(), run.last.points
+        if (every := run.space.finite_points) is not None and np.array_equal(
+            points, every
+        ):
+            return gibbs_bound(run)
         if L.max() == np.inf:
             return None
         radius = self._radius
         if radius is None or not is_proven(run.space):
             radius = covering_radius(run.space, points)
-        missed = np.minimum(L * radius, M)
-        K = len(points)
-        if (gaps := run.gaps(math.log(max(K, 2)))) is not None:  # in place of η M² / 8
-            return cover_bound(K, run.rates, loss_range=0, cell_range=missed + gaps)
-        return cover_bound(K, run.rates, loss_range=M, cell_range=missed)
+        return finite_bound(run, len(points), M, np.minimum(L * radius, M))
 
 
 def _even_cover(space: ContinuumSpace, n_points: int) -> Array:

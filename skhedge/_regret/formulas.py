@@ -5,11 +5,13 @@ import numpy as np
 from skhedge._numerics import plane
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel, vector_kernel
+from skhedge._numerics.limits import MOST_NUMBERS
 from skhedge._numerics.vectors import add, dot
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace
 
 _LEAST_PIVOT = 1e-13  # of its diagonal entry; a smaller one is rounding error
+_BLOCK = 2**20  # values computed at a time
 
 
 def exact_ranges(space: ContinuumSpace, loss: Loss) -> Array | None:
@@ -30,6 +32,8 @@ def exact_minima(
 ) -> tuple[Array, Array] | None:
     """Minimisers and minima of Taylor rows, where they have a formula."""
     n = space.n_dims
+    if space.finite_points is not None:
+        return _on_points(space.finite_points, origin, rows)
     if space.disjoint_boxes is not None and n <= 2:
         found = _on_rectangles(
             rows, n, plane.as_rectangles(space.disjoint_boxes - origin)
@@ -45,6 +49,19 @@ def exact_minima(
     )
     values = rows[:, 0] + np.vecdot(points - origin, slopes)
     return points[values.argmin(axis=0), np.arange(len(rows))], values.min(axis=0)
+
+
+def _on_points(points: Array, origin: Array, rows: Array) -> tuple[Array, Array] | None:
+    """By trying every point, unless the products of their coordinates are too many."""
+    terms = points - origin
+    if rows.shape[1] > 1 + len(origin):
+        if terms.size * len(origin) > MOST_NUMBERS:
+            return None
+        squares = terms[:, :, None] * terms[:, None] / 2
+        terms = np.hstack([terms, squares.reshape(len(points), -1)])
+    blocks = np.array_split(rows[:, 1:], 1 + len(rows) * len(points) // _BLOCK)
+    best = np.concatenate([(block @ terms.T).argmin(axis=1) for block in blocks])
+    return points[best], rows[:, 0] + np.vecdot(rows[:, 1:], terms[best])
 
 
 def _unconstrained(origin: Array, rows: Array) -> tuple[Array, Array] | None:

@@ -77,6 +77,11 @@ def minimize(
     `hints` are places to start from; `surveyed` says that they come from a
     search of the whole space for this same sum.
     """
+    if (points := space.finite_points) is not None:
+        values = total(points)
+        if values.min() == np.inf:
+            raise ValueError(RULED_OUT)
+        return Optimum(points[values.argmin()].copy(), values.min(), 0.0)
     if total.closed_form and (
         exact := exact_minima(space, total.origin, total.row[None])
     ):

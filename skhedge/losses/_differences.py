@@ -37,10 +37,25 @@ def gradient_within(
             f"The loss is infinite at or next to {point}, so it has no gradient "
             "there. Leave such points out of the space, or use ContinuumHedge."
         )
-    if not is_single(values):
-        return gradient
-    coarse, values = _differences(space, function, point, _SINGLE_STEP)
-    return coarse if is_single(values) and values.max() < np.inf else gradient
+    if is_single(values):
+        coarse, values = _differences(space, function, point, _SINGLE_STEP)
+        gradient = coarse if is_single(values) and values.max() < np.inf else gradient
+    return gradient + _across_rungs(space, function, point, gradient)
+
+
+def _across_rungs(
+    space: ContinuumSpace,
+    function: Callable[[Array], Array],
+    point: Array,
+    along: Array,
+) -> Array | float:
+    """The slope that best fits the secants to a finite factor's neighbouring points."""
+    if not len(others := space.neighbours(point)):
+        return 0.0
+    points = np.vstack([point, others[space.contains(others)]])
+    steps, values = points[1:] - point, function(points)
+    rises = values[1:] - values[0] - steps @ along
+    return np.linalg.lstsq(steps[rises < np.inf], rises[rises < np.inf])[0]
 
 
 def _differences(

@@ -23,6 +23,8 @@ def stays_above(
 
     Losses are without their offsets, and `lipschitz` has a constant for each round.
     """
+    if space.finite_points is not None:
+        return ~_below(losses, space.finite_points, levels)[0]
     proven = np.isfinite(np.cumsum(lipschitz))
     for piece in space.covering_pieces:
         if piece.masked or not proven.any():

@@ -334,6 +334,10 @@ class ContinuumSpace(SavedValue, ABC):
         pieces = self.covering_pieces
         return next((p for p in pieces if p.contains(point[None])[0]), pieces[0])
 
+    def neighbours(self, point: Array) -> Array:
+        """Nearby points that only a jump reaches, such as a ladder's next rungs."""
+        return np.empty((0, self.n_dims))
+
     @property
     def sparse_supports(self) -> Any:
         """For choices of assets, the `Supports` that search among them; else None."""

@@ -152,6 +152,9 @@ class Difference(ContinuumSpace):
     def contains_unchecked(self, points: Array) -> Array:
         return self._whole.contains(points) & ~self._hole.contains(points)
 
+    def neighbours(self, point: Array) -> Array:
+        return self._whole.neighbours(point)
+
     def _record(self) -> Record:
         return {"whole": self._whole, "hole": self._hole}
 

@@ -210,6 +210,14 @@ class FiniteSpace(ContinuumSpace):
         values = np.vecdot(gradient + steps @ hessian / 2, steps)
         return self.finite_points[values.argmin()].copy()
 
+    def neighbours(self, point: Array) -> Array:
+        """Each way along each axis, the nearest point that lies beyond `point`."""
+        steps = (self.points - point) / np.where(w := np.ptp(self.bounds, axis=0), w, 1)
+        distances = np.vecdot(steps, steps)
+        ways = [np.flatnonzero(x > ROUNDING) for x in (*steps.T, *-steps.T)]
+        found = {way[distances[way].argmin()] for way in ways if len(way)}
+        return self.finite_points[sorted(found)]
+
     def piece_at(self, point: Array) -> Piece:
         return Piece(Box(point, point))
 
@@ -247,7 +255,7 @@ def as_finite(space: ContinuumSpace) -> FiniteSpace | None:
 
 
 def lies_in(finite: FiniteSpace, other: ContinuumSpace) -> Array:
-    """Which points are in `other`. Of the built-in sets only boxes allow no rounding."""
+    """Which points are in `other`. Boxes have no slack of their own for rounding."""
     points = finite.finite_points
     if other.disjoint_boxes is None:
         return np.asarray(other.contains(points), bool)

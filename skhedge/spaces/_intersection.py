@@ -12,7 +12,7 @@ from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
 from skhedge.spaces._boxes import BoxUnion
 from skhedge.spaces._convex import ConvexSpace
-from skhedge.spaces._finite import FiniteSpace, as_finite, lies_in
+from skhedge.spaces._finite import ROUNDING, FiniteSpace, as_finite, lies_in
 from skhedge.spaces._mapped import MappedSpace
 from skhedge.spaces._pieces import Piece, restricted
 from skhedge.spaces._polytope import Polytope
@@ -171,6 +171,22 @@ _RULES = (
 )
 
 
+def _ends_within(segment: Box, A: Array, b: Array) -> Array:
+    """The ends of the part of a segment along an axis where ``A @ s <= b``.
+
+    They coincide if that part is a point or nothing.
+    """
+    [axis], ends = segment._free, segment.bounds.copy()
+    slopes, fixed = A[:, axis], np.delete(A, axis, 1) * np.delete(segment.low, axis)
+    room = b - fixed.sum(axis=1)
+    low = np.max(room[slopes < 0] / slopes[slopes < 0], initial=segment.low[axis])
+    high = np.min(room[slopes > 0] / slopes[slopes > 0], initial=segment.high[axis])
+    if (room < -ROUNDING * np.abs(fixed).sum(axis=1))[slopes == 0].any():
+        high = low
+    ends[:, axis] = low, max(low, high)
+    return segment.project_unchecked(ends)
+
+
 class Intersection(ContinuumSpace):
     """What ``&`` makes of spaces whose common part is of no simpler kind.
 
@@ -194,6 +210,13 @@ class Intersection(ContinuumSpace):
         is_solid = other.intrinsic_dims == other.n_dims
         if is_solid and isinstance(other, ConvexSpace) and other._encloses(piece.body):
             return piece
+        is_segment = type(piece.body) is Box and piece.body.intrinsic_dims == 1
+        if is_segment and (limits := inequalities(other)):
+            low, high = _ends_within(piece.body, *limits)
+            if (low < high).any():
+                return Piece(Box(low, high), piece.holes, piece.tests)
+            if not other.contains([low, high]).any():
+                return Piece(piece.body, holes=(piece.body,))  # proven to be empty
         return Piece(piece.body, piece.holes, (*piece.tests, other.contains))
 
     @cached_property
@@ -201,12 +224,20 @@ class Intersection(ContinuumSpace):
         """Lower and upper corner of a box around the set."""
         return read_only(np.clip(self._other.bounds, *self._whole.bounds))
 
+    @cached_property
+    def fatness(self) -> float:
+        """The share of the smallest piece, if all are convex."""
+        if self.is_convex or any(piece.masked for piece in self.covering_pieces):
+            return float(self.is_convex)
+        least = min(piece.log_volume for piece in self.covering_pieces)
+        return 0.0 if "volume" in self.estimated else np.exp(least - self.log_volume)
+
     def contains_unchecked(self, points: Array) -> Array:
         return self._whole.contains(points) & self._other.contains(points)
 
     def project_unchecked(self, points: Array) -> Array:
         """On a convex set, by Dykstra's alternating projections."""
-        if not self.is_convex:
+        if not (self.is_convex and self.disjoint_pieces[0].masked):
             return super().project_unchecked(points)
         near, (first, second) = points, np.zeros((2, *points.shape))
         for _ in range(_MOST_ALTERNATIONS):
@@ -223,6 +254,9 @@ class Intersection(ContinuumSpace):
             inside = piece.body.project_unchecked(inside)
             near[outside] = piece.towards(inside, near[outside])
         return near
+
+    def neighbours(self, point: Array) -> Array:
+        return self._whole.neighbours(point)
 
     def _record(self) -> Record:
         return {"whole": self._whole, "other": self._other}

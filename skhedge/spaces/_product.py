@@ -185,6 +185,10 @@ class Product(ContinuumSpace):
         first, second = (s.even_points(n_nodes, rng) for s in self.factors)
         return np.hstack([first, rng.permutation(second)])
 
+    def neighbours(self, point: Array) -> Array:
+        (a, x), (b, y) = self._split(point[None])
+        return np.vstack([_pairs(a.neighbours(x[0]), y), _pairs(x, b.neighbours(y[0]))])
+
     def linear_extent(self, directions: Array) -> Array:
         return np.add(*[s.linear_extent(x) for s, x in self._split(directions)])
 

@@ -41,7 +41,12 @@ CASES = {
     "finite|finite": (lambda: LADDER | FiniteSpace([0.99, 5]), FiniteSpace, 0, 4),
     "finite-box": (lambda: LADDER - UNIT, FiniteSpace, 0, 2),
     "finite&polytope": (lambda: TRIANGLE & LADDER * LADDER, FiniteSpace, 0, 3),
-    "implicit": (lambda: ImplicitSpace(lambda s: s[:, 0] > 1, LADDER), FiniteSpace, 0, 2),
+    "implicit": (
+        lambda: ImplicitSpace(lambda s: s[:, 0] > 1, LADDER),
+        FiniteSpace,
+        0,
+        2,
+    ),
     "box*box": (lambda: UNIT * SQUARE, Box, 3, 4),
     "boxes*box": (lambda: (UNIT | Box(2, 4)) * UNIT, BoxUnion, 2, 3),
     "boxes&box": (lambda: (UNIT | Box(2, 4)) & Box(0.5, 3), BoxUnion, 1, 1.5),
@@ -56,7 +61,12 @@ CASES = {
     "quarter": (lambda: DISC & SQUARE, Intersection, 2, np.pi / 4),
     "chord": (lambda: DISC & Box([0.6, -5], [0.6, 5]), Intersection, 1, 1.6),
     "arc": (lambda: SQUARE & circle(), MappedSpace, 1, np.pi / 2),
-    "sparse": (lambda: SparseSimplex(4, 2) & Box(0, [1, 1, 1, 0]), SparseSimplex, 1, 18**0.5),
+    "sparse": (
+        lambda: SparseSimplex(4, 2) & Box(0, [1, 1, 1, 0]),
+        SparseSimplex,
+        1,
+        18**0.5,
+    ),
     "all&disc": (lambda: Euclidean(2) & DISC, Ball, 2, np.pi),
     "mixed": (lambda: LADDER * UNIT, Product, 1, 3),
     "nested": (lambda: LADDER * (UNIT * LADDER), Product, 1, 9),
@@ -64,9 +74,10 @@ CASES = {
     "simplices": (lambda: LADDER * Simplex(2), Product, 1, 3 * 2**0.5),
     "mixed&box": (lambda: LADDER * Box(0, 5) & SQUARE, Product, 1, 4),
     "mixed&polytope": (lambda: LADDER * Box(0, 2) & TRIANGLE, Intersection, 1, 3.02),
+    "rung lost": (lambda: LADDER * Box(0.5, 2) & TRIANGLE, Intersection, 1, 2.01),
     "mixed-box": (lambda: LADDER * Box(0, 4) - SQUARE, object, 1, 8),
     "mixed|mixed": (lambda: LADDER * UNIT | LADDER * Box(0.5, 2), object, 1, 6),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CASES)

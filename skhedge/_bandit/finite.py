@@ -1,0 +1,69 @@
+"""`BanditHedge` on a finite set, whose points are laid out along one axis."""
+
+import numpy as np
+
+from skhedge._bandit.coordinates import Coordinates
+from skhedge._bandit.model import first_point
+from skhedge._bandit.policy import PLACE
+from skhedge._bandit.strategy import Bandit
+from skhedge._numerics.arrays import Array
+from skhedge.spaces import Box, FiniteSpace
+
+
+class FiniteCoordinates(Coordinates):
+    """Of n points in the order of a k-d tree, point i owns z from i/n to (i + 1)/n.
+
+    Its key is the middle of that. So a cell holds a run of neighbouring points, which
+    share its feedback until there is enough to halve it.
+    """
+
+    space: FiniteSpace
+
+    def __init__(self, space: FiniteSpace) -> None:
+        super().__init__(Box(0, 1))
+        self.space, self.n_points = space, len(space.points)
+        self._points = space.points[space.spatial_order]
+        self._ranks = np.argsort(space.spatial_order)
+        self._sums = np.cumsum(np.insert(self._points, 0, 0, axis=0), axis=0)
+
+    def _indices(self, z: Array) -> Array:
+        return np.minimum((z[:, 0] * self.n_points).astype(int), self.n_points - 1)
+
+    def points(self, z: Array) -> Array:
+        """The points with coordinates z."""
+        return self._points[self._indices(z)]
+
+    def keys(self, z: Array) -> Array:
+        """The key of each row of z."""
+        return super().keys((self._indices(z)[:, None] + 0.5) / self.n_points)
+
+    def boxes(self, starts: Array, widths: Array) -> tuple[Array, Array, Array]:
+        """The ends of the z that each cell's points own, their share, and ones."""
+        keys = np.column_stack([starts, starts + widths])
+        ends = first_point.py_func(keys, self.n_points)
+        shares = (ends[:, 1] - ends[:, 0]) / self.n_points
+        return ends[:, :, None] / self.n_points, shares, np.ones(len(starts))
+
+    def centroids(self, corners: Array) -> Array:
+        """The mean of each cell's points."""
+        first, last = np.rint(corners[:, :, 0].T * self.n_points).astype(int)
+        return (self._sums[last] - self._sums[first]) / (last - first)[:, None]
+
+    def of_actions(self, actions: Array) -> Array:
+        """The z of actions in the set."""
+        ranks = self._ranks[self.space.nearest_indices(actions)]
+        return (ranks[:, None] + 0.5) / self.n_points
+
+
+class FiniteBandit(Bandit):
+    """A `Bandit` whose draws are points of a finite set."""
+
+    coordinates: FiniteCoordinates
+    _make_coordinates = FiniteCoordinates
+
+    def _with_actions(self, rows: Array) -> Array:
+        actions = self.coordinates.points(rows[:, PLACE:])
+        return np.hstack([rows[:, : self._first_action], actions])
+
+    def _spread(self, corners: Array) -> tuple[Array, Array]:
+        return self.coordinates.centroids(corners), np.arange(len(corners))
