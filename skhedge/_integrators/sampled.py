@@ -12,6 +12,7 @@ from skhedge._integrators.base import (
 )
 from skhedge._integrators.cells import Cells
 from skhedge._integrators.draws import by_rejection
+from skhedge._integrators.fixed import FixedNodes
 from skhedge._integrators.hedge import (
     ALL_RULED_OUT,
     GAP_UNRESOLVED,
@@ -83,6 +84,8 @@ class NodeDensity(ContinuousDensity):
 
         A sharper density has its weight on the best of the nodes for this rate.
         """
+        if isinstance(self.nodes, FixedNodes):
+            return np.inf
         size = abs(self.total.row[0]) + abs(self.nodes.totals.min())
         domain = self.space.parameter_space
         is_curved = not domain.sparse_supports and any(
@@ -96,9 +99,10 @@ class NodeDensity(ContinuousDensity):
         """New nodes for exp(-eta L), which may have narrow `modes`."""
         if self.space.parameter_space.sparse_supports:
             return Particles.start(self.setting, self.total, eta)
-        method = (
-            Cells if self.space.intrinsic_dims and self.setting.suits_cells else Mixture
-        )
+        if self.space.finite_points is not None:
+            return FixedNodes(self.setting, self.total)
+        has_cells = self.space.intrinsic_dims and self.setting.suits_cells
+        method = Cells if has_cells else Mixture
         return method.start(self.setting, self.total, eta, modes)
 
     def record(self) -> Record:

@@ -168,7 +168,8 @@ def test_runs_average_to_the_expected_regret(space):
     X = np.random.default_rng(0).normal(size=(30, space.n_dims))
     learner = ContinuumHedge(space, discount="auto", random_state=0)
     curve = regret_curve(learner, X, n_runs=2000)
-    assert curve["mean"].iloc[-1] == pytest.approx(curve["regret"].iloc[-1], abs=0.4)
+    last = curve.iloc[-1]
+    assert last["runs_mean"] == pytest.approx(last["average_regret"], abs=0.015)
     assert curve["bound"].isna().all()
 
 
