@@ -1,9 +1,11 @@
 """``discount="auto"`` beside the best rolling window, and the best fixed discount."""
 
 from importlib import import_module
+from itertools import product
 
 import numpy as np
 from rounds import bowl, price, price_of_rows, streamed
+from scipy.stats import norm
 
 import skhedge
 from skhedge.losses import QuadraticLoss
@@ -11,6 +13,7 @@ from skhedge.spaces import Box
 
 WINDOWS = 1, 3, 10, 30, 100, 300, np.inf
 FIXED_DISCOUNTS = 1.0, 0.9995, 0.999, 0.998, 0.995, 0.99, 0.98
+SPREAD = 0.1  # of the noise that a bandit meets
 
 
 def stocking(s, X):
@@ -97,6 +100,63 @@ def against_windows():
             "over window": excess / min(windows),
             "over no discount": excess / (plain.cumulative_loss_ - clairvoyant.sum()),
         }
+
+
+def sales(s, X):
+    """Minus the revenue from a buyer who pays up to the second column."""
+    return price_of_rows(s, X[:, 1:])
+
+
+def mean_sales(s, level):
+    return -s * norm.sf(s, level, SPREAD)
+
+
+def noisy_well(s, X):
+    return mean_well(s.T, X[:, :1]) + X[:, 1:] - X[:, :1]
+
+
+def mean_well(s, level):
+    return -0.5 * np.exp(-(((s - level) / 0.15) ** 2) / 2)
+
+
+def paths(n, rng):
+    """By name: whether the method was chosen on it, and a level for each round."""
+    t = np.arange(n) / n
+    walk = 0.5 + 0.3 * np.sin(rng.normal(0, 0.02, n).cumsum())
+    return {
+        "steady": (True, np.full(n, 0.6)),
+        "three shifts": (True, np.repeat([0.35, 0.75, 0.25, 0.55], n // 4)),
+        "random walk": (True, walk),
+        "season": (True, 0.5 + 0.25 * np.sin(6 * np.pi * t)),
+        "trend": (True, 0.25 + 0.55 * t),
+        "one rise": (False, np.where(t < 0.6, 0.3, 0.8)),
+        "twenty shifts": (False, np.repeat(rng.uniform(0.2, 0.8, 20), n // 20)),
+        "fall and return": (False, 0.3 + np.abs(t - 0.5)),
+    }
+
+
+def bandit(n_rounds=8000, n_seeds=3):
+    """Regret against the best action of each round, over the best fixed discount's."""
+    grid = np.linspace(0, 1, 201)
+    problems = {"sales": (sales, mean_sales), "well": (noisy_well, mean_well)}
+    for name, (is_chosen, level) in paths(n_rounds, np.random.default_rng(0)).items():
+        for kind, (loss, mean) in problems.items():
+            least = mean(grid, level[:, None]).min(axis=1).sum()
+            regrets = dict.fromkeys([*FIXED_DISCOUNTS, "auto"], 0.0)
+            for discount, seed in product(regrets, range(n_seeds)):
+                noisy = np.random.default_rng(seed).normal(level, SPREAD)
+                options = {"loss": loss, "discount": discount, "random_state": seed}
+                learner = skhedge.BanditHedge(Box(0, 1), **options)
+                actions = learner.play(np.column_stack([level, noisy]))[:, 0]
+                regrets[discount] += mean(actions, level).sum() - least
+            auto = regrets.pop("auto")
+            yield {
+                "stream": f"{name}, {kind}",
+                "chosen on": is_chosen,
+                "best discount": min(regrets, key=regrets.get),
+                "over best": auto / min(regrets.values()),
+                "over no discount": auto / regrets[1.0],
+            }
 
 
 def cost(n_rounds=2000):

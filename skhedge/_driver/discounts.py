@@ -18,9 +18,9 @@ from skhedge._saving import Record
 from skhedge._strategy import Strategy, Wanted, Within
 from skhedge.losses import Loss
 
-# Memories of all rounds, and of about 300, 50, 10, 2.5 and 1. A memory that is off by
-# half such a step costs a few percent.
-DISCOUNTS = 1.0, 0.997, 0.98, 0.9, 0.6, 0.1
+# Memories of all rounds, and of about 200, 30, 10, 4, 2 and 1. On real series, one that
+# is off by half such a step costs up to 10%.
+DISCOUNTS = 1.0, 0.995, 0.97, 0.9, 0.75, 0.5, 0.1
 # The memories are judged on about 500 rounds. With 50, luck costs 1% on steady streams.
 _MIXING_DISCOUNT = 0.998
 _MIXING_COMPLEXITY = 4.0  # AdaHedge's constant; from 2 to 8 it makes little difference

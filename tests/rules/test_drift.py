@@ -16,7 +16,7 @@ from skhedge.metrics import regret_curve
 from skhedge.portfolio import UniversalPortfolio
 from skhedge.spaces import Ball, Box, Simplex
 
-DISCOUNTS = 1.0, 0.997, 0.98, 0.9, 0.6, 0.1
+DISCOUNTS = 1.0, 0.995, 0.97, 0.9, 0.75, 0.5, 0.1
 
 
 def lost_revenue(s, X):
@@ -80,7 +80,7 @@ def test_the_memory_suits_the_stream():
     learner = ContinuumHedge(Box(1, 30), loss=lost_revenue, discount="auto")
     steady = np.random.default_rng(0).normal(15, 3, (2000, 1))
     plain = ContinuumHedge(Box(1, 30), loss=lost_revenue).fit(steady)
-    assert learner.fit(steady).discount_ >= 0.997
+    assert learner.fit(steady).discount_ >= 0.995
     assert learner.cumulative_loss_ == pytest.approx(plain.cumulative_loss_, rel=0.01)
     assert learner.fit(shifting(400)).discount_ <= 0.9
     assert plain.discount_ == 1
