@@ -40,7 +40,7 @@ class FiniteCoordinates(Coordinates):
     def boxes(self, starts: Array, widths: Array) -> tuple[Array, Array, Array]:
         """The ends of the z that each cell's points own, their share, and ones."""
         keys = np.column_stack([starts, starts + widths])
-        ends = first_point.py_func(keys, self.n_points)
+        ends = first_point.py_func(keys, self.n_points)  # type: ignore[attr-defined]
         shares = (ends[:, 1] - ends[:, 0]) / self.n_points
         return ends[:, :, None] / self.n_points, shares, np.ones(len(starts))
 

@@ -49,6 +49,8 @@ _ANALYTIC_TUNING = {
 
 _REACH = 0.55  # of a cell's width from its middle; over a half, as cells may be curved
 _N_GRADED = 12  # halvings towards each end of a line, where a loss may be singular
+_LEAST_RUNG_SIDE = {1: 11, 2: 3, 3: 1}  # cells along an axis of a rung, by dimension
+_FEW_RUNGS = 30  # planes, which the usual nodes and tolerance still serve
 _FACE = 1e-14  # nodes keep this far from a chart's faces, where a loss may be undefined
 _MOST_DRAW_ATTEMPTS = 500  # then what is allowed is too thin for the interpolant
 MODE_WEIGHT = 1e-12  # of a mode's node, relative to the cell that it watches
@@ -87,6 +89,8 @@ class CellGrid(Nodes):
             )
             | 1
         )
+        if setting.space.parameter_space.has_rungs:
+            self._allow_for_rungs()
         self._keys, self._elements = np.empty((0, 1 + self._n)), np.empty(0)
         self._places = self.points = np.empty((0, setting.space.parameter_space.n_dims))
         self.totals = np.empty(0)
@@ -102,6 +106,15 @@ class CellGrid(Nodes):
         self._is_boxes = not self._is_masked and all(
             isinstance(body, Box) and body.n_dims == self._n for body in bodies
         )
+
+    def _allow_for_rungs(self) -> None:
+        """A long ladder's rungs have like errors, which do not cancel. In place."""
+        self._side = max(self._side, _LEAST_RUNG_SIDE[self._n])
+        if self._n == 2 and (longer := len(self.cubature_charts) / _FEW_RUNGS) > 1:
+            self._tuning = self._tuning._replace(
+                most_nodes=int(self._tuning.most_nodes * longer),
+                tolerance=self._tuning.tolerance / longer**0.5,
+            )
 
     def _coarsest(self, total: CumulativeLoss) -> Self:
         n, edges = self._n, np.arange(self._side + 1.0)

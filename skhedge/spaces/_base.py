@@ -334,6 +334,11 @@ class ContinuumSpace(SavedValue, ABC):
         pieces = self.covering_pieces
         return next((p for p in pieces if p.contains(point[None])[0]), pieces[0])
 
+    @property
+    def has_rungs(self) -> bool:
+        """Whether the set is finite, or is made from a product with a finite set."""
+        return False
+
     def neighbours(self, point: Array) -> Array:
         """Nearby points that only a jump reaches, such as a ladder's next rungs."""
         return np.empty((0, self.n_dims))

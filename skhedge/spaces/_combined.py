@@ -105,6 +105,13 @@ class Union(ContinuumSpace):
     def project_unchecked(self, points: Array) -> Array:
         return nearest_of([member.project(points) for member in self._members], points)
 
+    @property
+    def has_rungs(self) -> bool:
+        return any(member.has_rungs for member in self._members)
+
+    def neighbours(self, point: Array) -> Array:
+        return np.vstack([member.neighbours(point) for member in self._members])
+
     def _record(self) -> Record:
         """With the pieces, which depend on the order in which members were joined."""
         pieces = [
@@ -151,6 +158,10 @@ class Difference(ContinuumSpace):
 
     def contains_unchecked(self, points: Array) -> Array:
         return self._whole.contains(points) & ~self._hole.contains(points)
+
+    @property
+    def has_rungs(self) -> bool:
+        return self._whole.has_rungs
 
     def neighbours(self, point: Array) -> Array:
         return self._whole.neighbours(point)

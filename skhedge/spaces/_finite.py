@@ -69,6 +69,7 @@ class FiniteSpace(ContinuumSpace):
 
     finite_points: Array
     intrinsic_dims = 0
+    has_rungs = True
 
     def __init__(self, points: ArrayLike) -> None:
         points = finite_array(
@@ -233,7 +234,7 @@ class FiniteSpace(ContinuumSpace):
         self._hold(np.array(record["points"]))
 
     @cached_property
-    def _content(self) -> Hashable:  # type: ignore[override]
+    def _content(self) -> Hashable:
         return self.n_dims, self.points.tobytes()
 
     def __repr__(self) -> str:

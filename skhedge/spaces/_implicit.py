@@ -83,6 +83,13 @@ class ImplicitSpace(ContinuumSpace):
             inside[inside] = self._test(points[inside])
         return inside
 
+    @property
+    def has_rungs(self) -> bool:
+        return self._within.has_rungs
+
+    def neighbours(self, point: Array) -> Array:
+        return self._within.neighbours(point)
+
     def _record(self) -> Record:
         return {"membership": self._membership.snapshot, "within": self._within}
 

@@ -255,8 +255,12 @@ class Intersection(ContinuumSpace):
             near[outside] = piece.towards(inside, near[outside])
         return near
 
+    @property
+    def has_rungs(self) -> bool:
+        return self._whole.has_rungs
+
     def neighbours(self, point: Array) -> Array:
-        return self._whole.neighbours(point)
+        return self._whole.parameter_space.neighbours(point)
 
     def _record(self) -> Record:
         return {"whole": self._whole, "other": self._other}

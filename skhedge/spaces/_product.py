@@ -185,6 +185,10 @@ class Product(ContinuumSpace):
         first, second = (s.even_points(n_nodes, rng) for s in self.factors)
         return np.hstack([first, rng.permutation(second)])
 
+    @property
+    def has_rungs(self) -> bool:
+        return any(s.has_rungs for s in self.factors)
+
     def neighbours(self, point: Array) -> Array:
         (a, x), (b, y) = self._split(point[None])
         return np.vstack([_pairs(a.neighbours(x[0]), y), _pairs(x, b.neighbours(y[0]))])
@@ -277,7 +281,7 @@ class ConvexProduct(Product, ConvexSpace):
             (s if s.intrinsic_dims else Box(*s.bounds)).cubature_charts
             for s in self.factors
         ]
-        return [partial(self._chart, *pair) for pair in product(*charts)]
+        return [partial(self._chart, a, b) for a, b in product(*charts)]
 
     def _chart(self, first: Chart, second: Chart, cube: Array) -> tuple[Array, Array]:
         n = self.factors[0].intrinsic_dims
