@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from skhedge._integrators.base import Setting
-from skhedge._integrators.finite import _pick
+from skhedge._integrators.draws import pick
 from skhedge._integrators.nodes import Nodes
 from skhedge._numerics.arrays import Array
 from skhedge._summaries.cumulative import CumulativeLoss
@@ -15,7 +15,7 @@ from skhedge._summaries.cumulative import CumulativeLoss
 class FixedNodes(Nodes):
     """Every point that the prior allows. They are never stale."""
 
-    draws_from_weights = True
+    draws_from_weights = covers_space = True
     min_ess, due = 0.0, sys.maxsize
 
     def __init__(self, setting: Setting, total: CumulativeLoss) -> None:
@@ -36,7 +36,7 @@ class FixedNodes(Nodes):
         self, weights: Array, n_draws: int, n_seen: int, call: int
     ) -> Array:
         """`n_draws` for each row of `weights`, which are the rounds after `n_seen`."""
-        chosen = _pick(weights, n_draws, self.setting.seed, n_seen, call)
+        chosen = pick(weights, n_draws, self.setting.seed, n_seen, call)
         return self.points[chosen.ravel()]
 
     def draw(

@@ -42,6 +42,17 @@ class Bank(NamedTuple):
         sums = np.zeros((2, len(SETTINGS), max(n_experts, N_LEARNERS)))
         return cls(sums[0], sums[1], np.zeros((len(SETTINGS), 5)), np.zeros((2, 2)))
 
+    def widened(self, places: list[int], n_experts: int) -> "Bank":
+        """With the old experts at `places`, and new ones that were absent so far.
+
+        Those have no regret, and their Q has grown by the mean of the others'.
+        """
+        new, M, n_old = Bank.new(n_experts), N_LEARNERS, len(places)
+        new.squares[:M, :n_experts] = self.squares[:M, :n_old].mean(axis=1)[:, None]
+        for wide, old in zip(new[:2], self[:2]):
+            wide[:M, places], wide[M, :M] = old[:M, :n_old], old[M, :M]
+        return self._replace(regrets=new.regrets, squares=new.squares)
+
 
 @vector_inline
 def _weigh(bank: Bank, m: int, awake: Array, weights: Array) -> None:
@@ -130,6 +141,11 @@ def _learn_round(
         error = error_share * errors[m]
         slope = size * envelope_slope(error, low, high, width)
         _shift(bank.scalars[m], m, error, slope, is_judged)
+
+
+def levels(X: Array) -> Array:
+    """What `_centre` takes off each row, of shape (n_rounds, 1)."""
+    return np.take_along_axis(X, np.isnan(X).argmin(axis=1)[:, None], axis=1)
 
 
 @kernel
