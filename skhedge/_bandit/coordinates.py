@@ -1,6 +1,6 @@
 """A set as unit cubes, one around each of its pieces."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -121,12 +121,24 @@ class Coordinates:
                 return count / n
             n *= 4
 
+    @cached_property
+    def _inverses(self) -> Array:
+        return np.linalg.pinv(self.maps[:, 1:-2])
+
+    def around(self, bounds: Array) -> Array:
+        """For each piece, corners in z around the box that has these corners."""
+        offsets = bounds.mean(axis=0) - self.maps[:, :1]
+        middles = self.roots[:, :1] + offsets @ self._inverses
+        reach = np.ptp(bounds, axis=0)[None] / 2 @ np.abs(self._inverses)
+        return np.concatenate([middles - reach, middles + reach], axis=1)
+
     def of_actions(self, actions: Array) -> Array:
         """The z of actions in the set."""
         points = self.space.to_parameters(actions)
         z, least = np.empty((len(points), self.n_axes)), np.full(len(points), np.inf)
-        for piece, rows, (low, high) in zip(self.pieces, self.maps, self.roots):
-            steps = (points - rows[0]) @ np.linalg.pinv(rows[1:-2])
+        for i, (piece, rows) in enumerate(zip(self.pieces, self.maps)):
+            low, high = self.roots[i]
+            steps = (points - rows[0]) @ self._inverses[i]
             steps = np.clip(steps, 0, high - low)
             miss = np.linalg.norm(rows[0] + steps @ rows[1:-2] - points, axis=1)
             miss[piece.contains(points)] = -1

@@ -95,12 +95,24 @@ class Policy(Value):
             new.n_restarts, new.n_recent, new.clock = self.n_restarts + 1, 0, 0.0
             new.summary = Summary()
         else:
-            new.n_recent += n
-            new.clock = fade * self.clock + (self.discount ** np.arange(n)).sum()
-            new.summary = self.summary.plus(keys, losses, self.discount)
+            new._remember(keys, losses)
         new._fit()
         new._mix()
         return new
+
+    def with_fit_to(self, keys: Array, losses: Array) -> Self:
+        """A copy whose model has learnt more rounds, for its forecasts alone."""
+        new = self.replace(n_rounds=self.n_rounds + len(keys))
+        new._remember(keys, losses)
+        new._fit()
+        return new
+
+    def _remember(self, keys: Array, losses: Array) -> None:
+        """Add rounds to the summary, in place."""
+        n, discount = len(keys), self.discount
+        self.n_recent += n
+        self.clock = discount**n * self.clock + (discount ** np.arange(n)).sum()
+        self.summary = self.summary.plus(keys, losses, discount)
 
     def _fit(self) -> None:
         """Fit the model to the summary, in place."""

@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 
 from skhedge._bandit.coordinates import Coordinates, place
+from skhedge._bandit.drift import DriftingPolicy
+from skhedge._bandit.narrowing import among_candidates, clipped
 from skhedge._bandit.pending import Journal, PendingFeedback
 from skhedge._bandit.policy import LOSS, PLACE, PROPENSITY, Policy
 from skhedge._bandit.recommendation import best_cell
@@ -15,14 +17,15 @@ from skhedge._numerics.sobol import sobol
 from skhedge._numerics.vectors import first_reaching
 from skhedge._rates import kernels
 from skhedge._saving import Record
-from skhedge._strategy import Strategy, Trace, Wanted
+from skhedge._strategy import Strategy, Trace, Wanted, Within
 from skhedge.losses import Loss
-from skhedge.spaces import ContinuumSpace
+from skhedge.spaces import Box, ContinuumSpace
 
 _LARGEST = 1e100  # squares of losses are summed
 # A sticky action is drawn anew so many times √t in all. Fewer would learn too slowly.
 _HOLDS = 3
 _MOST_PROPOSALS = 2**17  # at a time
+_N_TRIALS = 2048  # give the share of a box that a subset fills, to a few percent
 _N_SPREAD, _LEAST_SPREAD = 2**15, 32  # points for a mean on a curved set; in each cell
 
 
@@ -57,6 +60,7 @@ class Bandit(Strategy):
     n_rounds = 0
     held: Array | None = None  # the sticky draw
     held_since = -1  # the number of the hold in which it was last drawn
+    narrowed: Array | None = None  # this round's first draw within a subset
     _make_coordinates: type[Coordinates] = Coordinates
 
     def __init__(
@@ -78,6 +82,17 @@ class Bandit(Strategy):
         self._ahead = self._proposed(policy.n_rounds, 1, 0, n_ahead)
         self._ahead = self._with_actions(self._ahead) if n_ahead else self._ahead
 
+    def drifting(self) -> Self:
+        """The first bandit, but one that chooses its discount."""
+        new = self.replace()
+        new._set_policy(DriftingPolicy(self.coordinates, self.policy.rate))
+        return new
+
+    @property
+    def discount(self) -> float:
+        """The discount in force."""
+        return self.policy.discount
+
     def record(self) -> Record:
         """What is saved."""
         return {
@@ -86,6 +101,7 @@ class Bandit(Strategy):
             "pending": self.pending.record(),
             "sticky_draw": self.held,
             "sticky_hold": self.held_since,
+            "narrowed_draw": self.narrowed,
         }
 
     def restored(self, record: Record) -> Self:
@@ -101,7 +117,8 @@ class Bandit(Strategy):
         else:
             new._set_policy(self.policy.restored(record["policy"]))
         new.n_rounds = new.policy.n_rounds
-        return new.observed(record["observations"])
+        new = new.observed(record["observations"])
+        return new.replace(narrowed=record["narrowed_draw"])
 
     @property
     def eta(self) -> float:
@@ -110,7 +127,7 @@ class Bandit(Strategy):
 
     def observed(self, observations: Array) -> Self:
         """Learn from rows of a loss, the propensity of its draw, and its z."""
-        new = self.replace()
+        new = self.replace(narrowed=None)
         while len(observations) >= (room := new._due - new.n_rounds):
             block = np.concatenate([new._block.rows, observations[:room]])
             new._set_policy(new.policy.after(block))
@@ -178,6 +195,50 @@ class Bandit(Strategy):
             return self._noting(self._ahead[t : t + 1])
         return self._noting(self._drawn(self.n_rounds, n_draws, call))
 
+    def _drawn_within(self, within: Within, n_draws: int, call: int) -> Array:
+        """Conditional draws, each with its propensity under the condition."""
+        subset, space = within.subset, self.space
+        is_like_space = subset.intrinsic_dims == space.intrinsic_dims > 0
+        if is_like_space and not self.coordinates.is_mapped:
+            near = self.replace(policy=clipped(self.policy, subset.bounds))
+            is_box = self.coordinates.is_solid and isinstance(within.region, Box)
+            size = n_draws if is_box else n_draws + _N_TRIALS
+            parts: list[Array] = []
+            while sum(map(len, parts)) < n_draws:
+                rows = near._proposed(
+                    self.n_rounds, 0, call * 2**32 + size * len(parts), size
+                )
+                actions = rows[:, self._first_action :]
+                inside = self.coordinates.holds(rows[:, PLACE], actions)
+                parts.append(rows[inside & within.contains(actions)])
+                if not len(parts[0]):
+                    break
+            if len(rows := np.concatenate(parts)):
+                share = len(rows) / (size * len(parts))
+                rows[:, PROPENSITY] /= share * near.policy.cumulative_hulls[-1]
+                return rows[:n_draws]
+        key = self._seed, self.n_rounds, call
+        return among_candidates(self.policy, subset, n_draws, key)
+
+    def _noting_narrowed(self, rows: Array) -> tuple[Self, Array]:
+        new, actions = self._noting(rows)
+        if self.narrowed is None:
+            new.narrowed = rows[:1].copy()
+        return new, actions
+
+    def draw_within(
+        self, within: Within, n_draws: int, call: int
+    ) -> tuple[Self, Array]:
+        """Conditional draws. Against a loss function, the first is the one played."""
+        return self._noting_narrowed(self._drawn_within(within, n_draws, call))
+
+    def draw_held_within(self, within: Within, n_draws: int) -> tuple[Self, Array]:
+        """As `draw_held`; if that action is ruled out, one draw in its place."""
+        new, draw = self._holding()
+        if not within.contains(draw[:, self._first_action :])[0]:
+            draw = self._drawn_within(within, 1, 0)
+        return new._noting_narrowed(draw.repeat(n_draws, axis=0))
+
     def _holding(self) -> tuple[Self, Array]:
         """The sticky draw, which is renewed at times that are fixed in advance."""
         hold = int(_HOLDS * math.sqrt(self.n_rounds))
@@ -209,6 +270,7 @@ class Bandit(Strategy):
         return new._played(draw.repeat(n_rounds, axis=0), loss, wanted)
 
     def _played(self, draws: Array, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
+        draws = draws if self.narrowed is None else self.narrowed
         n, actions = len(draws), draws[:, self._first_action :].copy()
         loss = loss.take(slice(n))
         losses = loss.values_played(actions)
@@ -216,7 +278,10 @@ class Bandit(Strategy):
         enter_losses(losses + loss.offsets, observations)
         means = np.tile(self.mean(), (n, 1)) if wanted.means else np.empty(0)
         trace = Trace(losses, np.full(n, self.eta), means, actions, np.empty((n, 0)))
-        return self.observed(observations), trace
+        new = self.observed(observations)
+        if self.narrowed is not None:  # it no longer awaits feedback
+            new.pending = self.pending.answered(actions, np.empty(0), observations)
+        return new, trace
 
     def _spread(self, corners: Array) -> tuple[Array, Array]:
         """Even points in these boxes that lie in the set, and the box of each."""

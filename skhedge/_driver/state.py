@@ -119,7 +119,7 @@ class State(Value):
             loss.take(slice(t, t + 1)) for loss in losses for t in range(loss.n_rounds)
         ]
         if isinstance(within, ContinuumSpace) or not isinstance(within, Iterable):
-            subsets = [Within(self.space, within)] * len(rounds)
+            subsets: list[Within | None] = [Within(self.space, within)] * len(rounds)
         else:
             subsets = [
                 None if one is None else Within(self.space, one) for one in within

@@ -197,7 +197,7 @@ class CellGrid(Nodes):
         if len(modes := np.flatnonzero(self._keys[:, 0] < 0)):
             low, high = self._extents()
             at = self._places[modes, None]
-            within = ((low <= at) & (at <= high)).all(axis=2)
+            within = np.all((low <= at) & (at <= high), axis=2)
             self._modes = list(zip(modes, map(np.flatnonzero, within)))
         for mode, around in self._modes:
             base[mode] = MODE_WEIGHT * self._volumes[around].max(initial=0)

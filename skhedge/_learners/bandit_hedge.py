@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from skhedge._bandit.drift import DISCOUNTS
 from skhedge._bandit.finite import FiniteBandit
 from skhedge._bandit.pending import MOST_OPEN
 from skhedge._bandit.policy import PLACE, PROPENSITY
@@ -46,8 +47,9 @@ class BanditHedge(DensityLearner):
     theta, alpha : float or "auto", default="auto"
         If either is given, the fast learner has no confidence bounds: it is Hedge on
         the estimated losses, at ``η_t = theta * t**-alpha``. See `skhedge.rates`.
-    discount : float in (0, 1], default=1.0
-        Below 1, old feedback fades, so that a moving optimum is followed.
+    discount : float in (0, 1] or "auto", default=1.0
+        Below 1, old feedback fades, so that a moving optimum is followed. "auto" takes
+        the discount under which the losses have been forecast best.
     decision : {"sample", "sticky"}, default="sample"
         Play a fresh draw at each call, or keep an action for about 2 √t / 3 rounds.
     track_regret : bool, default=True
@@ -58,6 +60,7 @@ class BanditHedge(DensityLearner):
     ----------
     n_rounds_ : int
     mean_ : ndarray of shape (n_dims,)
+    discount_ : float
     learning_rate_ : float
         That of Exp4, unless `theta` or `alpha` is given.
     cumulative_loss_ : float
@@ -114,6 +117,13 @@ class BanditHedge(DensityLearner):
         kind = Bandit if space.finite_points is None else FiniteBandit
         return kind(space, rate, total.discount, seed)
 
+    def _first_drifting(
+        self, space: ContinuumSpace, decision: str, seed: int
+    ) -> Bandit:
+        return cast(
+            Bandit, self._first_discounted(space, DISCOUNTS[-1], seed)
+        ).drifting()
+
     def _decision(self, space: ContinuumSpace) -> str:
         if self.decision == "mean":
             raise ValueError(
@@ -122,13 +132,21 @@ class BanditHedge(DensityLearner):
             )
         return self.decision
 
-    def sample(self, n_samples: int = 1, *, return_density: bool = False) -> Any:
+    def sample(
+        self,
+        n_samples: int = 1,
+        *,
+        return_density: bool = False,
+        within: ContinuumSpace | None = None,
+    ) -> Any:
         """Actions to play. The learner remembers them until their feedback comes.
 
         Parameters
         ----------
         n_samples : int, default=1
         return_density : bool, default=False
+        within : ContinuumSpace, optional
+            A set in which these actions must lie too. The density is conditioned on it.
 
         Returns
         -------
@@ -137,9 +155,9 @@ class BanditHedge(DensityLearner):
             If asked for: the density of each, to store and to pass to `partial_fit`.
         """
         if not return_density:
-            return super().sample(n_samples)
+            return super().sample(n_samples, within=within)
         with self._lock:
-            actions = super().sample(n_samples)
+            actions = super().sample(n_samples, within=within)
             bandit = cast(Bandit, self._now().strategy)
         propensities = bandit.pending.latest(len(actions))
         return actions, propensities * np.exp(bandit.coordinates.log_uniform(actions))

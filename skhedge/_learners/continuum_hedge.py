@@ -48,9 +48,10 @@ class ContinuumHedge(DensityLearner):
         the rate adapts to the stream as in [2]_. See `skhedge.rates`.
     rate : float or callable, optional
         In their place, a constant η, or η as a function of the round t = 1, 2, ….
-    discount : float in (0, 1], default=1.0
+    discount : float in (0, 1] or "auto", default=1.0
         Below 1, old rounds fade from the density, and t in the rate becomes
         ``1 + discount + … + discount**(t - 1)``. Regret is never discounted.
+        "auto" follows the one that has been doing best: see :doc:`/drift`.
     decision : {"sample", "mean", "sticky"}, default="sample"
         Play a fresh draw from the density; its mean, which needs a convex space; or
         a draw that has the same distribution but changes as rarely as possible.
@@ -70,7 +71,7 @@ class ContinuumHedge(DensityLearner):
     ----------
     n_rounds_ : int
     mean_ : ndarray of shape (n_dims,)
-    learning_rate_ : float
+    learning_rate_, discount_ : float
     cumulative_loss_ : float
     best_action_ : ndarray of shape (n_dims,)
     regret_, average_regret_ : float

@@ -52,7 +52,7 @@ class OnlineGradientDescent(GradientLearner):
         so far. The default is AdaGrad's ``D / sqrt(2 Σ ‖g‖²)``. Either way each
         coordinate is measured in the set's width along it, and a lone huge gradient is
         clipped: see :doc:`/learners`.
-    discount : float in (0, 1], default=1.0
+    discount : float in (0, 1] or "auto", default=1.0
         Below 1, the rate stops falling, so the action keeps following the losses.
     start : array-like of shape (n_dims,) or "random", optional
         The first action. By default, the middle of the set.

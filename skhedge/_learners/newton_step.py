@@ -67,7 +67,7 @@ class OnlineNewtonStep(GradientLearner):
         towards the origin for good, and regret can grow in proportion to t. "auto" is
         1. But on log-wealth, with all three at "auto", half of the starting wealth goes
         to the papers' settings, which costs at most log 2 and often gains more.
-    discount : float in (0, 1], default=1.0
+    discount : float in (0, 1] or "auto", default=1.0
         Below 1, old rounds fade from both sums.
     track_regret : bool, default=True
         As for `ContinuumHedge`.

@@ -294,6 +294,7 @@ def _bandit(old: _Old) -> Record:
         "policy": None,
         "observations": np.vstack([logged, old["_first"]]),
         "sticky_draw": None,
+        "narrowed_draw": None,
         "sticky_hold": -1,
         "pending": {
             "draws": ledger["_journal"]["_buffer"],

@@ -145,6 +145,7 @@ CASES = {
     "auto-cover": Case(CoverHedge(Box(0, 2), cover=50, discount="auto"), wavy),
     "auto-descent": Case(OnlineGradientDescent(Box(0, 4), discount="auto"), quadratic),
     "auto-ensemble": Case(LearnerEnsemble(Box(0, 4), discount="auto"), quadratic),
+    "auto-bandit": Case(BanditHedge(Box(0, 2), discount="auto"), wavy),
     "bandit": Case(BanditHedge(make_s_shape()), mixed),
     "bandit-ball": Case(BanditHedge(Ball([0, 0], 1), discount=0.95), wavy),
     "newton": Case(OnlineNewtonStep(Simplex(5)), wealth),

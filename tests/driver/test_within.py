@@ -190,3 +190,32 @@ def test_a_bad_subset_is_refused_and_nothing_is_lost(learner, within, error, mes
             learner.sample(within=within)
     assert learner.n_rounds_ == 1
     assert_array_equal(learner.sample(), twin.sample())
+
+
+@pytest.mark.parametrize(
+    ("space", "subset"),
+    [
+        (Box(0, 1), Box(0.05, 0.33)),
+        (Box([0, 0], [1, 1]) | Box([2, 0], [3, 1]), Box([0.4, 0.5], [2.2, 2])),
+        (Box([0, 0], 1), Ball([0.4, 0.4], 0.3)),
+        (Simplex(3), Box(0, [0.5, 1, 1])),
+        (Box([0, 0], 1), Box([0, 0.5], [1, 0.5])),
+        (FiniteSpace(np.linspace(0, 1, 11)), Box(0.25, 0.65)),
+    ],
+    ids=repr,
+)
+def test_a_bandit_draws_from_its_conditional_density_and_reports_it(space, subset):
+    learner = skhedge.BanditHedge(space, random_state=0)
+    learner.fit([lambda s: np.abs(s - 0.3).sum(axis=1)] * 60)
+    draws, density = learner.sample(2000, within=subset, return_density=True)
+    left = space & subset
+    points = left.sample(100_000, random_state=0)
+    weights = np.exp(learner.log_density(points))
+    exact = np.exp(learner.log_density(draws)) / (weights.mean() * left.volume)
+    assert subset.contains(draws).all()
+    assert_allclose(density, exact, rtol=0.08)
+    edges = np.quantile(draws[:, 0], [0.3, 0.7])
+    for edge in edges:
+        chance = np.average(points[:, 0] <= edge, weights=weights)
+        assert np.mean(draws[:, 0] <= edge) == pytest.approx(chance, abs=0.05)
+    assert learner.partial_fit(draws, draws[:, 0]).n_rounds_ == 2060
