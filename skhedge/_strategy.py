@@ -60,9 +60,7 @@ class Trace(NamedTuple):
 
     @classmethod
     def joined(cls, traces: list["Trace"]) -> "Trace":
-        """The traces, one after the other."""
-        if len(traces) == 1:
-            return traces[0]
+        """The traces, one after the other, in new arrays."""
         parts = ([part for part in parts if len(part)] for parts in zip(_NONE, *traces))
         return cls(*(np.concatenate(some or [np.empty(0)]) for some in parts))
 

@@ -33,10 +33,18 @@ class _Standings(Loss):
         self._rows, self.is_one_round = (losses,), False
 
     def values_at(self, points: Array) -> Array:
-        return self._rows[0]  # it is only ever asked for all vertices, in order
+        return self._rows[0].take(points.argmax(axis=1), axis=1)
 
     def taylor_rows(self, point: Array) -> Array:
         return np.zeros((self.n_rounds, 1 + len(point)))  # regret is never asked for
+
+
+def _played(state: State, loss: Loss, wanted: Wanted) -> tuple[State, Trace]:
+    """As `State.played`, without the copy that a single block does not need."""
+    if loss.n_rounds > 1:
+        return state.played([loss], wanted)
+    state, _, trace, _ = state.step(loss, wanted)
+    return state, trace.whole(wanted)
 
 
 class Mixture(Strategy):
@@ -90,7 +98,7 @@ class Mixture(Strategy):
         """
         size = 1 + _BLOCK // (16 + self.space.n_dims + wanted.n_runs)
         loss = loss.take(slice(size)) if loss.n_rounds > size else loss
-        states, traces = zip(*(state.played([loss], wanted) for state in self.states))
+        states, traces = zip(*(_played(state, loss, wanted) for state in self.states))
         losses = np.array([trace.losses for trace in traces]).T
         decisions = [(trace.means, trace.actions, trace.runs) for trace in traces]
         return self.replace(states=list(states)), losses, decisions
@@ -105,7 +113,7 @@ class Mixture(Strategy):
             new.hedge, block = weigh(new.hedge, _Standings(losses[n_done:]), asked)
             blocks.append(block)
             n_done += block.n_rounds
-        own = Trace.joined(blocks)
+        own = blocks[0] if len(blocks) == 1 else Trace.joined(blocks)
         if not wanted.needs_weights:
             return new, own
         each_mean, each_action, each_run = zip(*decisions)
