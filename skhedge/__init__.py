@@ -19,6 +19,8 @@ from skhedge import (  # noqa: F401
     testing,
 )
 from skhedge._learners.bandit_hedge import BanditHedge
+from skhedge._learners.contextual_bandit import ContextualBanditHedge
+from skhedge._learners.contextual_hedge import ContextualHedge
 from skhedge._learners.continuum_hedge import ContinuumHedge
 from skhedge._learners.cover_hedge import CoverHedge
 from skhedge._learners.dual_averaging import DualAveraging
@@ -33,6 +35,8 @@ __version__ = "0.2.0.dev0"
 
 __all__ = [
     "BanditHedge",
+    "ContextualBanditHedge",
+    "ContextualHedge",
     "ContinuumHedge",
     "ContinuumSpace",
     "CoverHedge",

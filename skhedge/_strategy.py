@@ -1,6 +1,7 @@
 """What a learner holds for the coming round: a density, a point, a mixture."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -98,6 +99,20 @@ class Within:
         if outside.any():
             actions[outside] = self.subset.project(actions[outside])
         return actions
+
+
+def each_within(
+    space: ContinuumSpace, within: Any, n_rounds: int
+) -> list[Within | None]:
+    """The parameter `within`, which is for all rounds or a list, round by round."""
+    if within is None or not isinstance(within, Iterable):
+        return [None if within is None else Within(space, within)] * n_rounds
+    subsets = [None if one is None else Within(space, one) for one in within]
+    if len(subsets) != n_rounds:
+        raise ValueError(
+            f"within holds {len(subsets)} sets, but there are {n_rounds} rounds."
+        )
+    return subsets
 
 
 class Strategy(Value, ABC):

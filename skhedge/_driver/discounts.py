@@ -30,11 +30,6 @@ _DEFAULT_RATE: Any = SimpleNamespace(
 )
 
 
-def is_auto(discount: Any) -> bool:
-    """Whether the parameter `discount` is "auto"."""
-    return isinstance(discount, str) and discount == "auto"
-
-
 def mixed_discounts(
     first_strategy: Callable[[float, int], Strategy], decision: str, seed: int
 ) -> "Discounts":

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from copy import copy
 from functools import partial
-from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,11 +12,13 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from skhedge._driver.decisions import checked_decision
-from skhedge._driver.discounts import is_auto, mixed_discounts
+from skhedge._driver.discounts import mixed_discounts
 from skhedge._driver.new_assets import with_new_assets
 from skhedge._driver.parameters import (
     ChangedParametersError,
     changed_parameters,
+    check_shared_parameters,
+    is_auto,
     parameter_getter,
     same,
 )
@@ -410,23 +411,11 @@ class OnlineLearner(Estimator, ABC):
         return state
 
     def _start(self, space: ContinuumSpace, seed: int | None = None) -> State:
-        if not isinstance(space, ContinuumSpace):
-            raise TypeError(
-                f"space must be a ContinuumSpace, such as a Box, got {space!r}."
-            )
-        is_share = isinstance(self.discount, Real) and 0 < float(self.discount) <= 1
-        if not (is_share or is_auto(self.discount)):
-            raise ValueError(
-                f'discount must be in (0, 1] or "auto", got {self.discount!r}.'
-            )
+        check_shared_parameters(self, space)
         if not (space.is_bounded or self._takes_unbounded):
             raise ValueError(
                 f"{type(self).__name__} needs a bounded space, such as a Box. Only "
                 f"learners that follow gradients take {space!r}."
-            )
-        if self.track_regret not in (True, False):
-            raise ValueError(
-                f"track_regret must be True or False, got {self.track_regret!r}."
             )
         decision = checked_decision(self._decision(space), space)
         row_reader(self._loss)

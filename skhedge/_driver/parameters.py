@@ -1,11 +1,14 @@
-"""Notice when a parameter changes in mid-stream."""
+"""Check the parameters that learners share, and notice a change in mid-stream."""
 
 from functools import cache
 from inspect import signature
+from numbers import Real
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
+
+from skhedge.spaces import ContinuumSpace
 
 
 class ChangedParametersError(ValueError, AttributeError):
@@ -16,6 +19,35 @@ class ChangedParametersError(ValueError, AttributeError):
             f"{self.args[0]} changed after learning began. Call fit to start afresh, "
             "or set it back to go on."
         )
+
+
+def is_auto(discount: Any) -> bool:
+    """Whether the parameter `discount` is "auto"."""
+    return isinstance(discount, str) and discount == "auto"
+
+
+def check_shared_parameters(learner: Any, space: Any) -> None:
+    """Refuse a bad space, `discount` or `track_regret`."""
+    if not isinstance(space, ContinuumSpace):
+        raise TypeError(
+            f"space must be a ContinuumSpace, such as a Box, got {space!r}."
+        )
+    discount = learner.discount
+    if not (
+        is_auto(discount) or (isinstance(discount, Real) and 0 < float(discount) <= 1)
+    ):
+        raise ValueError(f'discount must be in (0, 1] or "auto", got {discount!r}.')
+    if learner.track_regret not in (True, False):
+        raise ValueError(
+            f"track_regret must be True or False, got {learner.track_regret!r}."
+        )
+
+
+def check_accuracy(accuracy: Any) -> float:
+    """The parameter `accuracy`, as a float."""
+    if not (isinstance(accuracy, Real) and 0.1 <= float(accuracy) <= 100):
+        raise ValueError(f"accuracy must be from 0.1 to 100, got {accuracy!r}.")
+    return float(accuracy)
 
 
 def same(old: Any, new: tuple[Any, ...]) -> bool:

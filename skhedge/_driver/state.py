@@ -1,6 +1,6 @@
 """What a learner knows, and the record of a run that its bound is taken from."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from skhedge._rates.kernels import GAP
 from skhedge._regret import Optimum, minimize
 from skhedge._regret.record import RegretRecord, Sums
 from skhedge._saving import Record
-from skhedge._strategy import NOTHING, Strategy, Trace, Wanted, Within
+from skhedge._strategy import NOTHING, Strategy, Trace, Wanted, Within, each_within
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge._tables import Labels
 from skhedge.bounds import loss_constants
@@ -118,16 +118,7 @@ class State(Value):
         rounds = [
             loss.take(slice(t, t + 1)) for loss in losses for t in range(loss.n_rounds)
         ]
-        if isinstance(within, ContinuumSpace) or not isinstance(within, Iterable):
-            subsets: list[Within | None] = [Within(self.space, within)] * len(rounds)
-        else:
-            subsets = [
-                None if one is None else Within(self.space, one) for one in within
-            ]
-        if len(subsets) != len(rounds):
-            raise ValueError(
-                f"within holds {len(subsets)} sets, but there are {len(rounds)} rounds."
-            )
+        subsets = each_within(self.space, within, len(rounds))
         state, actions = self, []
         for loss, subset in zip(rounds, subsets):
             state, action = state.decide(1, 0, subset)

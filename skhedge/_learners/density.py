@@ -1,12 +1,12 @@
 """The base class of learners that hold a continuous density."""
 
-from numbers import Real
 from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._driver.learner import OnlineLearner
+from skhedge._driver.parameters import check_accuracy
 from skhedge._driver.state import State
 from skhedge._integrators import Density
 from skhedge._numerics.arrays import Array, check_points
@@ -21,11 +21,7 @@ class DensityLearner(OnlineLearner):
 
     @property
     def _accuracy(self) -> float:
-        if not (isinstance(self.accuracy, Real) and 0.1 <= self.accuracy <= 100):
-            raise ValueError(
-                f"accuracy must be from 0.1 to 100, got {self.accuracy!r}."
-            )
-        return float(self.accuracy)
+        return check_accuracy(self.accuracy)
 
     def _start(self, space: ContinuumSpace, seed: int | None = None) -> State:
         within_limit(getattr(space, "intrinsic_dims", 0), "dimensions for this learner")

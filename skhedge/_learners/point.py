@@ -10,8 +10,9 @@ import numpy as np
 from numba import typeof
 from numpy.typing import ArrayLike
 
-from skhedge._driver.discounts import Discounts, is_auto
+from skhedge._driver.discounts import Discounts
 from skhedge._driver.learner import OnlineLearner
+from skhedge._driver.parameters import is_auto
 from skhedge._driver.state import Run, State
 from skhedge._learners.gradient_loop import (
     NO_NUMERATORS,

@@ -53,6 +53,11 @@ def vector_kernel(function: F) -> F:
     return compiled(function, fastmath=_VECTOR)
 
 
+def nan_safe_vector_kernel(function: F) -> F:
+    """Compile a `vector_kernel` that may test for NaN."""
+    return compiled(function, fastmath=_VECTOR - {"nnan"})
+
+
 def vector_inline(function: F) -> F:
     """Compile a short loop, as `vector_kernel` does, into the loops that call it."""
     return compiled(function, fastmath=_VECTOR, **_INLINE)

@@ -9,6 +9,7 @@ LIMITS = {
     "numbers in a finite set": 20_000_000,
     "pieces, one for each point of a finite set": 1_000,
     "members in a union that is not all boxes": 100,
+    "features": 1_000,
     "runs": 1_000_000,
     "rounds times pieces of a path": 10_000_000,  # each is a pass over 1,000 points
 }

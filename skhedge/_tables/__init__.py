@@ -1,6 +1,7 @@
 """Read tables as users have them, or say in which row and column that fails."""
 
 from skhedge._tables.batches import READ_AS_IS, as_batch, is_empty
+from skhedge._tables.features import Features, read_columns, read_features
 from skhedge._tables.labels import Labels, Table, with_columns
 from skhedge._tables.markets import (
     check_market,
@@ -19,6 +20,7 @@ from skhedge._tables.reading import (
 
 __all__ = [
     "READ_AS_IS",
+    "Features",
     "Labels",
     "Table",
     "as_batch",
@@ -27,6 +29,8 @@ __all__ = [
     "ending_in",
     "has_price",
     "is_empty",
+    "read_columns",
+    "read_features",
     "read_table",
     "read_target",
     "required_target",

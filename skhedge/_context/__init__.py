@@ -1,0 +1,1 @@
+"""Models of the loss given the features of a round, and the policies that play them."""

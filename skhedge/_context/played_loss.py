@@ -1,0 +1,118 @@
+"""The policy of `ContextualBanditHedge`, and the estimate of its loss from a log."""
+
+from typing import Self
+
+import numpy as np
+from scipy.special import stdtrit
+
+from skhedge._context.grid import Grid, Key
+from skhedge._context.layers import Samples
+from skhedge._context.policy import Outcome, Policy, Rounds
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import entry_point, vector_kernel
+from skhedge._rates.kernels import FIXED
+
+_BLOCK = 1024  # rows of a log at a time
+_N_ERRORS = 3.0  # by which the weights' mean must fall short to show unlogged actions
+
+
+class PlayedLossPolicy(Policy):
+    """The model is a regression of the played losses on the features and the action."""
+
+    def forecast(self, X: Array, points: Array) -> Array:
+        """The model of the loss, of shape (n_rows, n_points)."""
+        if not self.replay.model.is_fitted:
+            return np.zeros((len(X), len(points)))
+        return self.replay.model.losses(X, points)
+
+    def chances(self, losses: Array, grid: Grid) -> Array:
+        """∝ volume (1 + η t gap)^-3, where the gap is to the least loss of the row.
+
+        That is exp(-3 η t gap) near the best action. Hedge's own tails are too light
+        for a bandit: an action that looked bad by chance would never be tried again.
+        """
+        out, model = np.empty(losses.shape), self.replay.model
+        is_relative = self.rate.rule != FIXED and model.is_fitted
+        sharpness = self.sharpness / (float(model.spread[0]) if is_relative else 1.0)
+        arguments = np.ascontiguousarray(losses, float), grid.volumes, sharpness, out
+        entry_point(_inverse_gaps, *arguments)(*arguments)
+        return out
+
+    def draw(self, X: Array, subset: Grid | None, key: Key) -> Array:
+        """An action for each row."""
+        grid = subset or self.grid
+        return grid.draw(self.chances(self.forecast(X, grid.points), grid), key)[1]
+
+    def draw_with_density(self, X: Array, subset: Grid | None, key: Key) -> Array:
+        """As `draw`, with the density of each action as a last column."""
+        grid = subset or self.grid
+        chances = self.chances(self.forecast(X, grid.points), grid)
+        cells, actions = grid.draw(chances, key)
+        return np.column_stack([actions, grid.densities(chances, cells, actions)])
+
+    def _play(
+        self, rounds: Rounds, subset: Grid | None, draws: bool
+    ) -> tuple[Self, Outcome]:
+        (X, y, _), replay = rounds, self.replay
+        assert self.loss is not None
+        actions = self.draw(X, subset, (replay.seed, replay.n_rounds, 0, True))
+        losses = self.loss.played(actions, X, y)
+        values = y[:0] if self.totals is None else self.loss.means(self.cover, X, y)
+        new = self.replace(replay=replay.plus(Samples(X, actions, losses[:, None])))
+        return new, Outcome(actions, losses, values)
+
+    def observed(self, rounds: Rounds, actions: Array) -> Self:
+        """Learn that `actions` had the losses ``rounds.y``."""
+        new, start = self.replace(totals=None), 0
+        new.cumulative_loss += float(rounds.y.sum())
+        while start < len(actions):
+            rows = slice(start, start := start + new.replay.room)
+            new.replay = new.replay.plus(
+                Samples(rounds.X[rows], actions[rows], rounds.y[rows])
+            )
+            new = new.refitted(rounds.is_category)
+        return new
+
+    def estimate(
+        self, log: Samples, density: Array, confidence: float
+    ) -> tuple[float, float, float]:
+        """The doubly robust estimate of the mean loss, and the ends of its interval."""
+        grid, y, n = self.grid, log.y[:, 0], len(density)
+        modelled, fitted, weights = np.empty((3, n))
+        for rows in (slice(start, start + _BLOCK) for start in range(0, n, _BLOCK)):
+            losses = self.forecast(log.X[rows], grid.points)
+            chances, cells = (
+                self.chances(losses, grid),
+                grid.cells_of(log.actions[rows]),
+            )
+            modelled[rows] = np.vecdot(chances, losses)
+            fitted[rows] = losses[np.arange(len(cells)), cells]
+            own = grid.densities(chances, cells, log.actions[rows])
+            weights[rows] = np.where(cells >= 0, own / density[rows], 0)
+        terms = modelled + weights * (y - fitted)
+        mean, deviations = terms.mean(), terms - terms.mean()
+
+        # A few large weights make the variance itself uncertain. It is given the
+        # degrees of freedom that its kurtosis allows (Satterthwaite, 1946).
+        squares = (deviations / (np.abs(deviations).max() or 1)) ** 2
+        freedom = min(2 * squares.sum() ** 2 / max(n * squares.var(), 1e-300), n - 1)
+        reach = (
+            stdtrit(max(freedom, 1), (1 + confidence) / 2) * terms.std(ddof=1) / n**0.5
+        )
+        # Where the log never went, nothing corrects the model: allow any loss there.
+        unlogged = 1 - weights.mean()
+        if unlogged > _N_ERRORS * weights.std() / n**0.5:
+            reach += unlogged * np.ptp(y)
+        return float(mean), float(mean - reach), float(mean + reach)
+
+
+@vector_kernel
+def _inverse_gaps(losses: Array, volumes: Array, sharpness: float, out: Array) -> None:
+    for t in range(len(losses)):
+        least, total = losses[t].min(), 0.0
+        for i in range(len(volumes)):
+            root = 1 / (1 + sharpness * (losses[t, i] - least))
+            out[t, i] = volumes[i] * root * root * root
+            total += out[t, i]
+        for i in range(len(volumes)):
+            out[t, i] /= total

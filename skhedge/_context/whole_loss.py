@@ -1,0 +1,213 @@
+"""The policy of `ContextualHedge`: Hedge on a model, mixed with Hedge without one."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from skhedge._context.grid import Grid, Key, choose
+from skhedge._context.layers import Samples
+from skhedge._context.losses import ContextLoss
+from skhedge._context.policy import Outcome, Policy, Rounds
+from skhedge._context.scenarios import N_SCENARIOS, Scenarios
+from skhedge._integrators.hedge import expected_loss, hedge_step, weigh
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import entry_point, vector_kernel
+from skhedge._numerics.vectors import dot
+from skhedge._rates.kernels import FIXED, GAP, rate
+from skhedge._saving import Record
+
+_MIXING_COMPLEXITY = (
+    2.0  # AdaHedge's constant for the two; from 1 to 4 it matters little
+)
+# The errors of the model's first half of the rounds are no guide to its next ones.
+_RECENT_SHARE = 0.6
+_NO_TARGETS, _NO_PAST = np.empty((0, 0)), np.empty((0, 0, 0))
+
+
+class Hedges(NamedTuple):
+    """AdaHedge on the cover, and then AdaHedge on two: that, and the model."""
+
+    totals: Array  # of the cover's points, and last of the two
+    weights: Array
+    scales: Array
+
+
+class WholeLossPolicy(Policy):
+    """The model is the mean loss over scenarios of the targets."""
+
+    loss: ContextLoss
+    scenarios: Scenarios | None = None
+    means = np.empty((0, 2))  # as in `Scenarios.forecast`
+    _past: Any = None  # None, or a pair of such a list and more rows for `Scenarios.of`
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        size = len(self.cover) + 2
+        self.hedges = Hedges(np.zeros(size), np.ones(size), np.zeros(2))
+
+    def forecast(self, X: Array, points: Array) -> Array:
+        """The model of the loss, of shape (n_rows, n_points)."""
+        return self._forecast(X, points, _NO_TARGETS, _NO_PAST)
+
+    def _forecast(self, X: Array, points: Array, y: Array, past: Array) -> Array:
+        if not self.loss.takes_y:  # then the loss is known beforehand
+            return self.loss.means(points, X, np.empty((len(X), 0)))
+        if self.scenarios is None:
+            return np.zeros((len(X), len(points)))
+        locations, scales = self.replay.model.targets(X)
+        guesses = self.scenarios.forecast(locations, scales, y, self.means, past)
+        return self.loss.means(points, X, guesses, N_SCENARIOS)
+
+    def chances(self, losses: Array, grid: Grid) -> Array:
+        """Equation (1) on the model: ∝ volume exp(-η t loss)."""
+        out, is_relative = np.empty(losses.shape), self.rate.rule != FIXED
+        arguments = losses, grid.volumes, self.sharpness, is_relative, out
+        entry_point(_gibbs, *arguments)(*arguments)
+        return out
+
+    def _model_or_cover(self, X: Array, grid: Grid) -> Array:
+        """The chances of the cover's points, and then of the cells."""
+        weights = self.hedges.weights
+        on_cover, shares = weights[:-2], weights[-2:] / (weights[-2] + weights[-1])
+        mixed = np.empty((len(X), len(on_cover) + len(grid.points)))
+        mixed[:, : len(on_cover)] = shares[0] / on_cover.sum() * on_cover
+        mixed[:, len(on_cover) :] = shares[1] * self.chances(
+            self.forecast(X, grid.points), grid
+        )
+        return mixed
+
+    def draw(self, X: Array, subset: Grid | None, key: Key) -> Array:
+        """An action for each row. Within a subset it is the model's."""
+        if subset:
+            return subset.points[
+                choose(self.chances(self.forecast(X, subset.points), subset), key)
+            ]
+        points = np.concatenate([self.cover, self.grid.points])
+        return points[choose(self._model_or_cover(X, self.grid), key)]
+
+    def best_guesses(self, X: Array, subset: Grid | None) -> Array:
+        """The model's, unless it has done worse than Hedge without features."""
+        totals = self.hedges.totals
+        if (
+            subset
+            or not self.loss.takes_y
+            or (self.scenarios and totals[-1] <= totals[-2])
+        ):
+            return super().best_guesses(X, subset)
+        return np.tile(self.cover[totals[:-2].argmin()], (len(X), 1))
+
+    def _play(
+        self, rounds: Rounds, subset: Grid | None, draws: bool
+    ) -> tuple[Self, Outcome]:
+        (X, y, _), grid, replay = rounds, self.grid, self.replay
+        key = replay.seed, replay.n_rounds, 0, True
+        new = self.replace(
+            means=self.means.copy(), hedges=Hedges(*map(np.array, self.hedges))
+        )
+        past = np.empty((*y.shape, 4))
+        chances = self.chances(new._forecast(X, grid.points, y, past), grid)
+        points = np.concatenate([self.cover, grid.points])
+        values, losses = self.loss.means(points, X, y), np.empty(len(X))
+        mixed = np.empty(values.shape if draws else (0, 0))
+        arguments = values, chances, new.hedges, replay.model.discount, losses, mixed
+        entry_point(_mix, *arguments)(*arguments)
+        new.replay = replay.plus(Samples(X, np.empty((len(X), 0)), y))
+        if self.scenarios:
+            new._past = self._past, past
+        actions = points[:0]
+        if draws:
+            actions = (
+                self.draw(X, subset, key) if subset else points[choose(mixed, key)]
+            )
+        return new, Outcome(actions, losses, values[:, : len(self.cover)])
+
+    def _past_rows(self) -> Array:
+        parts, link = [], self._past
+        while link:
+            link, part = link
+            parts.append(part)
+        return np.concatenate(parts[::-1])
+
+    def _calibrate(self, before: Self) -> None:
+        replay = self.replay
+        if not (replay.model.is_fitted and replay.samples):
+            return
+        y = replay.samples.y
+        past = self._past_rows() if self._past else np.empty((0, y.shape[1], 4))
+        past = past[-int(_RECENT_SHARE * min(len(y), 4 * replay.memory)) :]
+        self.scenarios, self._past = Scenarios.of(y, past), (None, past)
+        if not len(self.means):
+            self.means = np.zeros((y.shape[1], 2))
+
+    def record(self) -> Record:
+        """What is saved."""
+        return super().record() | {
+            "hedges": self.hedges._asdict(),
+            "scenarios": self.scenarios and self.scenarios._asdict(),
+            "running_means": self.means,
+            "errors": self._past and self._past_rows(),
+        }
+
+    def restored(self, record: Record) -> Self:
+        """The policy in `record`, given that this is the same learner's first one."""
+        new = super().restored(record)
+        new.hedges, new.means = (
+            Hedges(**record["hedges"]),
+            np.array(record["running_means"]),
+        )
+        if record["scenarios"]:
+            own = {name: np.array(part) for name, part in record["scenarios"].items()}
+            new.scenarios, new._past = Scenarios(**own), (None, record["errors"])
+        return new
+
+
+@vector_kernel
+def _gibbs(
+    losses: Array, volumes: Array, sharpness: float, is_relative: bool, out: Array
+) -> None:
+    """If `is_relative`, losses count as shares of their range in the row."""
+    log_base, excess = np.log(volumes), np.empty(len(volumes))
+    for t in range(len(losses)):
+        _, _, _, least, spread = expected_loss(losses[t], volumes)
+        for i in range(len(excess)):
+            excess[i] = losses[t, i] - least
+        weigh(log_base, excess, rate(sharpness, spread if is_relative else 1.0), out[t])
+
+
+@vector_kernel
+def _mix(
+    values: Array,
+    chances: Array,
+    hedges: Hedges,
+    discount: float,
+    losses: Array,
+    mixed: Array,
+) -> None:
+    """Play rounds with these `values` on the cover and the cells, in place.
+
+    `losses` receives the expected ones, and `mixed`, if it has rows, the chances.
+    """
+    totals, weights, scales = hedges
+    n, no_prior, both = len(totals) - 2, np.empty(0), np.empty(2)
+    complexities = math.log(max(n, 2)), _MIXING_COMPLEXITY
+    for t in range(len(values)):
+        if len(mixed):
+            on_cover = weights[n] / (weights[n] + weights[n + 1])
+            mixed[t, :n] = on_cover / weights[:n].sum() * weights[:n]
+            mixed[t, n:] = (1 - on_cover) * chances[t]
+        both[1] = dot(chances[t], values[t, n:])
+        for level in range(2):
+            start, stop = (n, n + 2) if level else (0, n)
+            step = hedge_step(
+                both if level else values[t, :n],
+                no_prior,
+                totals[start:stop],
+                weights[start:stop],
+                rate(complexities[level], scales[level]),
+                complexities[level],
+                GAP,
+                scales[level],
+                discount,
+            )
+            both[0], losses[t], scales[level] = step.loss, step.loss, step.scale

@@ -1,0 +1,187 @@
+"""Read features as people have them: numbers, categories, dates and gaps."""
+
+from collections.abc import Mapping
+from datetime import date, timedelta
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from skhedge._numerics.arrays import FLOAT, Array
+from skhedge._numerics.limits import check_size, within_limit
+from skhedge._saving import Record
+from skhedge._tables.batches import as_batch
+from skhedge._tables.labels import Labels, Table
+from skhedge._tables.reading import check_aligned, read_table
+
+_MOST_CATEGORIES = (
+    1000  # in a column; later ones, as of serial numbers, count as missing
+)
+_NUMBER, _UNKNOWN = "number", "unknown"  # kinds of a column, beside a dict of codes
+_MOSTLY = 0.9  # a column with this share of numbers has typing errors, not categories
+
+
+class Features(NamedTuple):
+    """What the columns have held. A category's code is its order of arrival."""
+
+    labels: Labels
+    kinds: tuple[Any, ...]
+    is_category: Array
+    are_numbers: bool  # whether all columns are known to hold numbers
+
+    @classmethod
+    def of(cls, labels: Labels, kinds: tuple[Any, ...]) -> "Features":
+        """From the kind of each column."""
+        is_category = np.array([isinstance(kind, dict) for kind in kinds], bool)
+        return cls(labels, kinds, is_category, all(kind == _NUMBER for kind in kinds))
+
+    def record(self) -> Record:
+        """What is saved."""
+        kinds = [list(kind) if isinstance(kind, dict) else kind for kind in self.kinds]
+        return {"labels": self.labels.record(), "kinds": kinds}
+
+    @classmethod
+    def restored(cls, record: Record) -> "Features":
+        """Undo `record`."""
+        kinds = (
+            kind if isinstance(kind, str) else {name: i for i, name in enumerate(kind)}
+            for kind in record["kinds"]
+        )
+        return cls.of(Labels.restored(record["labels"]), tuple(kinds))
+
+
+def read_features(
+    X: Any, seen: Features | None, owner: str, one_row: bool = True
+) -> tuple[Table, Features]:
+    """X as floats, with NaN for a gap and codes for categories; what has been seen.
+
+    With `one_row`, a vector is one round. A dict or a Series always is.
+    """
+    cells, columns, index, declared = _cells(X, seen and seen.labels, one_row)
+    if (
+        seen
+        and cells.shape[1] == len(seen.kinds)
+        and columns in (None, seen.labels.columns)
+    ):
+        labels = seen.labels
+    else:
+        within_limit(cells.shape[1], "features")
+        labels = Labels(cells.shape[1], columns).after(seen and seen.labels, owner)
+    if seen and seen.are_numbers and cells.dtype.kind in "fiub":
+        table = Table(np.array(cells, FLOAT, order="C"), labels, index)
+        seen = seen if labels is seen.labels else seen._replace(labels=labels)
+    else:
+        table = Table(np.empty(cells.shape), labels, index)
+        kinds = seen.kinds if seen else (_UNKNOWN,) * cells.shape[1]
+        is_missing = pd.isna(cells)
+        found = tuple(
+            _read_column(table, j, cells[:, j], is_missing[:, j], kind, j in declared)
+            for j, kind in enumerate(kinds)
+        )
+        if not (seen and found == kinds and labels is seen.labels):
+            seen = Features.of(labels, found)
+    return table.finite(missing=True), seen
+
+
+def _cells(X: Any, seen: Labels | None, one_row: bool) -> tuple[Array, Any, Any, Any]:
+    """The cells, the columns' names, the index, and the columns of dtype category."""
+    columns, index, declared = None, None, ()
+    if type(X) is dict and all(
+        isinstance(v, str | float | int | None) for v in X.values()
+    ):
+        is_known = seen and seen.columns and X.keys() == set(seen.columns)
+        columns = seen.columns if seen and is_known else tuple(X)
+        X = np.array([[X[name] for name in columns or ()]], object)
+    elif issparse(X):
+        check_size(*X.shape, "As a dense table, X")
+        X = X.toarray()
+    elif type(X) is not np.ndarray:
+        X = as_batch(X, seen)
+        if isinstance(X, pd.Series):
+            X, columns = X.to_numpy()[None], tuple(X.index)
+        elif hasattr(X, "columns") and not isinstance(X, pd.DataFrame):
+            X = pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
+        if isinstance(X, pd.DataFrame):
+            columns, index = tuple(X.columns.tolist()), X.index
+            declared = [
+                j
+                for j, own in enumerate(X.dtypes)
+                if isinstance(own, pd.CategoricalDtype)
+            ]  # type: ignore[assignment]
+            X = X.to_numpy()
+        elif np.ma.isMaskedArray(X):
+            X = X.astype(float).filled(np.nan)
+        else:
+            X = np.array(X, object if isinstance(X, list | tuple) else None)
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported in X.")
+    if one_row and X.ndim == 1:
+        X = X[None]
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must have shape (n_rounds, n_features), got {X.shape}. Reshape your "
+            "data: a single feature is one column."
+        )
+    if not X.shape[1]:
+        raise ValueError(
+            f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required."
+        )
+    return X, columns, index, declared
+
+
+def _read_column(
+    table: Table, j: int, cells: Array, is_missing: Array, kind: Any, is_declared: bool
+) -> Any:
+    """Fill in column j of the table, and give its kind."""
+    out, known = table.values[:, j], cells[~is_missing]
+    out[:] = np.nan
+    if not len(known):
+        return kind
+    if not (isinstance(kind, dict) or (is_declared and kind == _UNKNOWN)):
+        try:
+            out[~is_missing] = _numbers(known)
+            return _NUMBER
+        except (TypeError, ValueError):
+            numbers = pd.to_numeric(pd.Series(known, dtype=object), errors="coerce")
+        if kind == _NUMBER or numbers.notna().mean() >= _MOSTLY:
+            row = np.flatnonzero(~is_missing)[numbers.isna().argmax()]
+            raise ValueError(
+                f"X holds {cells[row]!r} among numbers, at "
+                f"{table.where(row * table.values.shape[1] + j)}. Make it NaN, or give "
+                'the column the dtype "category" from the start.'
+            )
+    codes, names = kind if isinstance(kind, dict) else {}, known.tolist()
+    if new := [name for name in dict.fromkeys(names) if name not in codes]:
+        codes = codes | dict(zip(new, range(len(codes), _MOST_CATEGORIES)))
+    out[~is_missing] = [codes.get(name, np.nan) for name in names]
+    return codes
+
+
+def _numbers(cells: Array) -> Array:
+    """Dates and durations are in days."""
+    if isinstance(cells[0], date | np.datetime64):
+        cells = pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")
+    if isinstance(cells[0], timedelta | np.timedelta64):
+        return np.asarray(pd.to_timedelta(cells) / pd.Timedelta(days=1))
+    return cells.astype(float)
+
+
+def read_columns(values: Any, table: Table, name: str) -> Array:
+    """Copy finite `values` to floats, with a row for each row of the table."""
+    n_rounds = len(table.values)
+    if not isinstance(values, pd.Series | pd.DataFrame):
+        values = np.asanyarray(
+            as_batch(values) if not isinstance(values, Mapping) else [*values.values()]
+        )
+    elif n_rounds > 1:
+        check_aligned(table, values, name)
+    if values.ndim < 2:
+        values = np.asanyarray(values).reshape((1, -1) if n_rounds == 1 else (-1, 1))
+    if len(values) != n_rounds:
+        raise ValueError(f"X has {n_rounds} rows, but {name} has {len(values)}.")
+    values = values.to_numpy() if isinstance(values, pd.DataFrame) else values
+    if values.dtype == object:
+        values = np.where(pd.isna(values), np.nan, values)
+    read = read_table(values, False, name=name)._replace(index=table.index)
+    return read.finite(name).values
