@@ -13,6 +13,7 @@ import any_loss  # noqa: E402
 import bandits  # noqa: E402
 import calls  # noqa: E402
 import drift  # noqa: E402
+import features  # noqa: E402
 import forecasts  # noqa: E402
 import learners  # noqa: E402
 import noisy_bandits  # noqa: E402
@@ -41,6 +42,10 @@ BENCHMARKS = {
     "bandit": bandits.bandit,
     "bandit_noise": noisy_bandits.against_thompson,
     "bandit_long": bandits.bandit_long,
+    "features": features.chosen,
+    "features_unseen": features.unseen,
+    "features_speed": features.speed,
+    "features_log": features.coverage,
     "drift": drift.against_windows,
     "drift_bandit": drift.bandit,
     "drift_cost": drift.cost,

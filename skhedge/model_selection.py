@@ -8,11 +8,13 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 from skhedge._driver.access import default_grid, fitted_state, read_stream
+from skhedge._driver.contextual import ContextualLearner
 from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.rounds import as_stream
 from skhedge._estimator import Estimator, locked
@@ -26,6 +28,7 @@ _HARMLESS = (
     *("theta", "alpha", "rate", "discount", "decision", "regularizer", "start"),
     *("beta", "epsilon", "delta", "linearize", "cover", "accuracy", "random_state"),
 )
+_CONTEXTUAL_GRID: list[dict[str, list[Any]]] = [{"discount": [1.0, 0.999, 0.99]}]
 
 
 class RegretSearchCV(MetaEstimatorMixin, Estimator):
@@ -113,7 +116,7 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
         X, y = as_stream(X), as_batch(y)  # every candidate reads them
         base, rng = as_online(self.estimator), np.random.default_rng(self.random_state)
         prefix = f"{base.steps[-1][0]}__" if isinstance(base, OnlinePipeline) else ""
-        if not isinstance(_learner(base), OnlineLearner):
+        if not isinstance(_learner(base), OnlineLearner | ContextualLearner):
             raise TypeError(f"estimator must be or end in a learner, got {base!r}.")
         if _learner(base).get_params().get("random_state", 0) is None:
             base.set_params(**{f"{prefix}random_state": int(rng.integers(2**32))})
@@ -123,7 +126,7 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
         kinds = [
             repr({k: id(c[k]) for k in sorted(c.keys() - harmless)}) for c in candidates
         ]
-        if not prefix and set().union(*candidates) <= harmless:
+        if isinstance(base, OnlineLearner) and set().union(*candidates) <= harmless:
             X, y = read_stream(base, X, y), None
         results = Parallel(self.n_jobs, return_as="generator")(
             delayed(_run)(base, candidate, X, y, self.scoring)
@@ -138,9 +141,9 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
             if kind not in leaders or scores[i] > scores[leaders[kind][0]]:
                 leaders[kind] = i, model
         for kind, (i, model) in leaders.items() if self.scoring is None else ():
-            own, state = np.array(kinds) == kind, fitted_state(_learner(model))
+            own, learner = np.array(kinds) == kind, _learner(model)
             behind = scores[i] - scores[own] if scores[i] > -np.inf else 0
-            scores[own] = -(state.regret() + behind) / state.n_seen()
+            scores[own] = -(learner.regret_ + behind) / learner.n_rounds_
         best, winner = max(leaders.values(), key=lambda leader: scores[leader[0]])
         self.__dict__.update(
             best_estimator_=winner if self.scoring is None else winner.fit(X, y),
@@ -156,7 +159,9 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
     ) -> list[dict[str, Any]]:
         if (grid := self.param_grid) is None:
             learner, X, y = learner_and_rows(base, X, y)
-            own = default_grid(learner, read_stream(learner, X, y))
+            own = _CONTEXTUAL_GRID
+            if isinstance(learner, OnlineLearner):
+                own = default_grid(learner, read_stream(learner, X, y))
             grid = [{prefix + k: values for k, values in part.items()} for part in own]
         parts = [grid] if isinstance(grid, Mapping) else grid
         drawn = any(
@@ -176,13 +181,18 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
         self._winner().partial_fit(X, y, **options)
         return self
 
-    def play(self, X: Any, y: Any = None) -> Any:
+    def play(self, X: Any, y: Any = None, **options: Any) -> Any:
         """Let the winner go on learning, and return its action before each round."""
-        return self._winner().play(X, y)
+        return self._winner().play(X, y, **options)
 
-    def sample(self, n_samples: int = 1, **options: Any) -> Array:
-        """The winner's actions for the coming round, of shape (n_samples, n_dims)."""
-        return self._winner().sample(n_samples, **options)
+    def sample(self, *arguments: Any, **options: Any) -> Array:
+        """The winner's ``sample``: actions for the coming round."""
+        return self._winner().sample(*arguments, **options)
+
+    @available_if(lambda search: hasattr(search.estimator, "predict"))
+    def predict(self, X: Any, **options: Any) -> Array:
+        """The winner's best guess for each row of features."""
+        return self._winner().predict(X, **options)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The score of a copy of the winner that goes on through `X`."""
@@ -210,6 +220,13 @@ def _learner(model: Any) -> Any:
     )
 
 
+def _cumulative_loss(learner: Any) -> float:
+    """Without the losses' constants, if they are known: they would cost precision."""
+    if isinstance(learner, OnlineLearner):
+        return fitted_state(learner).sums.loss
+    return learner.cumulative_loss_
+
+
 def _run(
     base: Any, candidate: dict[str, Any], X: Any, y: Any, scoring: Any
 ) -> tuple[Any, float, float]:
@@ -218,7 +235,7 @@ def _run(
     try:
         model = clone(base).set_params(**clone(candidate, safe=False))
         if scoring is None:
-            score = -fitted_state(_learner(model.fit(X, y))).sums.loss
+            score = -_cumulative_loss(_learner(model.fit(X, y)))
         elif np.isnan(score := scoring(model, X, y)):
             raise ValueError("The scorer returned NaN.")
     except Exception as error:

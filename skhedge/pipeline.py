@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import Bunch, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
+from skhedge._driver.contextual import ContextualLearner
 from skhedge._driver.learner import OnlineLearner
 from skhedge._estimator import Estimator, locked
 from skhedge._numerics.arrays import Array, check_count
@@ -26,6 +27,7 @@ from skhedge._tables import (
     as_batch,
     check_aligned,
     is_empty,
+    read_columns,
     read_table,
     read_target,
 )
@@ -47,7 +49,8 @@ class OnlinePipeline(Estimator):
     rows first, so that a scaler lets later rounds into earlier decisions.
 
     The pipeline has those of ``play``, ``sample``, ``predict``, ``predict_proba`` and
-    ``decision_function`` that its last step has. Sparse output is made dense.
+    ``decision_function`` that its last step has, and passes on their options, such as
+    ``within`` and ``actions``. Sparse output is made dense.
 
     Parameters
     ----------
@@ -104,38 +107,50 @@ class OnlinePipeline(Estimator):
         return self
 
     @locked
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
         """Start afresh on the rows of `X`, of shape (n_rounds, n_features)."""
-        self._call("fit", None, X, y)
+        self._call("fit", None, X, y, **options)
         return self
 
     @locked
     def partial_fit(
-        self, X: Any, y: Any = None, classes: ArrayLike | None = None
+        self, X: Any, y: Any = None, classes: ArrayLike | None = None, **options: Any
     ) -> Self:
         """Go on learning from one row or many. `classes` is for a classifier."""
-        options = {} if classes is None else {"classes": classes}
+        options |= {} if classes is None else {"classes": classes}
         self._call("partial_fit", self._now, X, y, **options)
         return self
 
     @available_if(_last_step_has("play"))
     @locked
-    def play(self, X: Any, y: Any = None) -> Array | pd.DataFrame:
+    def play(self, X: Any, y: Any = None, **options: Any) -> Array | pd.DataFrame:
         """Go on learning, and return the action taken before each round."""
-        return self._call("play", self._now, X, y)
+        return self._call("play", self._now, X, y, **options)
 
     @available_if(_last_step_has("sample"))
     @locked
-    def sample(self, n_samples: int = 1) -> Array:
-        """The learner's actions for the coming round, of shape (n_samples, n_dims)."""
+    def sample(self, *arguments: Any, **options: Any) -> Any:
+        """The learner's ``sample``. If that takes features, they are transformed."""
         self._now = self._now or (clone(Pipeline(self.steps)).steps, None)
-        return self._now[0][-1][1].sample(n_samples)
+        last = self._now[0][-1][1]
+        if _has_features(last):
+            X, *others = arguments or [options.pop("X")]
+            arguments = self._features_to_act_on(X), *others
+        return last.sample(*arguments, **options)
+
+    def _features_to_act_on(self, X: Any) -> Any:
+        """X as `play` would transform it. Only copies of the transformers learn it."""
+        if self.warm_up and not self.__sklearn_is_fitted__():
+            raise NotFittedError("This OnlinePipeline has not had its warm_up yet.")
+        return self._transformed(
+            self._now, as_batch(X, self._now and self._now[1]), None, "play"
+        )[1]
 
     @available_if(_last_step_has("predict"))
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, **options: Any) -> Array:
         """The last step's predictions, of shape (n_samples,). Nothing is learnt."""
         model, X = self._model_and_features(X)
-        return model.predict(X)
+        return model.predict(X, **options)
 
     @available_if(_last_step_has("predict_proba"))
     def predict_proba(self, X: Any) -> Array:
@@ -150,14 +165,18 @@ class OnlinePipeline(Estimator):
         return model.decision_function(X)
 
     def score(
-        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        **options: Any,
     ) -> float:
         """The last step's ``score``.
 
         For a step that predicts, that is of its predictions, under `sample_weight`.
         For a learner, it is of a copy that goes on through `X`.
         """
-        options = {} if sample_weight is None else {"sample_weight": sample_weight}
+        options |= {} if sample_weight is None else {"sample_weight": sample_weight}
         if hasattr(self._last_step, "predict"):
             model, X = self._model_and_features(X)
             return model.score(X, y, **options)
@@ -181,6 +200,11 @@ class OnlinePipeline(Estimator):
                 raise ValueError("X holds no round, but fit needs at least one.")
             last = now[0][-1][1] if now else clone(self.steps[-1][1])
             return getattr(last, method)(X, y, **options)
+        if self.warm_up and not (now and now[1]):
+            options = {
+                name: _after(value, name, self.warm_up)
+                for name, value in options.items()
+            }
         now, X, y = self._transformed(now, X, y, method)
         result = getattr(now[0][-1][1], method)(X, y, **options)
         self._now = now
@@ -201,7 +225,8 @@ class OnlinePipeline(Estimator):
             X,
             steps,
             one_row=method in ("partial_fit", "play"),
-            ordered=method != "score" and not _takes_any_order(last),
+            ordered=method != "score"
+            and not (_takes_any_order(last) or _has_features(last)),
         )
         labels = table.labels.after(seen, type(self).__name__)
         X, y = table.values, _target(y, table, last)
@@ -297,9 +322,20 @@ def make_online_pipeline(*steps: Any, warm_up: int = 0) -> OnlinePipeline:
     return OnlinePipeline(make_pipeline(*steps).steps, warm_up=warm_up)
 
 
+def _after(value: Any, name: str, warm_up: int) -> Any:
+    """An option without the rows of the warm-up, if it has an entry for each row."""
+    has_rows = name in ("actions", "density", "within") and hasattr(value, "__len__")
+    return value[warm_up:] if has_rows else value
+
+
 def _takes_any_order(last: Any) -> bool:
     """Whether the last step's rows are samples, as in scikit-learn, and not rounds."""
     return hasattr(last, "predict") and not hasattr(last, "play")
+
+
+def _has_features(last: Any) -> bool:
+    """Whether the last step's rows are features, of which many may share a date."""
+    return isinstance(last, ContextualLearner)
 
 
 def _read(X: Any, steps: Steps, *, one_row: bool, ordered: bool) -> Table:
@@ -312,6 +348,9 @@ def _read(X: Any, steps: Steps, *, one_row: bool, ordered: bool) -> Table:
 
 def _target(y: Any, table: Table, last: Any) -> Any:
     """`y` as an array with a value for each row. Labels stay what they are."""
+    if y is not None and _has_features(last):
+        columns = read_columns(y, table, "y")
+        return columns[:, 0] if columns.shape[1] == 1 else columns
     if y is None or not _takes_any_order(last):
         return read_target(y, table, missing=_takes_nan(last))
     check_aligned(table, y)
@@ -404,9 +443,9 @@ def as_online(estimator: Any) -> Any:
     )
 
 
-def learner_and_rows(estimator: Any, X: Any, y: Any) -> tuple[OnlineLearner, Any, Any]:
+def learner_and_rows(estimator: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
     """The learner at the end of an estimator, and the rounds that it would be given."""
-    if isinstance(estimator, OnlineLearner):
+    if isinstance(estimator, OnlineLearner | ContextualLearner):
         return estimator, X, y
     if isinstance(estimator, Pipeline):
         rows = estimator[:-1].transform(X) if len(estimator) > 1 else X

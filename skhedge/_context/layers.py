@@ -93,9 +93,14 @@ def predict(
     X: Array,
     points: Array,
     is_paired: bool,
+    centre: Array,
+    spread: Array,
     out: Array,
 ) -> None:
-    """Fill `out[t, a, output]` for each row and point; if paired, for its own point."""
+    """Fill `out[output, t, a]` for each row and point; if paired, for its own point.
+
+    Outputs are in the targets' units. The locations come first, and then any scales.
+    """
     n_outputs = len(weights.layers) - HEADS
     size = N_ENTRIES * max(len(features.columns), len(actions.columns))
     rows, shares = np.empty(size, np.int64), np.empty(size, single)
@@ -113,9 +118,15 @@ def predict(
         look_up(features, X[t], rows, shares)
         _embed(weights.features, rows[:n_used], shares, units)
         _hidden(weights.layers, units)
-        for a in range(out.shape[1]):
-            for output in range(n_outputs):
-                out[t, a, output] = _output(units, heads[t if is_paired else a, output])
+        for output in range(n_outputs):
+            k = output // 2
+            for a in range(out.shape[2]):
+                value = _output(units, heads[t if is_paired else a, output])
+                if output % 2:
+                    value = min(max(value, LOG_SCALES[0]), LOG_SCALES[1])
+                    out[len(centre) + k, t, a] = spread[k] * np.exp(value)
+                else:
+                    out[k, t, a] = centre[k] + spread[k] * value
 
 
 @vector_inline

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from skhedge._numerics.arrays import Array, first_not_finite
+from skhedge._numerics.arrays import Array, for_kernels
 from skhedge._numerics.functions import UserFunction
+from skhedge._numerics.jit import entry_point, kernel
 from skhedge.losses import Absolute, Link, Loss, Squared, function_takes_y
 
 _NAMED = {"squared": Squared(), "absolute": Absolute()}
 _MOST_VALUES = 2**14  # in one call, so that NumPy's temporaries stay in the cache
-_LARGEST = 1e100  # squares of losses are summed
+LARGEST = 1e100  # squares of losses are summed
 _DIAGONAL = 48  # rows at a time, each with its own action
 
 
@@ -40,7 +41,7 @@ class ContextLoss:
                 f"{self._link!r} takes one target, but y has {y.shape[1]}."
             )
         if self._link:
-            return self._link.value(np.tile(points.T, (len(y), 1)), y)
+            return self._link.value(points.T.repeat(len(y), axis=0), y).astype(float)
         if not self.takes_y:
             return self._function(points, X)
         return self._function(points, X, y[:, 0] if y.shape[1] == 1 else y)
@@ -49,30 +50,19 @@ class ContextLoss:
         """The mean for each row of X over its `n_repeats` rows of `y`, checked."""
         out = np.empty((len(X), len(points)))
         size = max(_MOST_VALUES // (n_repeats * len(points)), 1)
-        shares = np.full(n_repeats, 1 / n_repeats)
         for start in range(0, len(X), size):
-            rows, own = (
-                X[start : start + size],
-                y[start * n_repeats :][: size * n_repeats],
-            )
-            if n_repeats == 1:
-                out[start : start + size] = self.values(points, rows, own)
-                continue
+            rows, part = X[start : start + size], out[start : start + size]
+            own = y[start * n_repeats : (start + size) * n_repeats]
             values = self.values(points, rows.repeat(n_repeats, axis=0), own)
-            with np.errstate(invalid="ignore"):
-                out[start : start + size] = shares @ values.reshape(
-                    len(rows), n_repeats, -1
+            values = for_kernels(values)
+            if not entry_point(_average, values, part)(values, part):
+                t, i = np.argwhere(~(np.abs(part) < LARGEST))[0]
+                guessed = " and a y that the model thinks possible" * (n_repeats > 1)
+                raise ValueError(
+                    f"The loss is {part[t, i]} at the action {points[i]}, for the "
+                    f"features {rows[t]}{guessed}. It must be finite, and below 1e100. "
+                    "To rule out actions, pass within=."
                 )
-        if not (out.min() > -_LARGEST and out.max() < _LARGEST):
-            at = max(
-                first_not_finite(np.where(abs(out) < _LARGEST, 0, np.nan).ravel()), 0
-            )
-            guessed = " and a y that the model thinks possible" * (n_repeats > 1)
-            raise ValueError(
-                f"The loss is {out.flat[at]} at the action {points[at % len(points)]}, "
-                f"for the features {X[at // len(points)]}{guessed}. It must be finite, "
-                "and below 1e100. To rule out actions, pass within=."
-            )
         return out
 
     def played(self, actions: Array, X: Array, y: Array) -> Array:
@@ -81,3 +71,18 @@ class ContextLoss:
         return np.concatenate(
             [self.means(actions[at], X[at], y[at]).diagonal() for at in parts]
         )
+
+
+@kernel
+def _average(values: Array, out: Array) -> bool:
+    """Average the same number of rows into each of `out`; say if all are moderate."""
+    n_repeats, n_bad = len(values) // len(out), 0
+    for t in range(len(out)):
+        out[t] = 0.0
+        for row in range(t * n_repeats, (t + 1) * n_repeats):
+            for i in range(out.shape[1]):
+                out[t, i] += values[row, i]
+        for i in range(out.shape[1]):
+            out[t, i] /= n_repeats
+            n_bad += not abs(out[t, i]) < LARGEST
+    return n_bad == 0

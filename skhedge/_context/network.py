@@ -35,13 +35,10 @@ class Network(Value):
     actions: Inputs
     weights: Weights
     average: Weights
-    spread = np.zeros(1)  # of the targets; 0 until they have varied
+    centre: Array  # of the targets
+    spread: Array
+    is_fitted = False  # until the targets have varied
     discount = 1.0
-
-    @property
-    def is_fitted(self) -> bool:
-        """Whether it can forecast."""
-        return bool(self.spread.any())
 
     def support(self, n_features: int) -> Array:
         """Which columns it uses."""
@@ -51,23 +48,28 @@ class Network(Value):
 
     def _outputs(self, X: Array, points: Array, is_paired: bool) -> Array:
         n_outputs = len(self.average.layers) - HEADS
-        out = np.empty((len(X), 1 if is_paired else len(points), n_outputs))
-        arguments = self.features, self.actions, self.average, X, points, is_paired, out
+        out = np.empty((n_outputs, len(X), 1 if is_paired else len(points)))
+        arguments = (
+            self.features,
+            self.actions,
+            self.average,
+            X,
+            points,
+            is_paired,
+            self.centre,
+            self.spread,
+            out,
+        )
         entry_point(layers.predict, *arguments)(*arguments)
         return out
 
     def losses(self, X: Array, points: Array, is_paired: bool = False) -> Array:
         """The mean loss of each point for each row; if paired, of its own point."""
-        return self.centre + self.spread * self._outputs(X, points, is_paired)[:, :, 0]
+        return self._outputs(X, points, is_paired)[0]
 
-    def targets(self, X: Array) -> tuple[Array, Array]:
-        """Locations and scales, each of shape (n_rows, n_targets)."""
-        outputs, (low, high) = (
-            self._outputs(X, _NO_POINTS, False)[:, 0],
-            layers.LOG_SCALES,
-        )
-        scales = np.exp(np.minimum(np.maximum(outputs[:, 1::2], low), high))
-        return self.centre + self.spread * outputs[:, ::2], self.spread * scales
+    def targets(self, X: Array) -> Array:
+        """Locations and scales, of shape (2, n_targets, n_rows)."""
+        return self._outputs(X, _NO_POINTS, False).reshape(2, len(self.centre), len(X))
 
     def rebuilt(
         self, samples: Samples, is_category: Array, rng: np.random.Generator
@@ -106,6 +108,7 @@ class Network(Value):
         weights, none = Weights(own[:0], own[:0], own), np.empty(0, np.int64)
         inputs = Inputs.of(samples.X, none, is_category)
         return self.replace(
+            is_fitted=True,
             features=inputs,
             actions=inputs,
             weights=weights,
@@ -134,7 +137,7 @@ class Network(Value):
         """The gradients of the training loss by some simple changes to the model."""
         X, actions, y = samples
         if not actions.shape[1]:
-            locations, scales = self.targets(X)
+            locations, scales = self.targets(X).mT
             errors = (y - locations) / scales
             return np.hstack([errors, np.abs(errors)])
         fitted, deviations = self.losses(X, actions, True), actions.std(axis=0)
@@ -218,7 +221,7 @@ class Network(Value):
             for name, kind in _PARTS.items()
             if record
         }
-        return self.replace(**record | parts)
+        return self.replace(**record | parts, is_fitted=bool(record))
 
 
 _PARTS = {"features": Inputs, "actions": Inputs, "weights": Weights, "average": Weights}

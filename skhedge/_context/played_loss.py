@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 from skhedge._context.grid import Grid, Key
 from skhedge._context.layers import Samples
 from skhedge._context.policy import Outcome, Policy, Rounds
-from skhedge._numerics.arrays import Array
+from skhedge._numerics.arrays import Array, summed
 from skhedge._numerics.jit import entry_point, vector_kernel
 from skhedge._rates.kernels import FIXED
 
@@ -34,7 +34,7 @@ class PlayedLossPolicy(Policy):
         out, model = np.empty(losses.shape), self.replay.model
         is_relative = self.rate.rule != FIXED and model.is_fitted
         sharpness = self.sharpness / (float(model.spread[0]) if is_relative else 1.0)
-        arguments = np.ascontiguousarray(losses, float), grid.volumes, sharpness, out
+        arguments = losses, grid.volumes, sharpness, out
         entry_point(_inverse_gaps, *arguments)(*arguments)
         return out
 
@@ -64,7 +64,7 @@ class PlayedLossPolicy(Policy):
     def observed(self, rounds: Rounds, actions: Array) -> Self:
         """Learn that `actions` had the losses ``rounds.y``."""
         new, start = self.replace(totals=None), 0
-        new.cumulative_loss += float(rounds.y.sum())
+        new.cumulative_loss += summed(rounds.y[:, 0])
         while start < len(actions):
             rows = slice(start, start := start + new.replay.room)
             new.replay = new.replay.plus(

@@ -8,7 +8,7 @@ import numpy as np
 from skhedge._context.grid import Grid, Key
 from skhedge._context.losses import ContextLoss
 from skhedge._context.replay import Replay
-from skhedge._numerics.arrays import Array, Value
+from skhedge._numerics.arrays import Array, Value, summed
 from skhedge._rates import kernels
 from skhedge._saving import Record
 from skhedge.spaces import even_cover
@@ -52,13 +52,18 @@ class Policy(Value, ABC):
         rate: kernels.Rate,
         tracks_regret: bool,
     ) -> None:
-        self.grid, self.loss, self.replay, self.rate = grid, loss, replay, rate
+        self.loss, self.replay, self.rate = loss, replay, rate
         self.space = space = grid.space
         n_points = _N_COVER[space.intrinsic_dims or len(_N_COVER)] * grid.accuracy
         self.cover = even_cover(space, int(n_points))
         # Each point's cumulative loss less the learner's, while those are known.
         self.totals = np.zeros(len(self.cover)) if tracks_regret else None
+        self.on_cells(grid)
         self._set_rate()
+
+    def on_cells(self, grid: Grid) -> None:
+        """Take these cells, in place."""
+        self.grid = grid
 
     def _set_rate(self) -> None:
         """Set `eta`, and η t, which multiplies the model of one round's loss."""
@@ -99,10 +104,10 @@ class Policy(Value, ABC):
         if len(rounds.X) > self.replay.room:
             rounds = rounds.take(slice(self.replay.room))
         new, outcome = self._play(rounds, subset, draws)
-        paid = float(outcome.losses.sum())
+        paid = summed(outcome.losses)
         new.cumulative_loss += paid
         if self.totals is not None:
-            new.totals = self.totals + (outcome.values.sum(axis=0) - paid)
+            new.totals = self.totals + (np.add.reduce(outcome.values) - paid)
         return new.refitted(rounds.is_category), outcome
 
     def refitted(self, is_category: Array) -> Self:
@@ -111,13 +116,14 @@ class Policy(Value, ABC):
             return self
         new = self.replace(replay=self.replay.refitted(is_category))
         new._set_rate()
-        new._calibrate(self)
+        new._calibrate()
         if new.replay.was_rebuilt and new.replay.samples:
             losses = new.forecast(new.replay.samples.X[-_N_USAGE:], self.grid.points)
-            new.grid = self.grid.following(new.chances(losses, self.grid).mean(axis=0))
+            usage = new.chances(losses, self.grid).mean(axis=0)
+            new.on_cells(self.grid.following(usage))
         return new
 
-    def _calibrate(self, before: Self) -> None:
+    def _calibrate(self) -> None:
         """Follow up a refit, in place."""
 
     def record(self) -> Record:
@@ -136,8 +142,8 @@ class Policy(Value, ABC):
             cumulative_loss=record["cumulative_loss"],
             cover=record["cover"],
             totals=record["totals"],
-            grid=self.grid.restored(record["cells"]),
             replay=self.replay.restored(record["replay"]),
         )
+        new.on_cells(self.grid.restored(record["cells"]))
         new._set_rate()
         return new

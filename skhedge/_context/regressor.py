@@ -58,13 +58,14 @@ class Regressor(Value):
             rows = design[start : start + size]
             pairs = rows.repeat(len(points), axis=0), np.tile(points, (len(rows), 1))
             parts.append(predict(np.hstack(pairs)).reshape(len(rows), -1))
-        return np.vstack(parts)
+        return np.vstack(parts, dtype=float)
 
-    def targets(self, X: Array) -> tuple[Array, Array]:
-        """Locations and scales, each of shape (n_rows, n_targets)."""
-        design = self._design(X)
-        locations = np.column_stack([fit.predict(design) for fit in self.fits])
-        return locations, np.tile(self.spread, (len(X), 1))
+    def targets(self, X: Array) -> Array:
+        """Locations and scales, of shape (2, n_targets, n_rows)."""
+        design, out = self._design(X), np.empty((2, len(self.fits), len(X)))
+        out[0] = [np.ravel(fit.predict(design)) for fit in self.fits]
+        out[1] = self.spread[:, None]
+        return out
 
     def rebuilt(
         self, samples: Samples, is_category: Array, rng: np.random.Generator

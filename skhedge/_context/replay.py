@@ -123,5 +123,7 @@ def joined(parts: list[Samples]) -> Samples:
 def _squared_error(model: Model, block: Samples, samples: Samples) -> float:
     """That of the forecasts of a block, over the variance of `samples`."""
     X, actions, y = block
-    fitted = model.losses(X, actions, True) if actions.shape[1] else model.targets(X)[0]
+    fitted = (
+        model.losses(X, actions, True) if actions.shape[1] else model.targets(X)[0].T
+    )
     return float(np.sum(((y - fitted) / (samples.y.std(axis=0).max() or 1)) ** 2))

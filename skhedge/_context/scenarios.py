@@ -12,14 +12,20 @@ from scipy.special import ndtri
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import entry_point, kernel
 
+LOCATION, SCALE, ERROR, MEANS, N_COLUMNS = 0, 1, 2, 3, 5  # see `follow`
+
 N_SCENARIOS = 20  # the best price is about the tenth percentile, which fewer would miss
 _LEVELS = (np.arange(N_SCENARIOS) + 0.5) / N_SCENARIOS
 # The next error is forecast from two running means of the last ones, with these rates.
 _TRACKING_RATES = 1.0, 0.1
 _TRACKING_PRIOR = 30.0  # rounds without any such dependence, that each fit starts from
 _MOST_ERROR = 6.0  # scales, so that an outlier does not move the next forecasts far
-_MOST_GROUPS, _GROUP_SIZE = 6, 500  # errors are grouped by forecast, as shapes differ
+# Errors are grouped by forecast, as their shapes differ: n make √(n / 50) groups.
+_MOST_GROUPS, _GROUP_SIZE = 8, 50
 _MOST_ERRORS, _LEAST_ERRORS = 4096, 8
+_LEAST_SPACING = 0.05  # of their mean, so that a few ties do not decide an entropy
+_PLAIN_MARGIN = 0.1  # in nats; plain values cannot follow the features within a group
+_PLAIN_MISS = 1.15  # so their mean error must be under this multiple of the others'
 _MARGIN = 0.25  # of the targets' range, by which a scenario may leave it
 
 
@@ -28,59 +34,89 @@ class Scenarios(NamedTuple):
 
     edges: Array  # between the groups, in the location of the first target
     errors: Array  # (n_groups, n_scenarios, n_targets), less the part that was tracked
+    is_plain: Array  # (n_groups, n_targets), where those are the targets themselves
     tracking: Array  # (n_targets, 2), the coefficients of the running means
     limits: Array  # (2, n_targets)
     is_whole: Array  # (n_targets,), whether all values have been whole numbers
 
     @classmethod
     def of(cls, y: Array, past: Array) -> "Scenarios":
-        """For targets like `y`, from `past` rows as `forecast` fills them in."""
+        """For targets like `y`, from `past` rows as `follow` gives them."""
         n_targets, past = y.shape[1], past[-_MOST_ERRORS:]
         tracking, edges = np.zeros((n_targets, 2)), np.empty(0)
+        is_plain = np.zeros((1, n_targets), bool)
         errors = np.tile(ndtri(_LEVELS)[:, None], (1, 1, n_targets))
         if len(past) >= _LEAST_ERRORS:
-            location, own, means = past[:, 0, 0], past[:, :, 1], past[:, :, 2:]
-            by_target = means.transpose(1, 0, 2)
-            gram = by_target.mT @ by_target
-            gram += _TRACKING_PRIOR * np.eye(2) * (gram[:, :1, :1] / len(past) + 1e-12)
-            bounded = np.clip(own, -_MOST_ERROR, _MOST_ERROR).T[:, :, None]
-            tracking = np.linalg.solve(gram, by_target.mT @ bounded)[:, :, 0]
-            own = own - np.vecdot(means, tracking)
-            n_groups = min(max(len(past) // _GROUP_SIZE, 1), _MOST_GROUPS)
-            edges = np.unique(
-                np.sort(location)[np.arange(1, n_groups) * len(past) // n_groups]
-            )
-            edges = edges[edges > location.min()]
+            tracking = _tracking(past)
+            location = past[:, 0, LOCATION]
+            n_groups = int(np.clip(np.sqrt(len(past) / _GROUP_SIZE), 1, _MOST_GROUPS))
+            edges = np.sort(location)[np.arange(1, n_groups) * len(past) // n_groups]
+            edges = np.unique(edges[edges > location.min()])
             groups = np.searchsorted(edges, location, "right")
-            errors = np.array(
-                [_spread(own[groups == g]) for g in range(len(edges) + 1)]
-            )
+            parts = [
+                _of_group(past[groups == g], tracking, len(past))
+                for g in range(len(edges) + 1)
+            ]
+            errors, is_plain = map(np.array, zip(*parts))
         is_whole = (y == y.round()).all(axis=0)
-        return cls(edges, errors, np.array(tracking), _limits(y, is_whole), is_whole)
+        return cls(edges, errors, is_plain, tracking, _limits(y, is_whole), is_whole)
 
-    def forecast(
-        self, locations: Array, scales: Array, y: Array, means: Array, past: Array
-    ) -> Array:
+    def forecast(self, targets: Array, means: Array) -> Array:
         """The scenarios of each row, of shape (n_rows * n_scenarios, n_targets).
 
-        `means` are the running means of the errors, of shape (n_targets, 2). If `y` has
-        rows, these are rounds in order: `means` follow them in place, and `past[t, k]`
-        receives the location, the error and the means before it.
+        `targets` are a model's locations and scales. `means` are the running means of
+        the errors, of shape (n_targets, 2) with one more axis in front: of length 1, or
+        for each row.
         """
-        out = np.empty((len(locations) * N_SCENARIOS, locations.shape[1]))
-        arguments = self, locations, scales, y, means, past, out
-        entry_point(_forecast, *arguments)(*arguments)
+        out = np.empty((targets.shape[2] * N_SCENARIOS, targets.shape[1]))
+        entry_point(_forecast, self, targets, means, out)(self, targets, means, out)
         return out
 
 
-def _spread(errors: Array) -> Array:
-    """Rows with the quantiles of each column, in the order of ranks of sampled rows."""
-    n, n_targets = errors.shape
-    quantiles = np.sort(errors, axis=0)[(_LEVELS * n).astype(int)]
-    if n_targets == 1:
-        return quantiles
-    ranks = errors[(_LEVELS * n).astype(int)].argsort(axis=0).argsort(axis=0)
-    return np.take_along_axis(quantiles, ranks, axis=0)
+def follow(targets: Array, y: Array, means: Array) -> Array:
+    """Let the running `means` follow rounds, in place, and give a row for each.
+
+    `past[t, k]` has the location, scale and error of target k, and the means before it.
+    """
+    past = np.empty((*y.shape, N_COLUMNS))
+    entry_point(_follow, targets, y, means, past)(targets, y, means, past)
+    return past
+
+
+def _tracking(past: Array) -> Array:
+    """For each target, the ridge regression of its errors on their running means."""
+    means = past[:, :, MEANS:].transpose(1, 0, 2)
+    gram = means.mT @ means
+    gram += _TRACKING_PRIOR * np.eye(2) * (gram[:, :1, :1] / len(past) + 1e-12)
+    errors = np.clip(past[:, :, ERROR], -_MOST_ERROR, _MOST_ERROR).T[:, :, None]
+    return np.linalg.solve(gram, means.mT @ errors)[:, :, 0].copy()
+
+
+def _of_group(past: Array, tracking: Array, n_all: int) -> tuple[Array, Array]:
+    """The scenarios of a group, and for which targets they are plain past values.
+
+    Those serve better where the targets fall on a few fixed levels, as for two kinds of
+    buyers: shifts would blur them. So the kind with less entropy is taken, as estimated
+    from the spacings of its quantiles (Vasicek, 1976).
+    """
+    locations, scales, errors = past[:, :, :MEANS].transpose(2, 0, 1)
+    both = np.array(
+        [errors - np.vecdot(past[:, :, MEANS:], tracking), locations + scales * errors]
+    )
+    picks = (_LEVELS * len(past)).astype(int)
+    quantiles = np.sort(both, axis=1)[:, picks]
+    spacings = np.diff(quantiles, axis=1)
+    spacings[0] *= np.exp(np.log(scales).mean(axis=0))
+    least = _LEAST_SPACING * spacings[1].mean(axis=0) + 1e-300
+    entropies = np.log(np.maximum(spacings, least)).mean(axis=1)
+    misses = np.abs(both - quantiles[:, None, N_SCENARIOS // 2])
+    is_plain = entropies[1] < entropies[0] - _PLAIN_MARGIN
+    is_plain &= misses[1].mean(axis=0) < _PLAIN_MISS * (scales * misses[0]).mean(axis=0)
+    is_plain &= len(past) < n_all  # one group alone would ignore the features
+    chosen = np.where(is_plain, quantiles[1], quantiles[0])
+    # Several targets keep the ranks that they have in some of the rounds.
+    ranks = both[0, picks].argsort(axis=0).argsort(axis=0)
+    return np.take_along_axis(chosen, ranks, axis=0), is_plain
 
 
 def _limits(y: Array, is_whole: Array) -> Array:
@@ -99,31 +135,31 @@ def _limits(y: Array, is_whole: Array) -> Array:
 
 
 @kernel
-def _forecast(
-    scenarios: Scenarios,
-    locations: Array,
-    scales: Array,
-    y: Array,
-    means: Array,
-    past: Array,
-    out: Array,
-) -> None:
-    edges, errors, tracking, limits, is_whole = scenarios
-    for t in range(len(locations)):
-        group = 0
+def _forecast(scenarios: Scenarios, targets: Array, means: Array, out: Array) -> None:
+    edges, errors, is_plain, tracking, limits, is_whole = scenarios
+    for t in range(targets.shape[2]):
+        group, own = 0, means[min(t, len(means) - 1)]
         for edge in edges:
-            group += edge <= locations[t, 0]
-        for k in range(locations.shape[1]):
-            location, scale = locations[t, k], scales[t, k]
-            tracked = tracking[k, 0] * means[k, 0] + tracking[k, 1] * means[k, 1]
+            group += edge <= targets[0, 0, t]
+        for k in range(targets.shape[1]):
+            location, scale = targets[0, k, t], targets[1, k, t]
+            tracked = tracking[k, 0] * own[k, 0] + tracking[k, 1] * own[k, 1]
             for i in range(N_SCENARIOS):
-                value = location + scale * (tracked + errors[group, i, k])
+                value = errors[group, i, k]
+                if not is_plain[group, k]:
+                    value = location + scale * (tracked + value)
                 value = min(max(value, limits[0, k]), limits[1, k])
                 out[t * N_SCENARIOS + i, k] = np.rint(value) if is_whole[k] else value
-            if len(y):
-                past[t, k, 0] = location
-                past[t, k, 1] = error = (y[t, k] - location) / scale
-                for j in range(2):
-                    past[t, k, 2 + j] = means[k, j]
-                    bounded = min(max(error, -_MOST_ERROR), _MOST_ERROR)
-                    means[k, j] += _TRACKING_RATES[j] * (bounded - means[k, j])
+
+
+@kernel
+def _follow(targets: Array, y: Array, means: Array, past: Array) -> None:
+    for t in range(len(y)):
+        for k in range(y.shape[1]):
+            location, scale = targets[0, k, t], targets[1, k, t]
+            past[t, k, LOCATION], past[t, k, SCALE] = location, scale
+            past[t, k, ERROR] = error = (y[t, k] - location) / scale
+            bounded = min(max(error, -_MOST_ERROR), _MOST_ERROR)
+            for j in range(2):
+                past[t, k, MEANS + j] = means[k, j]
+                means[k, j] += _TRACKING_RATES[j] * (bounded - means[k, j])

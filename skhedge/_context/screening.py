@@ -10,13 +10,13 @@ from scipy.special import chdtrc
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
 
-_LEVEL = 0.1  # the chance that a screening admits a useless column, which costs little
+_LEVEL = 0.05  # the chance that a screening admits a useless column, which costs little
 _N_BINS = 8  # of a numeric column
 _MOST_BINS = 64  # further categories share bins; the last is for missing values
 _N_CUT_ROWS = 256  # from which the edges of the bins are taken
 _CLIP = 3.0  # deviations, so that heavy tails do not hide an effect
 _MOST_PAIRED = 256  # columns; the test of their pairs takes the square of that
-_N_PAIR_SIGNALS = 2
+_N_PAIR_SIGNALS, _N_PAIR_ROWS = 2, 2048  # so it gets fewer of these
 
 
 def informative(X: Array, is_category: Array, signals: Array) -> Array:
@@ -45,7 +45,9 @@ def informative(X: Array, is_category: Array, signals: Array) -> Array:
     of_trend = chdtrc(1, _ratio(ranks.T @ signals, squared.T @ signals**2))
     found = np.minimum(of_bins, of_trend).min(axis=1) < _LEVEL / (2 * of_bins.size)
     if X.shape[1] <= _MOST_PAIRED:
-        for signal in signals.T[:_N_PAIR_SIGNALS, :, None].astype(np.float32):
+        ranks, squared = ranks[-_N_PAIR_ROWS:], squared[-_N_PAIR_ROWS:]
+        recent = signals[-_N_PAIR_ROWS:, :_N_PAIR_SIGNALS].astype(np.float32)
+        for signal in recent.T[:, :, None]:
             ratios = _ratio(
                 (signal * ranks).T @ ranks, (signal**2 * squared).T @ squared
             )

@@ -9,7 +9,7 @@ from skhedge._context.grid import Grid, Key, choose
 from skhedge._context.layers import Samples
 from skhedge._context.losses import ContextLoss
 from skhedge._context.policy import Outcome, Policy, Rounds
-from skhedge._context.scenarios import N_SCENARIOS, Scenarios
+from skhedge._context.scenarios import MEANS, N_COLUMNS, N_SCENARIOS, Scenarios, follow
 from skhedge._integrators.hedge import expected_loss, hedge_step, weigh
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import entry_point, vector_kernel
@@ -22,7 +22,7 @@ _MIXING_COMPLEXITY = (
 )
 # The errors of the model's first half of the rounds are no guide to its next ones.
 _RECENT_SHARE = 0.6
-_NO_TARGETS, _NO_PAST = np.empty((0, 0)), np.empty((0, 0, 0))
+_NO_TARGETS = np.empty((2, 0, 0))
 
 
 class Hedges(NamedTuple):
@@ -38,7 +38,8 @@ class WholeLossPolicy(Policy):
 
     loss: ContextLoss
     scenarios: Scenarios | None = None
-    means = np.empty((0, 2))  # as in `Scenarios.forecast`
+    means = np.empty((0, 2))  # as in `follow`
+    _drawn: Any = None  # the last row that was drawn for, and what that worked out
     _past: Any = None  # None, or a pair of such a list and more rows for `Scenarios.of`
 
     def __init__(self, *arguments: Any) -> None:
@@ -48,15 +49,17 @@ class WholeLossPolicy(Policy):
 
     def forecast(self, X: Array, points: Array) -> Array:
         """The model of the loss, of shape (n_rows, n_points)."""
-        return self._forecast(X, points, _NO_TARGETS, _NO_PAST)
+        return self._losses(X, points, self._targets(X), self.means[None])
 
-    def _forecast(self, X: Array, points: Array, y: Array, past: Array) -> Array:
+    def _targets(self, X: Array) -> Array:
+        return self.replay.model.targets(X) if self.scenarios else _NO_TARGETS
+
+    def _losses(self, X: Array, points: Array, targets: Array, means: Array) -> Array:
         if not self.loss.takes_y:  # then the loss is known beforehand
             return self.loss.means(points, X, np.empty((len(X), 0)))
         if self.scenarios is None:
             return np.zeros((len(X), len(points)))
-        locations, scales = self.replay.model.targets(X)
-        guesses = self.scenarios.forecast(locations, scales, y, self.means, past)
+        guesses = self.scenarios.forecast(targets, means)
         return self.loss.means(points, X, guesses, N_SCENARIOS)
 
     def chances(self, losses: Array, grid: Grid) -> Array:
@@ -66,25 +69,24 @@ class WholeLossPolicy(Policy):
         entry_point(_gibbs, *arguments)(*arguments)
         return out
 
-    def _model_or_cover(self, X: Array, grid: Grid) -> Array:
-        """The chances of the cover's points, and then of the cells."""
-        weights = self.hedges.weights
-        on_cover, shares = weights[:-2], weights[-2:] / (weights[-2] + weights[-1])
-        mixed = np.empty((len(X), len(on_cover) + len(grid.points)))
-        mixed[:, : len(on_cover)] = shares[0] / on_cover.sum() * on_cover
-        mixed[:, len(on_cover) :] = shares[1] * self.chances(
-            self.forecast(X, grid.points), grid
-        )
-        return mixed
-
     def draw(self, X: Array, subset: Grid | None, key: Key) -> Array:
         """An action for each row. Within a subset it is the model's."""
+        grid, targets = subset or self.grid, self._targets(X)
+        chances = self.chances(
+            self._losses(X, grid.points, targets, self.means[None]), grid
+        )
         if subset:
-            return subset.points[
-                choose(self.chances(self.forecast(X, subset.points), subset), key)
-            ]
-        points = np.concatenate([self.cover, self.grid.points])
-        return points[choose(self._model_or_cover(X, self.grid), key)]
+            return subset.points[choose(chances, key)]
+        if len(X) == 1:
+            self._drawn = X.tobytes(), targets, chances
+        mixed = np.empty((len(X), len(self.points)))
+        arguments = self.hedges.weights, chances, mixed
+        entry_point(_mix_chances, *arguments)(*arguments)
+        return self.points[choose(mixed, key)]
+
+    def on_cells(self, grid: Grid) -> None:
+        """Take these cells, in place."""
+        self.grid, self.points = grid, np.concatenate([self.cover, grid.points])
 
     def best_guesses(self, X: Array, subset: Grid | None) -> Array:
         """The model's, unless it has done worse than Hedge without features."""
@@ -102,24 +104,32 @@ class WholeLossPolicy(Policy):
     ) -> tuple[Self, Outcome]:
         (X, y, _), grid, replay = rounds, self.grid, self.replay
         key = replay.seed, replay.n_rounds, 0, True
-        new = self.replace(
-            means=self.means.copy(), hedges=Hedges(*map(np.array, self.hedges))
-        )
-        past = np.empty((*y.shape, 4))
-        chances = self.chances(new._forecast(X, grid.points, y, past), grid)
-        points = np.concatenate([self.cover, grid.points])
-        values, losses = self.loss.means(points, X, y), np.empty(len(X))
+        new = self.replace(hedges=Hedges(*map(np.array, self.hedges)), _drawn=None)
+        drawn, chances, means = self._drawn, None, self.means[None]
+        if drawn and len(X) == 1 and drawn[0] == X.tobytes():
+            _, targets, chances = drawn
+        else:
+            targets = self._targets(X)
+        if self.scenarios:
+            new.means = self.means.copy()
+            past = follow(targets, y, new.means)
+            new._past, means = (self._past, past), past[:, :, MEANS:].copy()
+        if chances is None:
+            chances = self.chances(self._losses(X, grid.points, targets, means), grid)
+        points, losses = self.points, np.empty(len(X))
+        values = self.loss.means(points, X, y)
         mixed = np.empty(values.shape if draws else (0, 0))
         arguments = values, chances, new.hedges, replay.model.discount, losses, mixed
         entry_point(_mix, *arguments)(*arguments)
         new.replay = replay.plus(Samples(X, np.empty((len(X), 0)), y))
-        if self.scenarios:
-            new._past = self._past, past
         actions = points[:0]
-        if draws:
-            actions = (
-                self.draw(X, subset, key) if subset else points[choose(mixed, key)]
+        if draws and subset:
+            narrowed = self.chances(
+                self._losses(X, subset.points, targets, means), subset
             )
+            actions = subset.points[choose(narrowed, key)]
+        elif draws:
+            actions = points[choose(mixed, key)]
         return new, Outcome(actions, losses, values[:, : len(self.cover)])
 
     def _past_rows(self) -> Array:
@@ -129,12 +139,12 @@ class WholeLossPolicy(Policy):
             parts.append(part)
         return np.concatenate(parts[::-1])
 
-    def _calibrate(self, before: Self) -> None:
+    def _calibrate(self) -> None:
         replay = self.replay
         if not (replay.model.is_fitted and replay.samples):
             return
         y = replay.samples.y
-        past = self._past_rows() if self._past else np.empty((0, y.shape[1], 4))
+        past = self._past_rows() if self._past else np.empty((0, y.shape[1], N_COLUMNS))
         past = past[-int(_RECENT_SHARE * min(len(y), 4 * replay.memory)) :]
         self.scenarios, self._past = Scenarios.of(y, past), (None, past)
         if not len(self.means):
@@ -176,6 +186,19 @@ def _gibbs(
 
 
 @vector_kernel
+def _mix_chances(weights: Array, chances: Array, mixed: Array) -> None:
+    """Fill `mixed` with the chances of the cover's points, and then of the cells."""
+    n = len(weights) - 2
+    on_cover = weights[n] / (weights[n] + weights[n + 1])
+    factor = on_cover / weights[:n].sum()
+    for t in range(len(chances)):
+        for i in range(n):
+            mixed[t, i] = factor * weights[i]
+        for i in range(chances.shape[1]):
+            mixed[t, n + i] = (1 - on_cover) * chances[t, i]
+
+
+@vector_kernel
 def _mix(
     values: Array,
     chances: Array,
@@ -193,9 +216,7 @@ def _mix(
     complexities = math.log(max(n, 2)), _MIXING_COMPLEXITY
     for t in range(len(values)):
         if len(mixed):
-            on_cover = weights[n] / (weights[n] + weights[n + 1])
-            mixed[t, :n] = on_cover / weights[:n].sum() * weights[:n]
-            mixed[t, n:] = (1 - on_cover) * chances[t]
+            _mix_chances(weights, chances[t : t + 1], mixed[t : t + 1])
         both[1] = dot(chances[t], values[t, n:])
         for level in range(2):
             start, stop = (n, n + 2) if level else (0, n)

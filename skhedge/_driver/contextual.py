@@ -1,8 +1,10 @@
 """What the learners with features share: input, state and regret."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator
 from copy import copy
+from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -28,7 +30,7 @@ from skhedge._estimator import Estimator, locked
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._rates.schedule import Auto, RateLaw, RateSchedule
 from skhedge._saving import Record
-from skhedge._strategy import Within, each_within
+from skhedge._strategy import each_within
 from skhedge._tables import (
     Features,
     Table,
@@ -102,9 +104,10 @@ class ContextualLearner(Estimator, ABC):
         else:
             with self._lock:
                 state, rounds, index = self._read(self._going(), X, y)
-                steps = list(self._steps(state, rounds, within, draws=True))
-                actions = np.concatenate([actions for _, actions, _ in steps])
-                self._state = steps[-1][0]
+                parts = []
+                for state, outcome in _steps(state, rounds, within, draws=True):  # noqa: B007, B020
+                    parts.append(outcome.actions)
+                self._state, actions = state, np.concatenate(parts)
         return actions if index is None else pd.DataFrame(actions, index)
 
     def predict(self, X: Any, *, within: Any = None) -> Array:
@@ -122,7 +125,7 @@ class ContextualLearner(Estimator, ABC):
         """
         state = self._fitted()
         X = read_features(X, state.features, type(self).__name__, False)[0].values
-        parts = _parts(state.policy, len(X), within)
+        parts = _runs(state.policy, len(X), within)
         guesses = [state.policy.best_guesses(X[rows], own) for rows, own in parts]
         return np.concatenate(guesses)
 
@@ -132,7 +135,7 @@ class ContextualLearner(Estimator, ABC):
         state = self._going() or self._start(self.space)
         X = read_features(X, state.features, type(self).__name__)[0].values
         replay, drawn = state.policy.replay, []
-        for rows, subset in _parts(state.policy, len(X), within):
+        for rows, subset in _runs(state.policy, len(X), within):
             key = replay.seed, replay.n_rounds, state.n_calls + len(drawn), False
             drawn.append(draw(state.policy, X[rows], subset, key))
         self._state = State(*state[:-1], state.n_calls + len(drawn))
@@ -141,9 +144,7 @@ class ContextualLearner(Estimator, ABC):
     def _learnt(self, state: State | None, X: Any, y: Any, one_row: bool) -> State:
         """The state after playing the rounds."""
         state, rounds, _ = self._read(state, X, y, one_row)
-        for state, _, _ in self._steps(state, rounds, None, draws=False):  # noqa: B007, B020
-            pass
-        return state
+        return deque(_steps(state, rounds, None, draws=False), maxlen=1)[0][0]
 
     def _score(self, X: Any, y: Any) -> float:
         state = self._learnt(self._going(), X, y, one_row=False)
@@ -180,25 +181,6 @@ class ContextualLearner(Estimator, ABC):
         if not len(table.values):
             raise ValueError("X holds 0 samples, but at least one is needed.")
         return table, features
-
-    def _steps(
-        self, state: State, rounds: Rounds, within: Any, draws: bool
-    ) -> Iterator[tuple[State, Array, Outcome]]:
-        """Yield, block by block, the new state, the actions and what else they gave."""
-        policy, n_rounds = state.policy, len(rounds.X)
-        for rows, subset in _parts(policy, n_rounds, within, n_rounds):
-            rest = rounds.take(rows) if within is not None else rounds
-            while True:  # within a subset, a row's action cannot follow the rows before
-                ahead = rest.take(slice(1)) if subset else rest
-                policy, outcome = policy.played(ahead, subset, draws)
-                yield (
-                    State(state.parameters, policy, *state[2:]),
-                    outcome.actions,
-                    outcome,
-                )
-                if len(outcome.losses) == len(rest.X):
-                    break
-                rest = rest.take(slice(len(outcome.losses), None))
 
     def _span(self, values: Array, name: str) -> Box:
         """The space of a learner that has been given none."""
@@ -341,21 +323,34 @@ class ContextualLearner(Estimator, ABC):
             )
 
 
-def _parts(
-    policy: Policy, n_rows: int, within: Any, size: int = _BLOCK
+def _runs(
+    policy: Policy, n_rows: int, within: Any
 ) -> Iterator[tuple[slice, Grid | None]]:
-    """Runs of at most `size` rows that share a subset, and its cells."""
-    subsets: list[Within | None] = each_within(policy.space, within, n_rows)
-    start = 0
-    for stop in range(1, n_rows + 1) if within is not None else ():
-        if stop == n_rows or subsets[stop] is not subsets[start]:
-            own = subsets[start]
-            cells = own and Grid(own.subset, policy.grid.accuracy)
-            for first in range(start, stop, size):
-                yield slice(first, min(first + size, stop)), cells
-            start = stop
-    for first in range(start, n_rows or 1, size):
-        yield slice(first, first + size), None
+    """Blocks of rows that share a subset, and its cells."""
+    if within is None and n_rows <= _BLOCK:
+        yield slice(n_rows), None
+        return
+    stop = 0
+    for subset, run in groupby(each_within(policy.space, within, n_rows)):
+        cells = subset and Grid(subset.subset, policy.grid.accuracy)
+        start, stop = stop, stop + len(list(run))
+        for first in range(start, stop, _BLOCK):
+            yield slice(first, min(first + _BLOCK, stop)), cells
+
+
+def _steps(
+    state: State, rounds: Rounds, within: Any, draws: bool
+) -> Iterator[tuple[State, Outcome]]:
+    """Play the rounds. Yield, block by block, the new state and what they gave."""
+    policy = state.policy
+    for rows, subset in _runs(policy, len(rounds.X), within):
+        rest = rounds.take(rows)
+        while True:
+            policy, outcome = policy.played(rest, subset, draws)
+            yield State(state.parameters, policy, *state[2:]), outcome
+            if (n_played := len(outcome.losses)) == len(rest.X):
+                break
+            rest = rest.take(slice(n_played, None))
 
 
 def _totals(state: State) -> Array:
@@ -368,18 +363,18 @@ def _totals(state: State) -> Array:
 
 
 def progress(learner: ContextualLearner, X: Any, y: Any) -> pd.DataFrame:
-    """For each round of a copy that goes on: its rate, loss, and the regret so far."""
-    state, rounds, _ = learner._read(learner._going(), X, y, one_row=False)
-    parts, before = [], state
-    for after, _, (_, losses, values) in learner._steps(state, rounds, None, False):
+    """The columns of `regret_curve`, for a learner that starts afresh."""
+    before, rounds, _ = learner._read(None, X, y, one_row=False)
+    parts = []
+    for after, (_, losses, values) in _steps(before, rounds, None, draws=False):
         totals = _totals(before) + np.cumsum(values - losses[:, None], axis=0)
         columns = {
+            "loss": losses,
             "learning_rate": before.policy.eta,
             "cumulative_loss": before.policy.cumulative_loss + losses.cumsum(),
             "regret": -totals.min(axis=1),
         }
         parts.append(pd.DataFrame(columns))
         before = after
-    first = state.policy.replay.n_rounds + 1
-    index = pd.RangeIndex(first, first + len(rounds.X), name="round")
-    return pd.concat(parts).set_axis(index)
+    curve = pd.concat(parts).set_axis(pd.RangeIndex(1, len(rounds.X) + 1, name="round"))
+    return curve.assign(average_regret=curve["regret"] / curve.index, bound=np.nan)

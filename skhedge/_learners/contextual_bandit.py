@@ -6,19 +6,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._context.layers import Samples
-from skhedge._context.losses import ContextLoss
+from skhedge._context.losses import LARGEST, ContextLoss
 from skhedge._context.played_loss import PlayedLossPolicy
 from skhedge._context.policy import Rounds
 from skhedge._driver.contextual import ContextualLearner, State
 from skhedge._estimator import locked
 from skhedge._numerics.arrays import Array, Seed
+from skhedge._numerics.jit import kernel
 from skhedge._rates.kernels import RANGE
 from skhedge._rates.schedule import Auto, RateLaw
 from skhedge._tables import Table, as_batch, is_empty, read_columns, required_target
 from skhedge.spaces import ContinuumSpace
 
 _ROUNDING = 0.05  # of the space's width, by which a rounded action may pass its bounds
-_LARGEST = 1e100  # squares of losses are summed
+_LOSS_BOUNDS = np.array([[-LARGEST], [LARGEST]])
 
 
 class LossEstimate(NamedTuple):
@@ -259,7 +260,7 @@ class ContextualBanditHedge(ContextualLearner):
         losses = read_columns(required_target(y, self), table, "y")
         if losses.shape[1] > 1:
             raise ValueError(f"y must hold one loss a row, but has {losses.shape[1]}.")
-        if np.abs(losses).max() >= _LARGEST:
+        if _first_outside(losses, _LOSS_BOUNDS, 0.0) >= 0:
             raise ValueError("y must hold losses of a size below 1e100.")
         return Samples(table.values, read_columns(actions, table, "actions"), losses)
 
@@ -289,13 +290,22 @@ def _check_actions(actions: Array, space: ContinuumSpace) -> None:
         raise ValueError(
             f"actions must have shape (n_rounds, {space.n_dims}), got {actions.shape}."
         )
-    low, high = space.bounds
-    slack = _ROUNDING * (high - low) + 1e-6 * np.abs(high)
-    if (outside := (actions < low - slack) | (actions > high + slack)).any():
-        row = outside.any(axis=1).argmax()
+    if (row := _first_outside(actions, space.bounds, _ROUNDING)) >= 0:
         raise ValueError(
             f"The action in row {row}, {actions[row]}, is not in the space."
         )
+
+
+@kernel
+def _first_outside(rows: Array, bounds: Array, margin: float) -> int:
+    """The first row that passes the bounds by over a `margin` of their width, or -1."""
+    for t in range(len(rows)):
+        for j in range(rows.shape[1]):
+            low, high = bounds[0, j], bounds[1, j]
+            slack = margin * (high - low) + 1e-6 * abs(high)  # as for a float32
+            if not low - slack <= rows[t, j] <= high + slack:
+                return t
+    return -1
 
 
 def _density(density: Any, table: Table) -> Array:

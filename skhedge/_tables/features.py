@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from skhedge._numerics.arrays import FLOAT, Array
+from skhedge._numerics.arrays import FLOAT, Array, first_not_finite, is_finite_number
 from skhedge._numerics.limits import check_size, within_limit
 from skhedge._saving import Record
 from skhedge._tables.batches import as_batch
@@ -170,6 +170,16 @@ def _numbers(cells: Array) -> Array:
 def read_columns(values: Any, table: Table, name: str) -> Array:
     """Copy finite `values` to floats, with a row for each row of the table."""
     n_rounds = len(table.values)
+    if n_rounds == 1 and is_finite_number(values):
+        return np.full((1, 1), float(values))
+    is_plain = type(values) is np.ndarray and values.dtype == FLOAT and values.ndim == 2
+    if (
+        is_plain
+        and len(values) == n_rounds
+        and values.size
+        and first_not_finite(values.ravel()) < 0
+    ):
+        return values.copy()
     if not isinstance(values, pd.Series | pd.DataFrame):
         values = np.asanyarray(
             as_batch(values) if not isinstance(values, Mapping) else [*values.values()]

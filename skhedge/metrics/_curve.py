@@ -12,6 +12,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
 from skhedge._driver.access import read_stream, regret_bound, state_for
+from skhedge._driver.contextual import ContextualLearner, progress
 from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.state import Run, State
 from skhedge._learners.point import GradientLearner
@@ -104,6 +105,13 @@ def regret_curve(
         raise ValueError(f"quantiles must lie between 0 and 1, got {quantiles}.")
     learner, X, y = learner_and_rows(as_online(learner), X, y)
     learner.track_regret = True  # of this clone
+    if isinstance(learner, ContextualLearner):
+        if n_runs or against is not None or n_switches is not None:
+            raise ValueError(
+                "A learner with features takes none of n_runs, against and n_switches."
+            )
+        curve = progress(learner, X, y)
+        return curve.loc[_choose(rounds, len(curve), True)]
     stream = read_stream(learner, X, y)
     before = state_for(learner, stream)
     moving = action = None

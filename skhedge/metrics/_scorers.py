@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skhedge._driver.access import read_stream, state_for
+from skhedge._driver.contextual import ContextualLearner
 from skhedge._numerics.arrays import check_action
 from skhedge._regret import check_comparator, comparator_losses, is_moving, minimize
 from skhedge._saving import PubliclyNamed
@@ -33,6 +34,13 @@ class RegretScorer(PubliclyNamed):
 
     def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
         learner, X, y = learner_and_rows(estimator, X, y)
+        if isinstance(learner, ContextualLearner):
+            is_fixed = self.against is None and self.n_switches is None
+            if not (is_fixed and self.rounds != "test" and self.loss == "expected"):
+                raise ValueError(
+                    "A learner with features takes only the default scorer."
+                )
+            return learner.score(X, y)
         stream = read_stream(learner, X, y, ordered=False)
         state = state_for(learner, stream)
         tested, luck = CumulativeLoss.on(state.space), 0.0
