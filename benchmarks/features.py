@@ -51,7 +51,7 @@ def cats(problem, bandwidth=0.05, offset=0.0):
 
 
 def compared(named, n_seeds=3):
-    """The share of a clairvoyant's gain. Each peer has its best setting in hindsight."""
+    """The share of a clairvoyant's gain. Each peer has its best setting."""
     for name, problem in named.items():
         X, y, loss, space = problem
         row = {"problem": name}

@@ -121,7 +121,7 @@ def predict(
         for output in range(n_outputs):
             k = output // 2
             for a in range(out.shape[2]):
-                value = _output(units, heads[t if is_paired else a, output])
+                value = float(_output(units, heads[t if is_paired else a, output]))
                 if output % 2:
                     value = min(max(value, LOG_SCALES[0]), LOG_SCALES[1])
                     out[len(centre) + k, t, a] = spread[k] * np.exp(value)
@@ -151,7 +151,7 @@ def _descend(
     rows: Array,
     shares: Array,
     gradient: Array,
-    step: float,
+    step: np.float32,
     decay: float,
 ) -> None:
     """A step for the rows of an embedding. All but the trends decay."""

@@ -35,6 +35,7 @@ class Network(Value):
     actions: Inputs
     weights: Weights
     average: Weights
+    squares: Array  # as in `layers.train`
     centre: Array  # of the targets
     spread: Array
     is_fitted = False  # until the targets have varied

@@ -13,6 +13,8 @@ from skhedge._numerics.jit import entry_point, vector_kernel
 from skhedge._rates.kernels import FIXED
 
 _BLOCK = 1024  # rows of a log at a time
+# For a sharp density, a 95% interval holds 80% with none, and is twice too wide with 2.
+_N_ADDED = 0.3
 _N_ERRORS = 3.0  # by which the weights' mean must fall short to show unlogged actions
 
 
@@ -89,16 +91,16 @@ class PlayedLossPolicy(Policy):
             fitted[rows] = losses[np.arange(len(cells)), cells]
             own = grid.densities(chances, cells, log.actions[rows])
             weights[rows] = np.where(cells >= 0, own / density[rows], 0)
-        terms = modelled + weights * (y - fitted)
-        mean, deviations = terms.mean(), terms - terms.mean()
+        errors = y - fitted
+        terms = modelled + weights * errors
+        mean = terms.mean()
 
-        # A few large weights make the variance itself uncertain. It is given the
-        # degrees of freedom that its kurtosis allows (Satterthwaite, 1946).
-        squares = (deviations / (np.abs(deviations).max() or 1)) ** 2
-        freedom = min(2 * squares.sum() ** 2 / max(n * squares.var(), 1e-300), n - 1)
-        reach = (
-            stdtrit(max(freedom, 1), (1 + confidence) / 2) * terms.std(ddof=1) / n**0.5
-        )
+        # Few rounds have a large weight, and they may lack the rare large errors. So
+        # a part of such a round is added to the variance, much as Agresti and Coull (1998) do.
+        large_weight = weights @ weights / (weights.sum() or 1)
+        added = _N_ADDED * (large_weight * np.abs(errors).max()) ** 2
+        deviation = np.sqrt(np.sum((terms - mean) ** 2) + added) / n
+        reach = stdtrit(n - 1, (1 + confidence) / 2) * deviation
         # Where the log never went, nothing corrects the model: allow any loss there.
         unlogged = 1 - weights.mean()
         if unlogged > _N_ERRORS * weights.std() / n**0.5:

@@ -21,6 +21,11 @@ class Regressor(Value):
 
     fits: tuple[Any, ...] = ()
     discount = 1.0
+    is_category: Array
+    levels: dict[int, Array]  # of each category, those that have a column
+    has_gaps: Array  # of the numeric columns
+    fills: Array | None  # for their gaps
+    spread: Array  # of the targets
 
     def __init__(self, estimator: Any) -> None:
         if not (hasattr(estimator, "fit") and hasattr(estimator, "predict")):
@@ -81,7 +86,7 @@ class Regressor(Value):
                 np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
             ]
         is_known = ~np.isnan(numbers := X[:, ~is_category])
-        new.has_gaps = ~is_known.all(axis=0)
+        new.has_gaps = np.any(~is_known, axis=0)
         if not (
             get_tags(self.estimator).input_tags.allow_nan and is_known.any(0).all()
         ):

@@ -34,29 +34,41 @@ def informative(X: Array, is_category: Array, signals: Array) -> Array:
     places = np.outer(np.arange(1, _N_BINS), n_known) // _N_BINS
     edges = np.take_along_axis(edges, places, axis=0).T.copy()
     sums, squares = np.zeros((2, X.shape[1], _MOST_BINS, signals.shape[1]))
-    ranks = np.empty(X.shape, np.float32)
-    _bin(X, is_category, edges, signals, sums, squares, ranks)
+    counts, ranks = np.zeros(sums.shape[:2]), np.empty(X.shape, np.float32)
+    _bin(X, is_category, edges, signals, counts, sums, squares, ranks)
 
-    # Each statistic is a squared sum over a sum of squares, so noise may be uneven.
-    freedom = np.maximum(np.count_nonzero(squares, axis=1) - 1, 1)
-    of_bins = chdtrc(freedom, _ratio(sums, squares).sum(axis=1))
+    variances = signals.var(axis=0)
+    freedom = np.maximum(np.count_nonzero(counts, axis=1) - 1, 1)[:, None]
+    statistics = _squared_z(sums, squares, counts[:, :, None] * variances).sum(axis=1)
+    of_bins = chdtrc(freedom, statistics)
     ranks -= ranks.mean(axis=0)
     squared = ranks * ranks
-    of_trend = chdtrc(1, _ratio(ranks.T @ signals, squared.T @ signals**2))
+    pooled = np.outer(squared.sum(axis=0), variances)
+    of_trend = chdtrc(1, _squared_z(ranks.T @ signals, squared.T @ signals**2, pooled))
     found = np.minimum(of_bins, of_trend).min(axis=1) < _LEVEL / (2 * of_bins.size)
     if X.shape[1] <= _MOST_PAIRED:
         ranks, squared = ranks[-_N_PAIR_ROWS:], squared[-_N_PAIR_ROWS:]
+        sizes = squared.mean(axis=0)
         recent = signals[-_N_PAIR_ROWS:, :_N_PAIR_SIGNALS].astype(np.float32)
         for signal in recent.T[:, :, None]:
-            ratios = _ratio(
-                (signal * ranks).T @ ranks, (signal**2 * squared).T @ squared
+            sums, squares = (
+                (signal * ranks).T @ ranks,
+                (signal**2 * squared).T @ squared,
             )
-            found |= chdtrc(1, ratios.max(axis=1)) < _LEVEL / (4 * ratios.size)
+            pooled = np.outer(sizes, sizes) * np.sum(signal**2)
+            largest = _squared_z(sums, squares, pooled).max(axis=1)
+            found |= chdtrc(1, largest) < _LEVEL / (4 * sums.size)
     return found
 
 
-def _ratio(sums: Array, squares: Array) -> Array:
-    return np.divide(sums**2, squares, np.zeros(sums.shape), where=squares > 0)
+def _squared_z(sums: Array, squares: Array, pooled: Array) -> Array:
+    """Squared sums over their variances, which are the larger of two estimates.
+
+    The terms' own `squares` allow for uneven noise, and the `pooled` one for rare large
+    values that these terms happen to lack.
+    """
+    variances = np.maximum(squares, pooled)
+    return np.divide(sums**2, variances, np.zeros(sums.shape), where=variances > 0)
 
 
 @kernel
@@ -65,6 +77,7 @@ def _bin(
     is_category: Array,
     edges: Array,
     signals: Array,
+    counts: Array,
     sums: Array,
     squares: Array,
     ranks: Array,
@@ -82,6 +95,7 @@ def _bin(
                 for k in range(_N_BINS - 1):
                     own += (value > edges[j, k]) + (value >= edges[j, k])
                 ranks[t, j] = own / 2
+            counts[j, own] += 1
             for s in range(signals.shape[1]):
                 sums[j, own, s] += signals[t, s]
                 squares[j, own, s] += signals[t, s] ** 2

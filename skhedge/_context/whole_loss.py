@@ -89,13 +89,10 @@ class WholeLossPolicy(Policy):
         self.grid, self.points = grid, np.concatenate([self.cover, grid.points])
 
     def best_guesses(self, X: Array, subset: Grid | None) -> Array:
-        """The model's, unless it has done worse than Hedge without features."""
-        totals = self.hedges.totals
-        if (
-            subset
-            or not self.loss.takes_y
-            or (self.scenarios and totals[-1] <= totals[-2])
-        ):
+        """The model's, unless it trails Hedge without features by that one's regret."""
+        totals, _, scales = self.hedges
+        is_sound = self.scenarios and totals[-1] <= totals[-2] + scales[0]
+        if subset or is_sound or not self.loss.takes_y:
             return super().best_guesses(X, subset)
         return np.tile(self.cover[totals[:-2].argmin()], (len(X), 1))
 

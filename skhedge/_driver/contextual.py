@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
+from sklearn.utils import Tags, TargetTags
 
 from skhedge._context.grid import MOST_DIMS, Grid
 from skhedge._context.losses import ContextLoss
@@ -134,7 +134,8 @@ class ContextualLearner(Estimator, ABC):
         """``draw(policy, X, subset, key)`` for all rows. Nothing is learnt of X."""
         state = self._going() or self._start(self.space)
         X = read_features(X, state.features, type(self).__name__)[0].values
-        replay, drawn = state.policy.replay, []
+        replay = state.policy.replay
+        drawn: list[Array] = []
         for rows, subset in _runs(state.policy, len(X), within):
             key = replay.seed, replay.n_rounds, state.n_calls + len(drawn), False
             drawn.append(draw(state.policy, X[rows], subset, key))
@@ -242,7 +243,8 @@ class ContextualLearner(Estimator, ABC):
         tags = super().__sklearn_tags__()
         own = tags.input_tags
         own.allow_nan = own.sparse = own.categorical = own.string = True
-        tags.target_tags.required = True
+        # Predictions always have a column for each coordinate.
+        tags.target_tags = TargetTags(True, multi_output=True, single_output=False)
         return tags
 
     @property
@@ -332,7 +334,7 @@ def _runs(
         return
     stop = 0
     for subset, run in groupby(each_within(policy.space, within, n_rows)):
-        cells = subset and Grid(subset.subset, policy.grid.accuracy)
+        cells = Grid(subset.subset, policy.grid.accuracy) if subset else None
         start, stop = stop, stop + len(list(run))
         for first in range(start, stop, _BLOCK):
             yield slice(first, min(first + _BLOCK, stop)), cells

@@ -58,6 +58,9 @@ def read_features(
 
     With `one_row`, a vector is one round. A dict or a Series always is.
     """
+    is_row = one_row and type(X) is np.ndarray and X.dtype == FLOAT and X.ndim == 1
+    if is_row and seen and seen.are_numbers and len(X) == len(seen.kinds):
+        return Table(X[None].copy(), seen.labels).finite(missing=True), seen
     cells, columns, index, declared = _cells(X, seen and seen.labels, one_row)
     if (
         seen
@@ -94,7 +97,7 @@ def _cells(X: Any, seen: Labels | None, one_row: bool) -> tuple[Array, Any, Any,
         columns = seen.columns if seen and is_known else tuple(X)
         X = np.array([[X[name] for name in columns or ()]], object)
     elif issparse(X):
-        check_size(*X.shape, "As a dense table, X")
+        check_size(X.shape[0], X.shape[1], "As a dense table, X")
         X = X.toarray()
     elif type(X) is not np.ndarray:
         X = as_batch(X, seen)
@@ -111,7 +114,7 @@ def _cells(X: Any, seen: Labels | None, one_row: bool) -> tuple[Array, Any, Any,
             ]  # type: ignore[assignment]
             X = X.to_numpy()
         elif np.ma.isMaskedArray(X):
-            X = X.astype(float).filled(np.nan)
+            X = np.ma.filled(X.astype(float), np.nan)
         else:
             X = np.array(X, object if isinstance(X, list | tuple) else None)
     if X.dtype.kind == "c":
@@ -171,7 +174,7 @@ def read_columns(values: Any, table: Table, name: str) -> Array:
     """Copy finite `values` to floats, with a row for each row of the table."""
     n_rounds = len(table.values)
     if n_rounds == 1 and is_finite_number(values):
-        return np.full((1, 1), float(values))
+        return np.array([[float(values)]])
     is_plain = type(values) is np.ndarray and values.dtype == FLOAT and values.ndim == 2
     if (
         is_plain

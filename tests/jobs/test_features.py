@@ -87,7 +87,7 @@ def test_a_new_category_gets_an_action_and_is_then_learnt():
 def test_dates_and_numbered_categories_are_features():
     days = pd.date_range("2020", periods=N, tz="UTC")[RNG.permutation(N)]
     table = pd.DataFrame({"day": days, "store": pd.Categorical(LEVELS * 7 % 11)})
-    y = LEVELS / 2 + (days - days.min()).days / 15
+    y = LEVELS / 2 + (days - days.min()).days.to_numpy() / 15
     guesses = clone(LEARNER).fit(table, y).predict(table)
     assert np.abs(guesses[:, 0] - y).mean() < 2
 

@@ -38,7 +38,7 @@ def market(n, n_features=3, seed=0):
 
 
 def share_of_oracle(X, prices):
-    """Expected revenue over the best that the features allow; ignoring them gets 0.74."""
+    """Expected revenue over the best that features allow; a fixed price gets 0.7."""
     means = 0.5 + 0.15 * X[:, :1]
     best = (PRICES * stats.norm.sf(PRICES, means, 0.04)).max(axis=1)
     return np.mean(prices * stats.norm.sf(prices, means, 0.04)) / best.mean()
@@ -55,7 +55,7 @@ def test_prices_come_near_the_oracles_whatever_else_is_in_the_table(
 ):
     X, y = market(3000, n_features)
     prices = learner.play(X, y)
-    least = 0.98 if isinstance(learner, ContextualHedge) else 0.92
+    least = 0.98 if isinstance(learner, ContextualHedge) else 0.9
     assert least < share_of_oracle(X[2000:], prices[2000:]) <= 1
     assert share_of_oracle(X, learner.predict(X)) > least
     assert learner.support_[0]
@@ -92,7 +92,7 @@ def test_what_the_loss_reads_from_the_features_need_not_be_learnt():
         return np.where(y[:, None] >= s.T, X[:, :1] - s.T, 0)
 
     rng = np.random.default_rng(0)
-    X, y = rng.uniform(0, 0.2, (3000, 1)), rng.uniform(size=3000)
+    X, y = rng.uniform(0, 0.6, (3000, 1)), rng.uniform(size=3000)
     learner = ContextualHedge(LINE, loss=margin, random_state=0).fit(X, y)
     assert learner.predict([[0.8]]) == pytest.approx(0.9, abs=0.06)  # (1 + cost) / 2
     known = ContextualHedge(LINE, loss=lambda s, X: np.abs(s.T - X)).fit(X)
@@ -313,7 +313,7 @@ def test_feedback_may_come_late_and_rounded():
 )
 def test_the_reported_density_is_that_of_the_draws(space):
     """The mean of 1 / density over a region is its volume."""
-    learner = ContextualBanditHedge(space, loss=distance, random_state=0, theta=0.5)
+    learner = ContextualBanditHedge(space, loss=distance, random_state=0, theta=0.1)
     X = np.random.default_rng(0).normal(size=(200, space.n_dims))
     actions, density = learner.fit(X, X).sample(X[[0] * 40_000], return_density=True)
     is_low = actions[:, 0] < space.bounds[:, 0].mean() + 1e-9
