@@ -95,8 +95,8 @@ class PlayedLossPolicy(Policy):
         terms = modelled + weights * errors
         mean = terms.mean()
 
-        # Few rounds have a large weight, and they may lack the rare large errors. So
-        # a part of such a round is added to the variance, much as Agresti and Coull (1998) do.
+        # Few rounds have a large weight, and they may lack the rare large errors. So a
+        # part of one is added to the variance, much as Agresti and Coull (1998) do.
         large_weight = weights @ weights / (weights.sum() or 1)
         added = _N_ADDED * (large_weight * np.abs(errors).max()) ** 2
         deviation = np.sqrt(np.sum((terms - mean) ** 2) + added) / n
