@@ -91,11 +91,6 @@ class Coordinates:
         _fill_keys(np.array(z, order="C"), self.dims, keys)
         return keys
 
-    def owners(self, starts: Array, level: int) -> Array:
-        """For cells in order, the index of the cell of this level that holds each."""
-        depths = np.ceil(np.maximum(level - self.levels, 0))[starts.astype(int)]
-        return np.cumsum(starts % 2.0**-depths == 0) - 1
-
     def boxes(self, starts: Array, widths: Array) -> tuple[Array, Array, Array]:
         """The cells' corners, their boxes' volumes, and the share of each in the set.
 

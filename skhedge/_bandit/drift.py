@@ -10,7 +10,7 @@ import numpy as np
 
 from skhedge._bandit.coordinates import Coordinates
 from skhedge._bandit.policy import LOSS, PLACE, Policy
-from skhedge._bandit.summary import FAILED
+from skhedge._bandit.summary import FAILED, on_scale, unit
 from skhedge._numerics.arrays import Array
 from skhedge._rates import kernels
 from skhedge._saving import Record
@@ -47,33 +47,28 @@ class DriftingPolicy(Policy):
 
     def _judge(self) -> None:
         """Score the models on the unseen rounds, and follow the best, in place."""
-        losses = self.unseen[:, LOSS]
+        losses = self.unseen[:, LOSS].copy()
         keys = self.coordinates.keys(self.unseen[:, PLACE:])
         self.errors = _SCORE_DISCOUNT ** len(keys) * self.errors
-        if self.models[0].scale.width and self.scale.width:
+        if self.models[0].model.fit.scale.width and self.model.fit.scale.width:
             misses = [self._misses(model, keys, losses) for model in self.models]
-            self.errors += np.square(misses).sum(axis=1) / self.spread.noise
+            self.errors += np.square(misses).sum(axis=1) / self.model.fit.spread.noise
         self.models = [model.with_fit_to(keys, losses) for model in self.models]
         longest = 1 - 1 / (_LONGEST_SHARE * self.n_rounds)
         self.models[0].discount = max(DISCOUNTS[0], longest)
         self.unseen = self.unseen[:0]
         if self.errors.min() < self.errors[self.leader]:
             self.leader = int(self.errors.argmin())
-            best = self.models[self.leader]
-            self.summary, self.clock, self.cells = best.summary, best.clock, best.cells
-            self.scale, self.spread, self.n_recent = (
-                best.scale,
-                best.spread,
-                best.n_recent,
-            )
-            self._mix()
+            self._set(self.model._replace(fit=self.models[self.leader].model.fit))
         self.discount = self.models[self.leader].discount
 
     def _misses(self, model: Policy, keys: Array, losses: Array) -> Array:
         """The errors of a model's forecasts, on this policy's scale."""
-        forecasts = model.cells.estimates[model.cells_of(keys)]
-        forecasts = model.scale.low + model.scale.unit * forecasts
-        return np.clip(self.scale.of(losses), 0, FAILED) - self.scale.of(forecasts)
+        own, theirs = self.model.fit.scale, model.model.fit.scale
+        forecasts = (
+            theirs.low + unit(theirs) * model.cells.estimates[model.cells_of(keys)]
+        )
+        return np.clip(on_scale(losses, own), 0, FAILED) - on_scale(forecasts, own)
 
     def record(self) -> Record:
         """What is saved."""
@@ -88,5 +83,11 @@ class DriftingPolicy(Policy):
 
     def restored(self, record: Record) -> Self:
         """The policy in `record`."""
-        models = list(map(Policy.restored, self.models, record["models"]))
-        return super().restored(record).replace(models=models)
+        models = [
+            Policy.restored(model.replace(discount=saved["discount"]), saved)
+            for model, saved in zip(self.models, record["models"])
+        ]
+        own = {
+            name: record[name] for name in ("discount", "errors", "leader", "unseen")
+        }
+        return Policy.restored(self.replace(models=models, **own), record)

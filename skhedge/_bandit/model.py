@@ -71,6 +71,25 @@ def _is_point(start: float, width: float, n_dims: int, n_points: int) -> bool:
     return n_dims == 0 or n_held == 1
 
 
+@inline
+def _first_from(keys: Array, first: int, last: int, key: float) -> int:
+    """The first of the rising ``keys[first:last]`` from `key` on, or else `last`."""
+    while first < last:
+        middle = (first + last) // 2
+        first, last = (middle + 1, last) if keys[middle] < key else (first, middle)
+    return first
+
+
+@kernel
+def cells_of(starts: Array, keys: Array) -> Array:
+    """For each key, which of the cells with these `starts` holds it."""
+    where = np.empty(len(keys), np.int64)
+    for i, key in enumerate(keys):
+        c = _first_from(starts, 0, len(starts), key)
+        where[i] = c if c < len(starts) and starts[c] == key else c - 1
+    return where
+
+
 @kernel
 def fit_tree(
     keys: Array,
@@ -81,19 +100,19 @@ def fit_tree(
     least_level: float,
     noise: float,
     contrast: float,
-) -> tuple[Array, float, float]:
-    """The rows of `Cells`, and the new `Spread`.
+) -> tuple[Cells, Spread]:
+    """The cells, and what they say of the spread.
 
-    `keys` and `sums` are from `Summary.running_sums`. Piece i of the set holds
+    `keys` and `sums` are from `running_sums`. Piece i of the set holds
     2**-levels[i] of it, in dims[i] dimensions. No cell is coarser than `least_level`,
     unless the set is finite, with `n_points` above 0, and the cell holds one of them.
     """
     n_pieces, clock = len(levels), max(sums[-1, 0], _UNSEEN)
     n_forced = 2 * (n_pieces + int(2 ** (least_level + 1)))
-    size = n_forced + _MOST_NODES
+    size = n_forced + _MOST_NODES  # only the part in use is ever touched
     parents, firsts, lasts = np.empty((3, size), np.int64)  # its rows are first:last
     starts, widths, steps, counts, means, variances = np.empty((6, size))
-    is_leaf = np.ones(size, np.bool_)
+    is_leaf = np.empty(size, np.bool_)
     first_step = max(contrast**2, _DETECTABLE * noise / clock)
     pooled = _POOLED + _POOLED_PER_KURTOSIS / noise
 
@@ -101,10 +120,10 @@ def fit_tree(
     n_nodes, is_leaf[0], steps[0] = 1 + n_pieces, False, first_step
     for i in range(n_pieces):
         parents[1 + i], starts[1 + i], widths[1 + i] = 0, i, 1.0
-        firsts[1 + i] = np.searchsorted(keys, i)
-        lasts[1 + i] = np.searchsorted(keys, i + 1)
+        firsts[1 + i] = _first_from(keys, 0, len(keys), float(i))
+        lasts[1 + i] = _first_from(keys, 0, len(keys), i + 1.0)
     all_squares = freedom = 0.0
-    node, highest, lowest = 1, -np.inf, np.inf
+    node, highest, lowest, level = 1, -np.inf, np.inf, 0.0
     while node < n_nodes:
         first, last, piece = firsts[node], lasts[node], int(starts[node])
         counts[node] = count = max(sums[last, 0] - sums[first, 0], _UNSEEN)
@@ -115,8 +134,15 @@ def fit_tree(
         doubt = _SIGNIFICANT * np.sqrt(variances[node] / count) + _HEAVY_TAIL / count
         highest, lowest = max(highest, mean - doubt), min(lowest, mean + doubt)
 
-        level = levels[piece] - np.log2(widths[node])
-        steps[node] = _step_variance(first_step, level, dims[piece])
+        if (
+            node > 1
+            and widths[node] == widths[node - 1]
+            and piece == int(starts[node - 1])
+        ):
+            steps[node] = steps[node - 1]  # and the level stays
+        else:
+            level = levels[piece] - np.log2(widths[node])
+            steps[node] = _step_variance(first_step, level, dims[piece])
         is_spread = count > 1.5 and keys[first] < keys[last - 1]  # over several points
         is_resolved = is_spread and count * steps[node] > _RESOLVED * noise
         has_room = n_nodes < _MOST_NODES and widths[node] > 2.0 ** (8 - KEY_BITS)
@@ -126,21 +152,23 @@ def fit_tree(
             parents[left] = parents[right] = node
             widths[left] = widths[right] = widths[node] / 2
             starts[left], starts[right] = starts[node], starts[node] + widths[left]
-            middle = first + np.searchsorted(keys[first:last], starts[right])
+            middle = _first_from(keys, first, last, starts[right])
             firsts[left], lasts[left] = first, middle
             firsts[right], lasts[right] = middle, last
             n_nodes += 2
         else:
+            is_leaf[node] = True
             all_squares, freedom = all_squares + squares, freedom + max(count - 1, 0.0)
         node += 1
 
-    estimates, errors = means[:n_nodes].copy(), variances[:n_nodes] / counts[:n_nodes]
+    estimates, errors = np.empty(n_nodes), np.empty(n_nodes)
+    for node in range(1, n_nodes):
+        estimates[node], errors[node] = means[node], variances[node] / counts[node]
     smooth(parents, is_leaf, steps, estimates, errors)
-    leaves = np.flatnonzero(is_leaf[:n_nodes])
-    leaves = leaves[np.argsort(starts[leaves])]
+    leaves = _leaves_in_order(parents, is_leaf, n_nodes)
     cells = np.empty((8, len(leaves)))
     for c in range(len(leaves)):
-        node = int(leaves[c])
+        node = leaves[c]
         cells[0, c], cells[1, c], cells[2, c] = starts[node], widths[node], counts[node]
         cells[3, c], cells[4, c] = means[node], variances[node]
         cells[5, c], cells[6, c] = estimates[node], errors[node]
@@ -150,7 +178,26 @@ def fit_tree(
     # The variance of all losses counts as one observation, in case no cell has two.
     overall = sums[-1, 2] / clock - (sums[-1, 1] / clock) ** 2
     noise = max((all_squares + overall) / (freedom + 1), _NO_NOISE)
-    return cells, noise, max(highest - lowest, 0.0)
+    table = Cells(
+        cells[0], cells[1], cells[2], cells[3], cells[4], cells[5], cells[6], cells[7]
+    )
+    return table, Spread(noise, max(highest - lowest, 0.0))
+
+
+@kernel
+def _leaves_in_order(parents: Array, is_leaf: Array, n_nodes: int) -> Array:
+    """The leaves from left to right, given that siblings are in that order."""
+    sizes = np.zeros(n_nodes, np.int64)  # the number of leaves below each node
+    for node in range(n_nodes - 1, 0, -1):
+        sizes[node] += is_leaf[node]
+        sizes[parents[node]] += sizes[node]
+    leaves, places = np.empty(sizes[0], np.int64), np.zeros(n_nodes, np.int64)
+    for node in range(1, n_nodes):
+        places[node] = places[parents[node]]  # that of its next leaf
+        places[parents[node]] += sizes[node]
+        if is_leaf[node]:
+            leaves[places[node]] = node
+    return leaves
 
 
 @kernel
@@ -178,14 +225,19 @@ def smooth(
         errors[node] = pull * steps[parent] + pull * pull * errors[parent]
 
 
+@kernel
 def evidence_of_change(cells: Cells, where: Array, losses: Array) -> float:
     """The z-score by which new `losses`, in the cells `where`, exceed the earlier ones.
 
     Its variance counts both the new deviations and the old noise. So neither a rare
     large loss nor the lack of one passes for a change.
     """
-    n_new = np.bincount(where, minlength=len(cells.counts))
-    weights = cells.counts / (cells.counts + n_new)
-    excess = weights[where] * (losses - cells.means[where])
-    variance = excess @ excess + (weights * n_new) @ cells.variances
-    return float(excess.sum() / np.sqrt(variance))
+    n_new, total, variance = np.zeros(len(cells.counts)), 0.0, 0.0
+    for c in where:
+        n_new[c] += 1
+    for i, c in enumerate(where):
+        weight = cells.counts[c] / (cells.counts[c] + n_new[c])
+        excess = weight * (losses[i] - cells.means[c])
+        total += excess
+        variance += excess * excess + weight * cells.variances[c]
+    return total / np.sqrt(variance)

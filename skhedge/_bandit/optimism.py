@@ -3,7 +3,7 @@
 import numpy as np
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import kernel
+from skhedge._numerics.jit import larger, log, vector_kernel
 
 # A bound lies sqrt(_CONFIDENCE + _GROWTH log(1 + t / 10 n)) errors below the estimate,
 # for a cell that is known as well as n rounds would tell. The form is that of MOSS
@@ -15,7 +15,7 @@ _LEAST_PLANNED = 2.0
 _N_BISECTIONS = 24
 
 
-@kernel
+@vector_kernel
 def optimistic_shares(
     estimates: Array, errors: Array, variances: Array, clock: float, shares: Array
 ) -> None:
@@ -24,15 +24,19 @@ def optimistic_shares(
     Playing a cell raises its lower bound. To play the lowest bound again and again
     raises all that get played to one level, which is found here by bisection.
     """
-    known = variances / errors
-    widths = variances * (
-        _CONFIDENCE + _GROWTH * np.log1p(clock / (_USUAL_CELLS * known))
-    )
-    low, high = (estimates - np.sqrt(widths / known)).min(), estimates.min()
+    known, widths = np.empty(len(shares)), np.empty(len(shares))
+    low = high = np.inf
+    for c in range(len(shares)):
+        known[c] = variances[c] / errors[c]
+        growth = _GROWTH * log(1 + clock / (_USUAL_CELLS * known[c]))
+        widths[c] = variances[c] * (_CONFIDENCE + growth)
+    for c in range(len(shares)):
+        low = min(low, estimates[c] - np.sqrt(widths[c] / known[c]))
+        high = min(high, estimates[c])
     planned = _PLANNED * clock + _LEAST_PLANNED
     for _ in range(_N_BISECTIONS):
         level, total = (low + high) / 2, 0.0
         for c in range(len(shares)):
-            shares[c] = max(widths[c] / (estimates[c] - level) ** 2 - known[c], 0.0)
+            shares[c] = larger(widths[c] / (estimates[c] - level) ** 2 - known[c], 0.0)
             total += shares[c]
         low, high = (low, level) if total > planned else (level, high)

@@ -15,6 +15,7 @@ import numpy as np
 
 from skhedge._integrators.hedge import hedge_step, weigh
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import inline, kernel
 from skhedge._rates.kernels import NORM, rate
 
 # Any positive values keep the theorem. These give the cells half the weight only once
@@ -23,9 +24,10 @@ _PRIOR, _NUMERATOR = 1e-4, 2.5
 _EXPLORATION = 0.05  # over √t, the share of the rounds that is played uniformly
 
 
+@inline
 def coarse_level(n_rounds: int) -> int:
     """The experts' cells hold at most 2**-level of the set: about 4 t^(1/8) of them."""
-    return 2 + int(math.log2(max(n_rounds, 1))) // 8
+    return 2 + int(np.log2(max(n_rounds, 1))) // 8
 
 
 class Experts(NamedTuple):
@@ -35,11 +37,6 @@ class Experts(NamedTuple):
     owners: Array  # for each cell, the coarse one that it lies in
     volumes: Array  # of the coarse cells, as shares of the set
 
-    @property
-    def log_prior(self) -> Array:
-        """That of the fast learner, and then those of the coarse cells."""
-        return np.log(np.append(1 - _PRIOR, _PRIOR * self.volumes))
-
 
 class Safeguard(NamedTuple):
     """The experts' estimated cumulative losses, and the scale of the rate."""
@@ -47,45 +44,75 @@ class Safeguard(NamedTuple):
     totals: Array
     scale: float = 0.0
 
-    @property
-    def eta(self) -> float:
-        """The learning rate."""
-        return rate(_NUMERATOR, self.scale)
 
-    def _weights(self, log_prior: Array) -> Array:
-        weights = np.empty(len(self.totals))
-        weigh(log_prior, self.totals, self.eta, weights)
-        return weights
+@inline
+def safe_rate(safeguard: Safeguard) -> float:
+    """The learning rate."""
+    return rate(_NUMERATOR, safeguard.scale)
 
-    def density(self, experts: Experts, n_rounds: int) -> Array:
-        """The experts' mix. Uniform play and the fast learner each keep a least share.
 
-        That bounds the variance of every expert's estimate.
-        """
-        weights = self._weights(experts.log_prior)
-        mix = (
-            weights[0] * experts.fast + (weights[1:] / experts.volumes)[experts.owners]
+@kernel
+def experts_of(
+    fast: Array, starts: Array, volumes: Array, levels: Array, n_rounds: int
+) -> Experts:
+    """The experts on cells with these first keys and volumes.
+
+    `fast` has the fast learner's chances. Piece i holds 2**-levels[i] of the set.
+    """
+    densities, owners = np.empty(len(starts)), np.empty(len(starts), np.int64)
+    coarse, level = np.zeros(len(starts)), coarse_level(n_rounds)
+    n_coarse = 0
+    for c, start in enumerate(starts):
+        depth = math.ceil(max(level - levels[int(start)], 0.0))
+        place = start * (1 << depth)
+        n_coarse += place == np.floor(place)  # if so, a coarse cell starts here
+        densities[c], owners[c] = fast[c] / volumes[c], n_coarse - 1
+        coarse[n_coarse - 1] += volumes[c]
+    return Experts(densities, owners, coarse[:n_coarse])
+
+
+@kernel
+def _weights(safeguard: Safeguard, experts: Experts) -> tuple[Array, Array]:
+    """The log prior and the weights: of the fast learner, then of the coarse cells."""
+    log_prior, weights = (
+        np.empty(len(safeguard.totals)),
+        np.empty(len(safeguard.totals)),
+    )
+    log_prior[0] = np.log(1 - _PRIOR)
+    for i, volume in enumerate(experts.volumes):
+        log_prior[1 + i] = np.log(_PRIOR * volume)
+    weigh(log_prior, safeguard.totals, safe_rate(safeguard), weights)
+    return log_prior, weights
+
+
+@kernel
+def safe_density(safeguard: Safeguard, experts: Experts, n_rounds: int) -> Array:
+    """The experts' mix. Uniform play and the fast learner each keep a least share.
+
+    That bounds the variance of every expert's estimate.
+    """
+    weights, density = _weights(safeguard, experts)[1], np.empty(len(experts.fast))
+    least = _EXPLORATION / math.sqrt(max(n_rounds, 1))
+    for c, owner in enumerate(experts.owners):
+        mix = weights[0] * experts.fast[c] + weights[1 + owner] / experts.volumes[owner]
+        density[c] = (1 - 2 * least) * mix + least * (1 + experts.fast[c])
+    return density
+
+
+@kernel
+def safeguard_after(
+    safeguard: Safeguard, experts: Experts, where: Array, weighted: Array, fade: float
+) -> Safeguard:
+    """After a block, with losses over their propensities, in the cells `where`."""
+    losses, totals = np.zeros(len(safeguard.totals)), safeguard.totals.copy()
+    for i, c in enumerate(where):
+        losses[0] += weighted[i] * experts.fast[c]
+        losses[1 + experts.owners[c]] += (
+            weighted[i] / experts.volumes[experts.owners[c]]
         )
-        least = _EXPLORATION / math.sqrt(max(n_rounds, 1))
-        return (1 - 2 * least) * mix + least * (1 + experts.fast)
-
-    def after(
-        self, experts: Experts, where: Array, weighted: Array, fade: float
-    ) -> "Safeguard":
-        """After a block, with losses over their propensities, in the cells `where`."""
-        coarse = np.bincount(experts.owners[where], weighted, len(experts.volumes))
-        losses = np.append(weighted @ experts.fast[where], coarse / experts.volumes)
-        log_prior, totals = experts.log_prior, self.totals.copy()
-        weights = self._weights(log_prior)
-        step = hedge_step(
-            losses,
-            log_prior,
-            totals,
-            weights,
-            self.eta,
-            _NUMERATOR,
-            NORM,
-            self.scale,
-            fade,
-        )
-        return Safeguard(totals, step.scale)
+    log_prior, weights = _weights(safeguard, experts)
+    eta, scale = safe_rate(safeguard), safeguard.scale
+    step = hedge_step(
+        losses, log_prior, totals, weights, eta, _NUMERATOR, NORM, scale, fade
+    )
+    return Safeguard(totals, step.scale)

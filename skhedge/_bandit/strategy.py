@@ -113,7 +113,7 @@ class Bandit(Strategy):
         )
         if record["policy"] is None:
             n_forgotten = record["n_rounds"] - len(record["observations"])
-            new._set_policy(self.policy.replace(n_rounds=n_forgotten))
+            new._set_policy(self.policy.skipping(n_forgotten))
         else:
             new._set_policy(self.policy.restored(record["policy"]))
         new.n_rounds = new.policy.n_rounds

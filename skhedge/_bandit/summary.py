@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import kernel
+from skhedge._numerics.jit import allocation_free_kernel, inline, kernel
+from skhedge._numerics.vectors import stable_order
 
 KEY, COUNT, MEAN, SQUARES, FAILURES = range(5)
 
@@ -30,14 +31,20 @@ class Scale(NamedTuple):
     low: float = 0.0
     width: float = 0.0
 
-    def of(self, losses: Array) -> Array:
-        """Losses on this scale, with failed trials as `FAILED`."""
-        return np.where(losses < np.inf, (losses - self.low) / self.unit, FAILED)
 
-    @property
-    def unit(self) -> float:
-        """The range, or 1 while all losses are equal."""
-        return self.width or 1.0
+@inline
+def unit(scale: Scale) -> float:
+    """The range, or 1 while all losses are equal."""
+    return scale.width if scale.width else 1.0
+
+
+@kernel
+def on_scale(losses: Array, scale: Scale) -> Array:
+    """Losses on this scale, with failed trials as `FAILED`."""
+    scaled = np.empty(len(losses))
+    for i, loss in enumerate(losses):
+        scaled[i] = (loss - scale.low) / unit(scale) if loss < np.inf else FAILED
+    return scaled
 
 
 class Summary(NamedTuple):
@@ -49,63 +56,105 @@ class Summary(NamedTuple):
     groups: Array = np.empty((0, 5))
     extremes: Array = np.empty((0, 5))
 
-    def plus(self, keys: Array, losses: Array, discount: float) -> "Summary":
-        """The summary after more rounds."""
-        n, failed = len(keys), losses == np.inf
-        new, counts = np.zeros((n, 5)), discount ** np.arange(n - 1, -1, -1.0)
-        new[:, KEY], new[:, MEAN] = keys, np.where(failed, 0, losses)
-        new[:, COUNT], new[:, FAILURES] = counts * ~failed, counts * failed
-        fades = np.array([1, discount**n, 1, discount**n, discount**n])
-        extremes = self.extremes * fades
-        single = np.vstack([extremes[extremes[:, COUNT] > _FADED], new[~failed]])
-        single = single[np.argsort(single[:, MEAN], kind="stable")]
-        middle = np.s_[_N_EXTREMES:-_N_EXTREMES]
-        groups = _by_key(self.groups * fades, single[middle], new[failed])
-        return Summary(groups, np.delete(single, middle, axis=0))
 
-    def running_sums(self) -> tuple[Scale, Array, Array]:
-        """The scale, the keys in order, and the sums of 1, ℓ and ℓ² before each key."""
-        extremes, scale = self.extremes.copy(), Scale()
-        if len(extremes):
-            losses = extremes[:, MEAN] = _without_outliers(extremes[:, MEAN])
-            low, high = float(losses[0]), float(losses[-1])
-            varies = high - low > _ROUNDING * max(abs(low), abs(high))
-            scale = Scale(low, high - low if varies else 0.0)
-        rows = _by_key(self.groups, extremes)
-        sums = np.zeros((len(rows) + 1, 3))
-        _accumulate(rows, scale.low, 1 / scale.unit if scale.width else 0.0, sums)
-        return scale, rows[:, KEY].copy(), sums
-
-    def merged(self, starts: Array, widths: Array, n_parts: int) -> "Summary":
-        """With one group in each of `n_parts` equal parts of each cell."""
-        groups = self.groups.copy()
-        n_groups = _merge(groups, starts, widths / n_parts)
-        return Summary(groups[:n_groups], self.extremes)
-
-
-def _by_key(*tables: Array) -> Array:
-    rows = np.concatenate(tables)
-    return rows.take(np.argsort(rows[:, KEY], kind="stable"), axis=0)
-
-
-def _without_outliers(losses: Array) -> list[float]:
-    """The rising extreme losses, with those that dwarf all others moved in."""
-    values = losses.tolist()
-    if len(values) < 2 * _N_EXTREMES:
-        return values
-    usual_low, usual_high = values[_N_EXTREMES - 1], values[-_N_EXTREMES]
-    for k in range(_N_EXTREMES - 1, 0, -1):
-        edge = values[-k - 1]
-        if values[-k] - edge > _OUTLIER_GAP**k * (edge - usual_low) > 0:
-            values[-k:] = [edge] * k
-        edge = values[k]
-        if edge - values[k - 1] > _OUTLIER_GAP**k * (usual_high - edge) > 0:
-            least = edge - _MOST_GAIN * (usual_high - edge)
-            values[:k] = [max(value, least) for value in values[:k]]
-    return values
+@kernel
+def with_rounds(
+    summary: Summary, keys: Array, losses: Array, discount: float
+) -> Summary:
+    """The summary after more rounds."""
+    n, old = len(keys), summary.extremes
+    rows, fade = np.zeros((len(old) + n, 5)), discount**n
+    n_single = 0
+    for i in range(len(old)):
+        if fade * old[i, COUNT] > _FADED:
+            _copy_row(old, i, rows, n_single, fade)
+            n_single += 1
+    for i in range(n):
+        is_failed = losses[i] == np.inf
+        rows[n_single + i, KEY], rows[n_single + i, MEAN] = keys[i], losses[i]
+        rows[n_single + i, FAILURES if is_failed else COUNT] = discount ** (n - 1 - i)
+    order = stable_order(rows[: n_single + n, MEAN].copy())  # failed trials come last
+    for i in range(n_single, n_single + n):
+        if rows[i, MEAN] == np.inf:
+            rows[i, MEAN] = 0.0
+        else:
+            n_single += 1
+    extremes = np.empty((min(n_single, 2 * _N_EXTREMES), 5))
+    others, n_extremes = np.empty((len(order) - len(extremes), 5)), 0
+    for rank, i in enumerate(order):
+        if rank < n_single and not _N_EXTREMES <= rank < n_single - _N_EXTREMES:
+            _copy_row(rows, i, extremes, n_extremes, 1.0)
+            n_extremes += 1
+        else:
+            _copy_row(rows, i, others, rank - n_extremes, 1.0)
+    return Summary(_by_key(summary.groups, fade, others), extremes)
 
 
 @kernel
+def running_sums(summary: Summary) -> tuple[Scale, Array, Array]:
+    """The scale, the keys in order, and the sums of 1, ℓ and ℓ² before each key."""
+    extremes, scale = summary.extremes.copy(), Scale(0.0, 0.0)
+    if len(extremes):
+        _move_in_outliers(extremes[:, MEAN])
+        low, high = extremes[0, MEAN], extremes[-1, MEAN]
+        varies = high - low > _ROUNDING * max(abs(low), abs(high))
+        scale = Scale(low, high - low if varies else 0.0)
+    rows = _by_key(summary.groups, 1.0, extremes)
+    sums = np.zeros((len(rows) + 1, 3))
+    _accumulate(rows, scale.low, 1 / scale.width if scale.width else 0.0, sums)
+    return scale, rows[:, KEY].copy(), sums
+
+
+@kernel
+def merged(summary: Summary, starts: Array, widths: Array, n_parts: int) -> Summary:
+    """With one group in each of `n_parts` equal parts of each cell."""
+    groups = summary.groups.copy()
+    return Summary(groups[: _merge(groups, starts, widths, n_parts)], summary.extremes)
+
+
+@inline
+def _copy_row(source: Array, i: int, target: Array, j: int, fade: float) -> None:
+    target[j, KEY], target[j, MEAN] = source[i, KEY], source[i, MEAN]
+    for column in (COUNT, SQUARES, FAILURES):
+        target[j, column] = fade * source[i, column]
+
+
+@kernel
+def _by_key(groups: Array, fade: float, others: Array) -> Array:
+    """The `groups`, faded, with `others` in their places among them."""
+    rows, order = (
+        np.empty((len(groups) + len(others), 5)),
+        stable_order(others[:, KEY].copy()),
+    )
+    i = 0
+    for j in range(len(others) + 1):
+        key = others[order[j], KEY] if j < len(others) else np.inf
+        while i < len(groups) and groups[i, KEY] <= key:
+            _copy_row(groups, i, rows, i + j, fade)
+            i += 1
+        if j < len(others):
+            _copy_row(others, order[j], rows, i + j, 1.0)
+    return rows
+
+
+@inline
+def _move_in_outliers(losses: Array) -> None:
+    """Of the rising extreme losses, move in those that dwarf all others."""
+    if len(losses) < 2 * _N_EXTREMES:
+        return
+    usual_low, usual_high = losses[_N_EXTREMES - 1], losses[-_N_EXTREMES]
+    for k in range(_N_EXTREMES - 1, 0, -1):
+        edge = losses[-k - 1]
+        if losses[-k] - edge > _OUTLIER_GAP**k * (edge - usual_low) > 0:
+            for i in range(k):
+                losses[-1 - i] = edge
+        edge = losses[k]
+        if edge - losses[k - 1] > _OUTLIER_GAP**k * (usual_high - edge) > 0:
+            for i in range(k):
+                losses[i] = max(losses[i], edge - _MOST_GAIN * (usual_high - edge))
+
+
+@allocation_free_kernel
 def _accumulate(rows: Array, low: float, factor: float, sums: Array) -> None:
     for i in range(len(rows)):
         count, failures = rows[i, COUNT], rows[i, FAILURES]
@@ -116,8 +165,8 @@ def _accumulate(rows: Array, low: float, factor: float, sums: Array) -> None:
         sums[i + 1, 2] = sums[i, 2] + squares + failures * FAILED**2
 
 
-@kernel
-def _merge(groups: Array, starts: Array, steps: Array) -> int:
+@allocation_free_kernel
+def _merge(groups: Array, starts: Array, widths: Array, n_parts: int) -> int:
     """Merge in place, by the formula of Chan, Golub and LeVeque; give the count."""
     n = cell = 0
     end = -np.inf  # of the part that the last group lies in
@@ -128,9 +177,9 @@ def _merge(groups: Array, starts: Array, steps: Array) -> int:
         if key >= end:
             while cell + 1 < len(starts) and starts[cell + 1] <= key:
                 cell += 1
-            end = (np.floor(key / steps[cell]) + 1) * steps[cell]
-            for column in range(5):
-                groups[n, column] = groups[i, column]
+            part = widths[cell] / n_parts
+            end = (np.floor(key / part) + 1) * part
+            _copy_row(groups, i, groups, n, 1.0)
             n += 1
             continue
         last = groups[n - 1]

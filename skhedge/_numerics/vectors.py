@@ -113,6 +113,23 @@ def first_reaching(sums: Array, value: float) -> int:
 
 
 @kernel
+def stable_order(values: Array) -> Array:
+    """As a stable argsort. This is Shell's sort, which compiles far faster."""
+    order, gap = np.arange(len(values)), len(values)
+    while gap > 1:
+        gap = gap // 3 if gap > 15 else 1
+        for last in range(gap, len(values)):
+            at, i = last, order[last]
+            while at >= gap:
+                j = order[at - gap]
+                if values[j] < values[i] or (values[j] == values[i] and j < i):
+                    break
+                order[at], at = j, at - gap
+            order[at] = i
+    return order
+
+
+@kernel
 def is_moderate(x: Array) -> bool:
     """Whether no entry is NaN, or so large that sums of its powers might overflow."""
     count = 0

@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 from skhedge import BanditHedge
-from skhedge._bandit import policy, safeguard
+from skhedge._bandit import policy
 from skhedge._bandit.model import smooth
 from skhedge._bandit.optimism import optimistic_shares
-from skhedge._bandit.safeguard import Experts, Safeguard
-from skhedge._bandit.summary import FAILED, Summary
+from skhedge._bandit.safeguard import Experts, Safeguard, safe_density, safeguard_after
+from skhedge._bandit.summary import FAILED, Summary, merged, running_sums, with_rounds
 from skhedge.spaces import Ball, Box
 
 LINE = Box(0, 1)
@@ -68,9 +68,9 @@ def test_the_summary_keeps_each_cells_sums(discount):
     keys, losses = rng.random(900), 1e6 + rng.standard_t(3, 900)
     losses[::17], starts = np.inf, np.arange(4) / 4
     for block in np.split(np.arange(900), 30):
-        summary = summary.plus(keys[block], losses[block], discount)
-        summary = summary.merged(starts, np.full(4, 0.25), 2)
-    scale, places, sums = summary.running_sums()
+        summary = with_rounds(summary, keys[block], losses[block], discount)
+        summary = merged(summary, starts, np.full(4, 0.25), 2)
+    scale, places, sums = running_sums(summary)
     assert len(places) == 16
     assert scale.width == np.ptp(losses[losses < np.inf])
     scaled = np.where(losses < np.inf, (losses - scale.low) / scale.width, FAILED)
@@ -93,7 +93,7 @@ def test_the_safeguard_is_exp4():
         where = rng.integers(4, size=9)
         weighted = rng.standard_t(3, 9) - 3 * (where == 2)
         guard, estimates = (
-            guard.after(experts, where, weighted, 1.0),
+            safeguard_after(guard, experts, where, weighted, 1.0),
             densities[:, where] @ weighted,
         )
         totals, squares = totals + estimates, squares + np.ptp(estimates) ** 2
@@ -101,16 +101,17 @@ def test_the_safeguard_is_exp4():
     weights = softmax(np.log(prior) - 2.5 / np.sqrt(squares) * totals)
     assert 0.05 < weights[2] < 0.95
     expected = 0.99 * weights @ densities + 0.005 * (1 + fast)
-    assert_allclose(guard.density(experts, 100), expected)
+    assert_allclose(safe_density(guard, experts, 100), expected)
 
 
 def test_the_safeguard_takes_over_from_a_fast_learner_that_is_wrong(monkeypatch):
-    def worst_cells(self, fills):
-        shares = self.volumes * (self.cells.starts >= 0.75)
+    def worst_cells(
+        fit, repeats, hulls, *_
+    ):  # but for a little, or it takes far longer
+        shares = hulls * np.where(fit.cells.starts >= 0.75, 1, 0.01)
         return shares / shares.sum()
 
-    monkeypatch.setattr(policy.Policy, "_fast_shares", worst_cells)
-    monkeypatch.setattr(safeguard, "_EXPLORATION", 0.5)  # or it takes far longer
+    monkeypatch.setattr(policy, "fast_shares", worst_cells)
     learner = BanditHedge(LINE, random_state=0)
     played = run(
         learner, lambda s, rng: s[:, 0] + rng.normal(0, 0.1, len(s)), 400_000, 500
