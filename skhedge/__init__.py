@@ -3,6 +3,7 @@
 from skhedge import (  # noqa: F401
     base,
     bounds,
+    compose,
     datasets,
     forecasting,
     linear_model,

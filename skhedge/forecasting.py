@@ -11,7 +11,7 @@ from sklearn.utils import Tags, column_or_1d
 
 from skhedge._driver.parameters import ChangedParametersError
 from skhedge._estimator import Estimator, locked
-from skhedge._learners.experts import N_LEARNERS, Bank, aggregate, levels
+from skhedge._learners.experts import N_NOTES, Bank, Settings, aggregate, levels
 from skhedge._numerics.arrays import Array, check_count
 from skhedge._regret import minimize
 from skhedge._saving import Record
@@ -71,7 +71,7 @@ class _Block(NamedTuple):
 
 
 class _Progress(NamedTuple):
-    parameters: tuple[Any, ...]
+    parameters: Settings
     labels: Labels
     bank: Bank
     waiting: _Block | None = None  # the rounds whose targets are not yet due
@@ -243,7 +243,7 @@ class ExpertAggregator(RegressorMixin, Estimator):
         if (progress := self._progress) is None:
             return {}
         return {
-            "settings": progress.parameters,
+            "settings": tuple(progress.parameters),
             "labels": progress.labels.record(),
             "n_rounds": progress.n_rounds,
             "regrets": progress.bank.regrets,
@@ -257,7 +257,7 @@ class ExpertAggregator(RegressorMixin, Estimator):
     def _restore(self, record: Record) -> None:
         if record:
             self._progress = _Progress(
-                record["settings"],
+                Settings(*record["settings"]),
                 Labels.restored(record["labels"]),
                 Bank(
                     record["regrets"],
@@ -283,17 +283,18 @@ class ExpertAggregator(RegressorMixin, Estimator):
             )
         return link
 
-    def _progress_for(self, progress: _Progress | None, table: Table) -> _Progress:
-        """`progress`, or a first one, once parameters and table are known to fit."""
-        delay = check_count(self.delay, "delay", least=0)
-        block = check_count(self.block, "block")
-        parameters = (
+    def _settings(self) -> Settings:
+        return Settings(
             self._link(),
             self.loss == "percentage",
             bool(self.offset),
-            delay,
-            block,
+            check_count(self.delay, "delay", least=0),
+            check_count(self.block, "block"),
         )
+
+    def _progress_for(self, progress: _Progress | None, table: Table) -> _Progress:
+        """`progress`, or a first one, once parameters and table are known to fit."""
+        parameters = self._settings()
         if progress is None:
             return _Progress(parameters, table.labels, Bank.new(table.values.shape[1]))
         if parameters != progress.parameters:
@@ -447,19 +448,12 @@ class ExpertAggregator(RegressorMixin, Estimator):
 
 def _run(progress: _Progress, X: Array, y: Any, due: Array) -> tuple[Bank, _Block]:
     """What `aggregate` makes of the waiting rounds and these."""
-    link, relative, offset, *_ = progress.parameters
-    bank, notes = (
-        Bank(*map(np.array, progress.bank)),
-        np.zeros((len(X), 3 + 2 * N_LEARNERS)),
-    )
+    bank, notes = Bank(*map(np.array, progress.bank)), np.zeros((len(X), N_NOTES))
     notes[:, 0], rounds = y, _Block(X, notes, np.zeros(X.shape), None)
     if progress.waiting:
         rounds = progress.waiting.followed_by(rounds)
-    (low, high, width), weights = (
-        map(float, link.kernel_parameters),
-        rounds.weights[-len(X) :],
-    )
-    aggregate(bank, *rounds[:2], due, (low, high, width, relative, offset), weights)
+    weights = rounds.weights[-len(X) :]
+    aggregate(bank, *rounds[:2], due, progress.parameters.shape, weights)
     return bank, rounds
 
 

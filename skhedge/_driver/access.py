@@ -32,6 +32,13 @@ def first_state(learner: OnlineLearner, space: ContinuumSpace) -> State:
     return learner._start(learner._space or space)
 
 
+def seeded_state(
+    learner: OnlineLearner, space: ContinuumSpace, seed: int | None
+) -> State:
+    """A first state on `space`, with this seed or else with the learner's own."""
+    return learner._start(space, seed)
+
+
 def resumed_state(learner: OnlineLearner, record: Record) -> State:
     """The state in a record that was saved under the learner's parameters."""
     return learner._resumed(record)

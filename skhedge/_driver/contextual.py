@@ -27,7 +27,7 @@ from skhedge._driver.parameters import (
 )
 from skhedge._driver.state import UnknownRegretError
 from skhedge._estimator import Estimator, locked
-from skhedge._numerics.arrays import Array, Seed
+from skhedge._numerics.arrays import Array, Seed, seed_of
 from skhedge._rates.schedule import Auto, RateLaw, RateSchedule
 from skhedge._saving import Record
 from skhedge._strategy import each_within
@@ -206,7 +206,7 @@ class ContextualLearner(Estimator, ABC):
                 f"dimensions, and no SparseSimplex, got {space!r}."
             )
         if seed is None:
-            seed = int(np.random.default_rng(self.random_state).integers(2**62))
+            seed = seed_of(self.random_state)
         discounts = (
             AUTO_DISCOUNTS if is_auto(self.discount) else (float(self.discount),)
         )

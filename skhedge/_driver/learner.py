@@ -26,7 +26,7 @@ from skhedge._driver.rounds import Rounds, as_stream, read_loss, read_rounds, ro
 from skhedge._driver.rows import RowReader
 from skhedge._driver.state import Run, State
 from skhedge._estimator import Estimator
-from skhedge._numerics.arrays import Array, Seed, check_count
+from skhedge._numerics.arrays import Array, Seed, check_count, seed_of
 from skhedge._numerics.limits import check_size
 from skhedge._rates.schedule import Auto
 from skhedge._saving import Record
@@ -420,7 +420,7 @@ class OnlineLearner(Estimator, ABC):
         decision = checked_decision(self._decision(space), space)
         row_reader(self._loss)
         if seed is None:
-            seed = int(np.random.default_rng(self.random_state).integers(2**62))
+            seed = seed_of(self.random_state)
         if is_auto(self.discount):
             strategy = self._first_drifting(space, decision, seed)
         else:

@@ -10,6 +10,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.threads import each
 from skhedge._saving import Record
+from skhedge._tables import Labels
 
 
 class Call(NamedTuple):
@@ -19,7 +20,7 @@ class Call(NamedTuple):
     slot that is not there yet is for a new key. Slots rise.
     """
 
-    method: str  # "partial_fit", "play", "sample" or "predict"
+    method: str  # "partial_fit", "play", "sample", "predict" or "score"
     slots: Array
     starts: Array
     X: Any  # an array, a frame or a list of losses; None for `sample` without features
@@ -58,6 +59,8 @@ def rows_of(values: Any, rows: slice | Array) -> Any:
 
 class Members(ABC):
     """The learners of all keys. Each has a slot, counted from 0."""
+
+    labels: Labels | None = None  # of the tables, once they are known
 
     @abstractmethod
     def takes(self, call: Call) -> bool:

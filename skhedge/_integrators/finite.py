@@ -69,6 +69,10 @@ class FiniteDensity(Density):
         new._log_factor = -finite_rate(new.eta) * new._totals.min()
         return new
 
+    def with_totals(self, totals: Array, n_rounds: int, scale: float) -> Self:
+        """The density that has this L on the points, after so many rounds."""
+        return self.replace(_totals=totals, n_rounds=n_rounds)._at_scale(float(scale))
+
     def _at_scale(self, scale: float) -> Self:
         new = self.replace(scale=scale, _weights=np.empty(len(self.points)))
         new._log_factor = gibbs_weights(

@@ -19,13 +19,29 @@ from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline, kernel, larger, vector_inline
 from skhedge._numerics.vectors import add, dot, half_range
 from skhedge._rates.clipping import COUNT, admit
-from skhedge.losses import envelope_slope
+from skhedge.losses import Envelope, envelope_slope
 
 SETTINGS = np.array([[1, 1], [1, 4], [0.98, 2], [0.9, 2], [1, 2]], float)  # discount, θ
 N_LEARNERS = len(SETTINGS) - 1
+N_NOTES = 3 + 2 * N_LEARNERS  # in a row; see `aggregate`
+
+LossShape = tuple[float, float, float, bool, bool]
 
 
-_Loss = tuple[float, float, float, bool, bool]
+class Settings(NamedTuple):
+    """The parameters of an aggregator, checked."""
+
+    link: Envelope
+    is_relative: bool
+    has_offset: bool
+    delay: int
+    block: int
+
+    @property
+    def shape(self) -> LossShape:
+        """The loss, as `aggregate` takes it."""
+        low, high, width = map(float, self.link.kernel_parameters)
+        return low, high, width, self.is_relative, self.has_offset
 
 
 class Bank(NamedTuple):
@@ -109,7 +125,7 @@ def _learn_round(
     x: Array,
     awake: Array,
     level: float,
-    loss: _Loss,
+    loss: LossShape,
     work: Array,
 ) -> None:
     """Learn from a row of notes. `level` has been taken off the forecasts `x`."""
@@ -165,7 +181,7 @@ def aggregate(
     X: Array,
     notes: Array,
     due: Array,
-    loss: _Loss,
+    loss: LossShape,
     weights: Array,
 ) -> None:
     """Forecast the last rounds, one for each row of `weights`, and learn as is due.

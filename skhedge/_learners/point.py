@@ -401,6 +401,13 @@ class Stepper(ScaledPoint):
     def _loop(self) -> "_Loop":
         return _Loop(self)
 
+    @property
+    def compiled_constants(self) -> tuple[Any, ...]:
+        """The first arguments of `follow_gradients`; none if a round needs Python."""
+        loop = self._loop
+        needs_python = loop.has_user_rate or loop.has_function or not loop.is_compiled
+        return () if needs_python else loop.constants
+
     def copied(self, **changes: Any) -> Self:
         """A copy that may be set up anew."""
         new = super().copied(**changes)

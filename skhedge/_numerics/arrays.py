@@ -85,6 +85,11 @@ def check_action(action: Any, n_dims: int, name: str = "The action") -> Array:
     return array.ravel()
 
 
+def seed_of(random_state: Seed) -> int:
+    """The number by which all draws of a learner are addressed."""
+    return int(np.random.default_rng(random_state).integers(2**62))
+
+
 def check_count(value: Any, name: str, least: int = 1) -> int:
     """Return `value` if it is a whole number of at least `least`."""
     if type(value) is not int and not isinstance(value, np.integer):

@@ -1,8 +1,11 @@
 """Read tables as users have them, or say in which row and column that fails."""
 
 from skhedge._tables.batches import READ_AS_IS, as_batch, is_empty
+from skhedge._tables.dates import DATE_FIX
 from skhedge._tables.features import Features, read_columns, read_features
 from skhedge._tables.labels import Labels, Table, with_columns
+from skhedge._tables.layout import check_columns
+from skhedge._tables.long import LongTable, first_out_of_order, split_long
 from skhedge._tables.markets import (
     check_market,
     ending_in,
@@ -19,14 +22,18 @@ from skhedge._tables.reading import (
 )
 
 __all__ = [
+    "DATE_FIX",
     "READ_AS_IS",
     "Features",
     "Labels",
+    "LongTable",
     "Table",
     "as_batch",
     "check_aligned",
+    "check_columns",
     "check_market",
     "ending_in",
+    "first_out_of_order",
     "has_price",
     "is_empty",
     "read_columns",
@@ -34,6 +41,7 @@ __all__ = [
     "read_table",
     "read_target",
     "required_target",
+    "split_long",
     "survivable",
     "to_relatives",
     "with_average",

@@ -24,6 +24,7 @@ from skhedge._tables.layout import (
     check_no_totals,
     has_plain_headings,
 )
+from skhedge._tables.long import check_one_stream
 
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")  # which has only one reading
 _NUMBERS = frozenset({float, int, np.float64, np.int64})
@@ -77,6 +78,7 @@ def read_table(
             check_columns(X, columns, name)
             check_no_stray_row(index, name)
             if ordered:
+                check_one_stream(X, name)
                 dates, may_repeat = date_range(index, name)
         if numeric:
             X = _floats(X, name)

@@ -1,0 +1,122 @@
+"""Long tables, which hold many streams: a row for each key and date."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from skhedge._numerics.arrays import Array
+from skhedge._tables.dates import holds_dates
+
+# The columns of Nixtla's libraries. Those of their intervals are no forecasts.
+KEY, DATE, TARGET = "unique_id", "ds", "y"
+_NOT_FEATURES = re.compile(r"cutoff|.*-(lo|hi)-\d+(\.\d+)?")
+_KEY_NAMES = re.compile(
+    r"(.*[_ ])?(id|key|group|series|store|sku|item|product|ticker|symbol|asset)s?",
+    re.IGNORECASE,
+)
+_FIX = "Wrap the estimator in skhedge.compose.ByGroup, which has a learner for each."
+
+
+class LongTable(NamedTuple):
+    """The parts of a long table."""
+
+    X: Any
+    y: Any
+    keys: Any
+    dates: Array | None  # as numbers
+    index: pd.Index | None
+
+
+def check_one_stream(frame: pd.DataFrame, name: str) -> None:
+    """Refuse a long table with several keys."""
+    if KEY in frame.columns and frame[KEY].nunique() > 1:
+        raise ValueError(f"{name} holds several streams, by its column {KEY!r}. {_FIX}")
+    if (index := frame.index).nlevels == 1 or (place := _date_level(index)) is None:
+        return
+    if index.get_level_values(place).is_unique:
+        return
+    for j in set(range(index.nlevels)) - {place}:
+        level = index.get_level_values(j).unique()
+        is_text = isinstance(level[0], str) and ":" not in level[0]  # not a time of day
+        is_key = j < place or is_text or _KEY_NAMES.fullmatch(str(level.name))
+        if len(level) > 1 and is_key and not holds_dates(level):
+            raise ValueError(
+                f"{name} holds several streams: its dates repeat for {level[0]!r}, "
+                f"{level[1]!r} and so on. {_FIX} If it is one stream, drop its index."
+            )
+
+
+def _date_level(index: pd.Index) -> int | None:
+    for j in reversed(range(index.nlevels)):
+        values = index.levels[j] if index.nlevels > 1 else index
+        if index.names[j] == DATE or (len(values) and holds_dates(values)):
+            return j
+    return None
+
+
+def split_long(X: Any, y: Any, groups: Any, takes_y: bool) -> LongTable:
+    """Take the keys, the dates and, if it has none, the target out of a table."""
+    is_pandas = isinstance(X, pd.DataFrame | pd.Series)
+    if hasattr(X, "columns") and not is_pandas:
+        X = pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
+    if not isinstance(X, pd.DataFrame | pd.Series):
+        if groups is None or isinstance(groups, str):
+            raise ValueError("Pass groups=, with a key for each row.")
+        return LongTable(X, y, groups, None, None)
+    X, index = pd.DataFrame(X), X.index
+    place, dropped = _date_level(index), []
+    if groups is None and KEY in (*X.columns, *index.names):
+        groups = KEY
+    if isinstance(groups, str) and groups in X.columns:
+        dropped, groups = [groups], X[groups]
+    elif isinstance(groups, str) and groups in index.names:
+        groups = index.get_level_values(groups)
+    elif groups is None and index.nlevels > 1 and place is not None:
+        groups = index.droplevel(place).to_flat_index()
+    elif groups is None or isinstance(groups, str):
+        raise ValueError(
+            "Pass groups=: a key for each row, or the name of a column or of a level of "
+            f"the index, got {groups!r}."
+        )
+    elif (
+        isinstance(groups, pd.Series)
+        and groups.name in X.columns
+        and groups.equals(X[groups.name])
+    ):
+        dropped = [groups.name]
+    dates = None if place is None else index.get_level_values(place)
+    if DATE in X.columns:
+        dates, dropped = pd.Index(X[DATE]), [*dropped, DATE]
+    if TARGET in X.columns and (y is None or DATE in dropped or KEY in dropped):
+        y = X[TARGET] if y is None and takes_y else y
+        dropped.append(TARGET)
+    dropped += [name for name in X.columns if _NOT_FEATURES.fullmatch(str(name))]
+    numbers = None if dates is None else _as_numbers(dates)
+    X = X.drop(columns=dropped) if dropped else X
+    return LongTable(X, y, groups, numbers, index if is_pandas else None)
+
+
+def _as_numbers(dates: pd.Index) -> Array:
+    """Numbers that rise with the dates; NaN for a missing one."""
+    if dates.dtype.kind in "iuf":
+        return dates.to_numpy(float, na_value=np.nan)
+    if isinstance(dates, pd.PeriodIndex):
+        dates = dates.to_timestamp()
+    try:
+        times = pd.to_datetime(dates, format="ISO8601", utc=True)
+    except ValueError as error:
+        raise ValueError(
+            f"Dates such as {dates[0]!r} can be read in several ways. Parse them: "
+            "pd.to_datetime(dates, format=...)."
+        ) from error
+    return np.asarray((times - pd.Timestamp(0, tz="UTC")).total_seconds())
+
+
+def first_out_of_order(dates: Array, starts: Array, last_dates: Array) -> int | None:
+    """The first row whose date does not follow the one before it in its own stream."""
+    before = np.roll(dates, 1)
+    before[starts[:-1]] = last_dates
+    is_wrong = ~(dates > before)
+    return int(is_wrong.argmax()) if is_wrong.any() else None
