@@ -15,6 +15,7 @@ import calls  # noqa: E402
 import drift  # noqa: E402
 import features  # noqa: E402
 import forecasts  # noqa: E402
+import groups  # noqa: E402
 import learners  # noqa: E402
 import noisy_bandits  # noqa: E402
 import paper  # noqa: E402
@@ -46,6 +47,8 @@ BENCHMARKS = {
     "features_unseen": features.unseen,
     "features_speed": features.speed,
     "features_log": features.coverage,
+    "groups": groups.against_loop,
+    "groups_growth": groups.growth,
     "drift": drift.against_windows,
     "drift_bandit": drift.bandit,
     "drift_cost": drift.cost,

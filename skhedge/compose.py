@@ -117,12 +117,12 @@ class ByGroup(MetaEstimatorMixin, Estimator):
     @available_if(_estimator_has("predict"))
     @locked
     def predict(self, X: Any, *, groups: Any = None, **options: Any) -> Array:
-        """The prediction of each row's learner. Nothing is learnt, and no key is added."""
+        """The prediction of each row's learner. It adds no key."""
         return self._call(self._going(), "predict", X, None, groups, options)[0]
 
     @locked
     def score(self, X: Any, y: Any = None, *, groups: Any = None) -> float:
-        """The mean over the rows of the ``score`` of their key's learner on its rows."""
+        """The keys' own scores on their rows, weighted by the number of those."""
         scores = self._call(self._going(), "score", X, y, groups, {})[0]
         return float(scores.mean())
 

@@ -15,7 +15,7 @@ from skhedge.forecasting import ExpertAggregator
 
 
 class Aggregators(Rule):
-    """A state is a `Bank`, flattened. A row of the history is y, the forecast, X, weights."""
+    """A state is a flat `Bank`. A row of the history is y, forecast, X and weights."""
 
     methods = "partial_fit", "play", "predict"
 
@@ -91,7 +91,7 @@ def _bank_of(state: Array, n_experts: int) -> Bank:
 def _aggregate_all(
     states: Array, starts: Array, X: Array, learns: bool, loss: LossShape, rows: Array
 ) -> bool:
-    """`aggregate` for each key. `rows` hold y, and get the rest. Say if all is finite."""
+    """`aggregate` for each key. `rows` hold y, and get the rest. False on overflow."""
     n = X.shape[1]
     notes, weights = np.zeros((len(X), N_NOTES)), np.zeros(X.shape)
     due, is_finite = np.arange(len(X) + 1) * learns, True

@@ -82,7 +82,7 @@ class _Learners(Rule):
 
     @abstractmethod
     def _play(self, states: Array, call: Call, loss: Loss) -> tuple[Array, Array]:
-        """Play in place, but for the counts. Give the actions and the learners' losses."""
+        """Play in place, but for the counts. Give the actions and the losses."""
 
     @abstractmethod
     def _strategy(self, first: Any, state: Array) -> Any:
@@ -164,7 +164,7 @@ class GradientLearners(_Learners):
 
 
 class Covers(_Learners):
-    """The rule's own part of a state ends in the totals, from which the weights follow."""
+    """A state ends in the totals, from which the weights follow."""
 
     def __init__(self, estimator: Any, labels: Labels | None) -> None:
         super().__init__(estimator, labels)
@@ -288,7 +288,7 @@ def _hedge_all(
     losses: Array,
     chosen: Array,
 ) -> bool:
-    """`hedge_step` for each row, and a draw if `chosen` has room. Say if points are left."""
+    """`hedge_step` for each row, with a draw if wanted. Say if points are left."""
     rule, theta, alpha, discount, _ = formula
     weights, seeds = np.empty((1, values.shape[1])), states.view(np.int64)
     for t in range(len(values)):

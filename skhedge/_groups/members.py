@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -99,7 +100,9 @@ def shared_out(
 ) -> list[Any]:
     """``function(*task)`` for each: through joblib, or else here."""
     if n_jobs is not None and len(tasks) > 1:
-        return Parallel(n_jobs)(delayed(function)(*task) for task in tasks)
+        # Given as arguments, arrays would be scattered to Dask's workers, and be lost
+        # with them. As part of the function, the scheduler can send them again.
+        return Parallel(n_jobs)(delayed(partial(function, *task))() for task in tasks)
     if in_threads:
         return each(lambda task: function(*task), tasks)
     return [function(*task) for task in tasks]

@@ -93,7 +93,7 @@ class Separate(Members):
 
 
 def _run(estimator: Any, learners: list[Any], call: Call) -> tuple[list[Any], Any]:
-    """Copies of the learners after the call, and its result. None stands for a new one."""
+    """Copies of the learners after the call, and its result. None is a new learner."""
     after, results = [], []
     for k, learner in enumerate(learners):
         learner = (

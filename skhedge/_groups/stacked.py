@@ -20,8 +20,8 @@ _MOST_BLOCKS = 32  # of the history, that a look at one key searches without mer
 class Rule(ABC):
     """How one kind of estimator advances many states at once.
 
-    A state is a vector like `first`. It is made from `estimator` and the `labels` of the
-    table, in each process anew: it may hold the addresses of compiled code.
+    A state is a vector like `first`. A rule is made from `estimator` and the table's
+    `labels`, in each process anew: it may hold the addresses of compiled code.
     """
 
     first: Array
@@ -40,7 +40,7 @@ class Rule(ABC):
 
     @abstractmethod
     def run(self, states: Array, call: Call) -> tuple[Any, Array | None]:
-        """Advance `states` in place. Give the result, and rows for the history, if any."""
+        """Advance `states` in place. Give the result, and any rows of history."""
 
     @abstractmethod
     def learner(

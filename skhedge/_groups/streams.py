@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 
 from skhedge._driver.parameters import same
 from skhedge._groups.aggregators import Aggregators
@@ -30,6 +31,7 @@ from skhedge._tables import (
 _PER_ROW = "actions", "density", "within", "sample_weight"  # if they are not one value
 _LEARNING = "partial_fit", "play"
 _NAMED_ERRORS = ValueError, TypeError, KeyError, IndexError
+_MIXED = Labels(0)  # stands for the labels once tables have had different columns
 
 
 def _first_members(estimator: Any, labels: Labels | None) -> Members:
@@ -77,7 +79,7 @@ class Streams:
     def run(
         self, method: str, table: LongTable, options: Any, n_jobs: int | None
     ) -> Any:
-        """Call a method of each key's learner on its rows; the result is in their order."""
+        """Call a method of each key's learner on its rows, and join the results."""
         codes, keys = _factorized(table)
         if not keys:
             return np.empty(0)
@@ -105,8 +107,8 @@ class Streams:
         ):
             key = named.of(slots[np.searchsorted(starts, row, "right") - 1])
             raise ValueError(
-                f"For the key {key!r}: the date in row {order[row]} of X is missing, or "
-                f"does not follow that key's last one. {DATE_FIX}"
+                f"For the key {key!r}: the date in row {order[row]} of X is missing, "
+                f"or does not follow that key's last one. {DATE_FIX}"
             )
         X, labels = _plain(table.X)
         per_row = {
@@ -153,14 +155,19 @@ class Streams:
             seen,
             Labels(seen.n_features_in_),
         )
-        known = seen if is_alike and seen else labels
+        known = (seen or labels) if is_alike else _MIXED
         if members is None:
             members = _first_members(self.estimator, known)
-        if isinstance(members, Separate) or not (is_alike and members.takes(call)):
-            return self._separate(members), known, _with_columns(call, labels)
-        if not seen:  # it may have been made for `sample`, before any table
-            members.labels = known
-        return members, known, call
+        if is_alike and not isinstance(members, Separate) and members.takes(call):
+            members.labels = known  # `sample` may have come before any table
+            return members, known, call
+        # Frames are slow, and learners that have seen these columns do not need them.
+        have_seen = is_alike and seen and call.slots[-1] < len(self.seeds)
+        return (
+            self._separate(members),
+            known,
+            call if have_seen else _with_columns(call, labels),
+        )
 
     def _separate(self, members: Members) -> Separate:
         if isinstance(members, Separate):
@@ -199,15 +206,10 @@ class Streams:
             except _NAMED_ERRORS as its_own:
                 error = its_own
             error.slot = slot  # type: ignore[attr-defined]
-        kind = next(
-            kind
-            for kind in (type(error), *_NAMED_ERRORS)
-            if isinstance(error, kind)
-            and kind.__module__ in ("builtins", "sklearn.exceptions")
-        )
-        return kind(
-            f"For the key {keys.of(error.slot)!r}, with its rows counted from 0: {error}"
-        )  # type: ignore[attr-defined]
+        kinds = NotFittedError, *_NAMED_ERRORS  # their subclasses may take no message
+        kind = next(kind for kind in kinds if isinstance(error, kind))
+        key = keys.of(error.slot)  # type: ignore[attr-defined]
+        return kind(f"For the key {key!r}, with its rows counted from 0: {error}")
 
     def learner(self, key: Hashable) -> Any:
         """A copy of a key's learner."""
@@ -322,7 +324,7 @@ def _with_columns(call: Call, labels: Labels | None) -> Call:
 
 
 def _per_row(values: Any, table: LongTable, n_rows: int, name: str) -> Any:
-    """`values` as an array or a list, once it is known to have an entry for each row."""
+    """`values` as an array or a list, once it is known to fit the rows."""
     check_aligned(table, values, name)
     if isinstance(values, pd.Series) and values.dtype.kind == "f":
         values = values.to_numpy(float, na_value=np.nan)

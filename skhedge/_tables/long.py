@@ -77,8 +77,8 @@ def split_long(X: Any, y: Any, groups: Any, takes_y: bool) -> LongTable:
         groups = index.droplevel(place).to_flat_index()
     elif groups is None or isinstance(groups, str):
         raise ValueError(
-            "Pass groups=: a key for each row, or the name of a column or of a level of "
-            f"the index, got {groups!r}."
+            "Pass groups=: a key for each row, or the name of a column or of a level "
+            f"of the index, got {groups!r}."
         )
     elif (
         isinstance(groups, pd.Series)

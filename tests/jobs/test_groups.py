@@ -119,7 +119,12 @@ def test_a_key_that_is_dropped_starts_afresh(estimator):
     played, is_new = by_key.play(X, Y, groups=KEYS), KEYS[0] == KEYS
     assert_allclose(played[is_new], ByGroup(estimator).play(X, Y, groups=KEYS)[is_new])
     assert_allclose(played[~is_new], twin.play(X, Y, groups=KEYS)[~is_new])
-    assert by_key.score(X, Y, groups=KEYS) != twin.score(X, Y, groups=KEYS)
+
+
+def test_the_score_weighs_those_of_the_keys():
+    by_key = ByGroup(ExpertAggregator()).fit(X, Y, groups=KEYS)
+    scores = [by_key[key].score(X[key == KEYS], Y[key == KEYS]) for key in KEYS]
+    assert by_key.score(X, Y, groups=KEYS) == pytest.approx(np.mean(scores))
 
 
 @pytest.mark.parametrize("kind", [skhedge.CoverHedge, skhedge.ContinuumHedge])
@@ -186,12 +191,16 @@ def test_long_tables(form, delay):
     )
     with pytest.raises(ValueError, match=f"key '{KEYS[79]}'.* does not follow"):
         by_key.partial_fit(form(LONG[79:]))
-    with pytest.raises(ValueError, match="ByGroup"):
-        ExpertAggregator().fit(form(LONG), Y) if "unique_id" in form(
-            LONG
-        ).columns else ExpertAggregator().fit(
-            LONG.set_index(["ds", "unique_id"]).sort_index()[["ets"]], Y
-        )
+
+
+def test_without_it_a_long_table_is_refused_but_hours_of_a_day_are_not():
+    indexed = LONG.set_index(["unique_id", "ds"])[["ets", "naive"]]
+    by_date = indexed.swaplevel().sort_index()
+    numbered = by_date.rename(index=ord, level=1).rename_axis(["ds", "store_id"])
+    for table in LONG, indexed.sort_index(), by_date, numbered:
+        with pytest.raises(ValueError, match=r"several streams.*ByGroup"):
+            ExpertAggregator().fit(table, Y)
+    ExpertAggregator().fit(numbered.rename_axis(["ds", "hour"]), Y)
 
 
 def test_a_new_expert_joins_every_key():
@@ -208,8 +217,8 @@ def test_a_new_expert_joins_every_key():
         ({"groups": ["a"]}, "X has 2 rows, but groups has 1"),
         ({"groups": ["a", None]}, "key of row 1 is missing"),
         ({"groups": ["a", "b"], "y": [1.0]}, "2 rows, but y has 1"),
-        ({"groups": ["a", "b"], "y": None}, "key 'a'.*requires y"),
-        ({"groups": ["a", "b"], "X": X[:2, :2]}, "key 'a'.*X has 2 features"),
+        ({"groups": ["a", "b"], "y": None}, "key 'b'.*requires y"),
+        ({"groups": ["a", "b"], "X": X[:2, :2]}, "key 'b'.*X has 2 features"),
     ],
 )
 def test_bad_calls(options, message):
