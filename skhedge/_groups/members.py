@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.threads import each
 from skhedge._saving import Record
+from skhedge._tables import Labels
 
 
 class Call(NamedTuple):
@@ -19,7 +21,7 @@ class Call(NamedTuple):
     slot that is not there yet is for a new key. Slots rise.
     """
 
-    method: str  # "partial_fit", "play", "sample" or "predict"
+    method: str  # "partial_fit", "play", "sample", "predict" or "score"
     slots: Array
     starts: Array
     X: Any  # an array, a frame or a list of losses; None for `sample` without features
@@ -59,6 +61,8 @@ def rows_of(values: Any, rows: slice | Array) -> Any:
 class Members(ABC):
     """The learners of all keys. Each has a slot, counted from 0."""
 
+    labels: Labels | None = None  # of the tables, once they are known
+
     @abstractmethod
     def takes(self, call: Call) -> bool:
         """Whether it can do this. If not, `ByGroup` goes on with separate learners."""
@@ -96,7 +100,9 @@ def shared_out(
 ) -> list[Any]:
     """``function(*task)`` for each: through joblib, or else here."""
     if n_jobs is not None and len(tasks) > 1:
-        return Parallel(n_jobs)(delayed(function)(*task) for task in tasks)
+        # Given as arguments, arrays would be scattered to Dask's workers, and be lost
+        # with them. As part of the function, the scheduler can send them again.
+        return Parallel(n_jobs)(delayed(partial(function, *task))() for task in tasks)
     if in_threads:
         return each(lambda task: function(*task), tasks)
     return [function(*task) for task in tasks]
