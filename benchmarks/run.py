@@ -49,6 +49,7 @@ BENCHMARKS = {
     "features_log": features.coverage,
     "groups": groups.against_loop,
     "groups_growth": groups.growth,
+    "groups_bandits": groups.bandits,
     "drift": drift.against_windows,
     "drift_bandit": drift.bandit,
     "drift_cost": drift.cost,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from skhedge._bandit.coordinates import Coordinates
-from skhedge._bandit.model import first_point
+from skhedge._bandit.line import line_boxes, line_keys, point_indices
 from skhedge._bandit.policy import PLACE
 from skhedge._bandit.strategy import Bandit
 from skhedge._numerics.arrays import Array
@@ -26,23 +26,17 @@ class FiniteCoordinates(Coordinates):
         self._ranks = np.argsort(space.spatial_order)
         self._sums = np.cumsum(np.insert(self._points, 0, 0, axis=0), axis=0)
 
-    def _indices(self, z: Array) -> Array:
-        return np.minimum((z[:, 0] * self.n_points).astype(int), self.n_points - 1)
-
     def points(self, z: Array) -> Array:
         """The points with coordinates z."""
-        return self._points[self._indices(z)]
+        return self._points[point_indices(z[:, 0].copy(), self.n_points)]
 
     def keys(self, z: Array) -> Array:
         """The key of each row of z."""
-        return super().keys((self._indices(z)[:, None] + 0.5) / self.n_points)
+        return line_keys(z[:, 0].copy(), self.n_points)
 
     def boxes(self, starts: Array, widths: Array) -> tuple[Array, Array, Array]:
         """The ends of the z that each cell's points own, their share, and ones."""
-        keys = np.column_stack([starts, starts + widths])
-        ends = first_point.py_func(keys, self.n_points)  # type: ignore[attr-defined]
-        shares = (ends[:, 1] - ends[:, 0]) / self.n_points
-        return ends[:, :, None] / self.n_points, shares, np.ones(len(starts))
+        return line_boxes(starts, widths, self.n_points)
 
     def centroids(self, corners: Array) -> Array:
         """The mean of each cell's points."""

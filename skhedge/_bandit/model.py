@@ -52,6 +52,12 @@ class Cells(NamedTuple):
     unresolved: Array  # about the prior variance of the mean loss within it
 
 
+@kernel
+def cells_in(rows: Array) -> Cells:
+    """The cells whose fields are these rows."""
+    return Cells(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6], rows[7])
+
+
 @inline
 def _step_variance(first: float, level: float, n_dims: int) -> float:
     """That of the halves of a node which holds 2**-level of the set."""
@@ -178,10 +184,7 @@ def fit_tree(
     # The variance of all losses counts as one observation, in case no cell has two.
     overall = sums[-1, 2] / clock - (sums[-1, 1] / clock) ** 2
     noise = max((all_squares + overall) / (freedom + 1), _NO_NOISE)
-    table = Cells(
-        cells[0], cells[1], cells[2], cells[3], cells[4], cells[5], cells[6], cells[7]
-    )
-    return table, Spread(noise, max(highest - lowest, 0.0))
+    return cells_in(cells), Spread(noise, max(highest - lowest, 0.0))
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from skhedge._numerics.arrays import Array, Value
+from skhedge._numerics.arrays import Array, Value, for_kernels
 from skhedge._numerics.jit import entry_point, inline, kernel
 from skhedge._saving import Record
 
@@ -72,12 +72,7 @@ class PendingFeedback(Value):
         self._way = _NEAREST
 
     def _live(self, rows: Array) -> Array:
-        theirs = rows[:, 0] > self.n_rounds  # stamped by another holder
-        kept = (rows[:, 0] == 0) | theirs
-        kept[max(len(rows) - self._behind, 0) :] = True
-        rows = rows[kept]
-        rows[theirs[kept], 0] = 0
-        return rows[-MOST_OPEN:]
+        return live_draws(for_kernels(rows), self.n_rounds, self._behind, 0)
 
     def record(self) -> Record:
         """What is saved. The rows are copied, since feedback stamps them in place."""
@@ -125,7 +120,7 @@ class PendingFeedback(Value):
             self._way,
             found,
         )
-        new.n_missing, new._behind, new._way = entry_point(_match, *arguments)(
+        new.n_missing, new._behind, new._way = entry_point(match, *arguments)(
             *arguments
         )
         return new
@@ -133,6 +128,20 @@ class PendingFeedback(Value):
     def latest(self, n_draws: int) -> Array:
         """The propensities of the last draws."""
         return self._journal.rows[-n_draws:, 1]
+
+
+@kernel
+def live_draws(draws: Array, n_answered: int, behind: int, n_spare: int) -> Array:
+    """A copy of the open draws and the last `behind`, and then `n_spare` blank rows."""
+    kept, n = np.empty((len(draws) + n_spare, draws.shape[1])), 0
+    for i in range(len(draws)):
+        is_open = not 0 < draws[i, 0] <= n_answered  # later stamps are another holder's
+        if is_open or i >= len(draws) - behind:
+            for j in range(draws.shape[1]):
+                kept[n, j] = draws[i, j]
+            kept[n, 0] *= not is_open
+            n += 1
+    return kept[max(n - MOST_OPEN, 0) : n + n_spare]
 
 
 @inline
@@ -157,7 +166,7 @@ def tick(value: float, width: float, known: float) -> float:
 
 
 @kernel
-def _match(
+def match(
     draws: Array,
     actions: Array,
     propensities: Array,
@@ -191,6 +200,9 @@ def _match(
         now = (way + attempt) % _LOOSELY if attempt < _LOOSELY else attempt
         first, n_missing = max(len(draws) - behind, 0), 0
         for i in range(n):
+            # Skip the answered draws, so that it cannot matter when they are dropped.
+            while first < len(draws) and draws[first, 0]:
+                first += 1
             _frame(window, actions[i], ticks, steps, now)
             at = _find(
                 draws,

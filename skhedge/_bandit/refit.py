@@ -54,7 +54,7 @@ _FIRST_NOISE = 1 / 12  # that of uniform losses
 
 
 class Setting(NamedTuple):
-    """What never changes. The arrays have an entry for each piece; see `Coordinates`."""
+    """What never changes. Arrays have an entry for each piece of `Coordinates`."""
 
     levels: Array
     dims: Array

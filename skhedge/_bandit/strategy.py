@@ -150,7 +150,7 @@ class Bandit(Strategy):
             first,
             rows,
         )
-        entry_point(_propose, *arguments)(*arguments)
+        entry_point(propose, *arguments)(*arguments)
         return rows
 
     def _drawn(self, n_seen: int, n_draws: int, call: int) -> Array:
@@ -322,7 +322,7 @@ class Bandit(Strategy):
 
 
 @kernel
-def _propose(
+def propose(
     corners: Array,
     propensities: Array,
     cumulative: Array,

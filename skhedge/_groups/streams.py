@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from skhedge._driver.parameters import same
 from skhedge._groups.aggregators import Aggregators
+from skhedge._groups.bandits import Bandits
 from skhedge._groups.learners import Covers, GradientLearners
 from skhedge._groups.members import Call, Members, rows_of
 from skhedge._groups.separate import Separate, seed_names
@@ -36,6 +37,8 @@ _MIXED = Labels(0)  # stands for the labels once tables have had different colum
 
 def _first_members(estimator: Any, labels: Labels | None) -> Members:
     """The fastest way to hold the learners, for tables with these labels."""
+    if Bandits.applies(estimator):
+        return Bandits(estimator, labels)
     for rule in Aggregators, GradientLearners, Covers:
         if rule.applies(estimator, labels):
             return Stacked(rule(estimator, labels))  # type: ignore[arg-type]

@@ -241,13 +241,15 @@ class BanditHedge(DensityLearner):
             state = self._labelled(state, table.labels, table.labels.n_features_in_)
         bandit, propensities = cast("Bandit", state.strategy), _NONE
         if density is not None:
-            propensities = _propensities(bandit, table.finite(), density)
+            propensities = read_density(bandit, table.finite(), density)
         observations = np.empty((len(losses), PLACE + bandit.coordinates.n_axes))
         total = enter_losses(losses, observations)
         pending = bandit.pending.answered(table.values, propensities, observations)
         if pending.n_missing:
             draws = observations[:, PROPENSITY:]
-            _place(bandit, table.finite(), propensities, pending.ticks[1], draws)
+            place_unmatched(
+                bandit, table.finite(), propensities, pending.ticks[1], draws
+            )
         bandit = bandit.observed(observations)
         bandit.pending = pending
         record = state.regret_record.with_loss(total)
@@ -261,7 +263,7 @@ def _column(X: Any) -> Any:
     return X if len(X) == 1 and isinstance(X.index[0], str) else X.to_frame(X.name or 0)
 
 
-def _propensities(bandit: Bandit, table: Table, density: Any) -> Array:
+def read_density(bandit: Bandit, table: Table, density: Any) -> Array:
     """Densities over the uniform one."""
     if np.ndim(density) == 0:
         density = np.full(len(table.values), density)
@@ -274,7 +276,7 @@ def _propensities(bandit: Bandit, table: Table, density: Any) -> Array:
     return density * np.exp(-bandit.coordinates.log_uniform(table.values))
 
 
-def _place(
+def place_unmatched(
     bandit: Bandit, table: Table, propensities: Array, steps: Array, draws: Array
 ) -> None:
     """Fill in the draws of the actions that are not among the open ones."""

@@ -1,0 +1,246 @@
+"""Loops over many bandits in one dimension, around the kernels of a single one.
+
+Each has three vectors: its policy, its draws that await feedback, and the observations
+of its unfinished block. The loops put new vectors in the lists that they are given.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skhedge._bandit.line import line_boxes, line_keys, point_index
+from skhedge._bandit.model import Spread, cells_in
+from skhedge._bandit.pending import live_draws, match
+from skhedge._bandit.refit import (
+    LOSS,
+    PLACE,
+    Fit,
+    Mix,
+    Model,
+    Setting,
+    after_block,
+    block_size,
+    fast_shares,
+    mixed,
+)
+from skhedge._bandit.safeguard import Experts, Safeguard
+from skhedge._bandit.strategy import propose
+from skhedge._bandit.summary import Scale, Summary
+from skhedge._groups.ragged import copy_to, field, packed
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import kernel
+from skhedge._rates.kernels import power_law
+
+OBSERVED = ACTION = PLACE + 1  # the width of an observation; a draw's last column
+DRAWN = ACTION + 1  # the width of a draw
+
+# What each bandit has besides. `behind` and `rounding` are as in `PendingFeedback`.
+_COUNTS = "seed", "n_rounds", "n_calls", "block_size", "behind", "rounding", "n_missing"
+COUNTERS = np.dtype([*((name, np.int64) for name in _COUNTS), ("loss", float)])
+
+# The fields of a policy's vector. The columns of `Cells` come last.
+(
+    _PROPENSITIES,
+    _CUMULATIVE,
+    _CORNERS,
+    _NUMBERS,
+    _GROUPS,
+    _EXTREMES,
+    _TOTALS,
+    _FAST,
+    _OWNERS,
+    _VOLUMES,
+    _CELLS,
+) = np.arange(11)
+
+
+class Shared(NamedTuple):
+    """What all the bandits have in common."""
+
+    setting: Setting
+    discount: float
+    theta: float  # of the rate, if parameters set it
+    alpha: float
+
+
+@kernel
+def policy_vector(model: Model, mix: Mix, corners: Array) -> Array:
+    """A policy as one vector."""
+    fit, cells, experts = model.fit, model.fit.cells, mix.experts
+    counts = float(model.n_rounds), float(model.n_restarts), float(fit.n_recent)
+    numbers = (
+        *counts,
+        model.baseline,
+        model.repeats,
+        fit.clock,
+        fit.scale.low,
+        fit.scale.width,
+        fit.spread.noise,
+        fit.spread.contrast,
+        model.safeguard.scale,
+    )
+    return packed(
+        (
+            mix.propensities,
+            mix.cumulative_hulls,
+            corners.ravel(),
+            np.array(numbers),
+            fit.summary.groups.ravel(),
+            fit.summary.extremes.ravel(),
+            model.safeguard.totals,
+            experts.fast,
+            experts.owners.astype(np.float64),
+            experts.volumes,
+            cells.starts,
+            cells.widths,
+            cells.counts,
+            cells.means,
+            cells.variances,
+            cells.estimates,
+            cells.errors,
+            cells.unresolved,
+        )
+    )
+
+
+@kernel
+def _rows(values: Array, width: int) -> Array:
+    return values.reshape(len(values) // width, width)
+
+
+@kernel
+def model_of(policy: Array) -> Model:
+    """The model in a `policy_vector`."""
+    numbers = field(policy, _NUMBERS)
+    n_rounds, n_restarts, n_recent, baseline, repeats, clock = numbers[:6]
+    low, width, noise, contrast, safe_scale = numbers[6:]
+    groups, extremes = field(policy, _GROUPS), field(policy, _EXTREMES)
+    summary = Summary(_rows(groups, np.int64(5)), _rows(extremes, np.int64(5)))
+    table = _rows(policy[int(policy[_CELLS]) :], len(field(policy, _CELLS)))
+    fit = Fit(
+        int(n_recent),
+        clock,
+        summary,
+        Scale(low, width),
+        Spread(noise, contrast),
+        cells_in(table),
+    )
+    safeguard = Safeguard(field(policy, _TOTALS), safe_scale)
+    return Model(int(n_rounds), int(n_restarts), baseline, repeats, fit, safeguard)
+
+
+@kernel
+def draw_all(
+    policies: Any,
+    draws: Any,
+    counters: Array,
+    starts: Array,
+    maps: Array,
+    points: Array,
+) -> Array:
+    """Draws, each as by a call of `sample`. `points` are a finite set's, or none."""
+    rows, no_step = np.empty((starts[-1], DRAWN)), np.int64(0)
+    for k in range(len(counters)):
+        own, policy, new = counters[k], policies[k], rows[starts[k] : starts[k + 1]]
+        corners = field(policy, _CORNERS)
+        for i in range(len(new)):
+            propose(
+                corners.reshape(len(corners) // 2, 2, 1),
+                field(policy, _PROPENSITIES),
+                field(policy, _CUMULATIVE),
+                maps,
+                own.seed,
+                own.n_rounds,
+                no_step,
+                (own.n_calls + i) * 2**32,
+                new[i : i + 1],
+            )
+            if len(points):
+                new[i, ACTION] = points[point_index(new[i, PLACE], len(points))]
+        old = _rows(draws[k], np.int64(DRAWN))
+        noted = live_draws(old, own.n_rounds, own.behind, len(new)).ravel()
+        copy_to(noted[len(noted) - new.size :], new.ravel())
+        draws[k] = noted
+        own.n_calls += len(new)
+        own.behind += len(new)
+    return rows
+
+
+@kernel
+def match_all(
+    draws: Any,
+    counters: Array,
+    ticks: Array,
+    starts: Array,
+    actions: Array,
+    propensities: Array,
+    observations: Array,
+) -> None:
+    """Find the draw of each action, as `PendingFeedback.answered` does."""
+    for k in range(len(counters)):
+        own, first, last, stamped = (
+            counters[k],
+            starts[k],
+            starts[k + 1],
+            draws[k].copy(),
+        )
+        own.n_missing, own.behind, own.rounding = match(
+            _rows(stamped, np.int64(DRAWN)),
+            actions[first:last],
+            propensities[first:last],
+            ticks[k],
+            own.n_rounds,
+            own.behind,
+            own.rounding,
+            observations[first:last],
+        )
+        draws[k] = stamped
+
+
+@kernel
+def learn_all(
+    policies: Any,
+    blocks: Any,
+    counters: Array,
+    starts: Array,
+    observations: Array,
+    shared: Shared,
+) -> None:
+    """Add to each block, and refit where one is full, as `Bandit.observed` does."""
+    for k in range(len(counters)):
+        own, old, new = counters[k], blocks[k], observations[starts[k] : starts[k + 1]]
+        block, total = np.empty(len(old) + new.size), 0.0
+        copy_to(block, old)
+        copy_to(block[len(old) :], new.ravel())
+        while len(block) >= own.block_size * OBSERVED:
+            size = own.block_size * OBSERVED
+            full = _rows(block[:size], np.int64(OBSERVED))
+            policies[k], own.block_size = _after(policies[k], full, shared)
+            block = block[size:]
+        for i in range(len(new)):
+            total += new[i, LOSS]
+        blocks[k] = block.copy()  # a view would keep a long batch alive
+        own.n_rounds += len(new)
+        own.n_calls = 0
+        own.loss += total
+
+
+@kernel
+def _after(policy: Array, block: Array, shared: Shared) -> tuple[Array, int]:
+    """As `Policy.after`; also gives the size of the next block."""
+    setting, discount, theta, alpha = shared
+    owners = field(policy, _OWNERS).astype(np.int64)
+    experts = Experts(field(policy, _FAST), owners, field(policy, _VOLUMES))
+    keys = line_keys(block[:, PLACE].copy(), setting.n_points)
+    n_rounds, n_restarts, baseline, repeats, fit, safeguard = after_block(
+        model_of(policy), experts, keys, block, discount, np.bool_(True), setting
+    )
+    starts = fit.cells.starts
+    corners, hulls, fills = line_boxes(starts, fit.cells.widths, setting.n_points)
+    numerator = power_law(theta, alpha, discount, n_rounds)
+    fast = fast_shares(fit, repeats, hulls, fills, numerator, discount, setting)
+    safeguard, mix = mixed(
+        safeguard, n_rounds, fast, starts, hulls, fills, setting.levels
+    )
+    model = Model(n_rounds, n_restarts, baseline, repeats, fit, safeguard)
+    return policy_vector(model, mix, corners), block_size(fit.clock)
