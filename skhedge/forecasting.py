@@ -354,7 +354,7 @@ class ExpertAggregator(RegressorMixin, Estimator):
         return errors / (np.abs(y) if relative else 1), ~np.isnan(X)
 
     def _average(self, errors: Array) -> Array:
-        return self._fitted().parameters[0].value(errors, 0.0).mean(axis=0)
+        return self._fitted().parameters[0].value(errors, np.zeros(1)).mean(axis=0)
 
     @property
     @locked
@@ -393,7 +393,7 @@ class ExpertAggregator(RegressorMixin, Estimator):
     def best_expert_(self) -> Any:
         """The expert that does best against each other one, where both forecast."""
         (errors, spoke), progress = self._errors(), self._fitted()
-        losses = progress.parameters[0].value(errors[:, :-1], 0.0) * spoke
+        losses = progress.parameters[0].value(errors[:, :-1], np.zeros(1)) * spoke
         shared = losses.T @ spoke  # of expert i, in the rounds in which j forecast too
         deficits = (shared - shared.T) / np.maximum(spoke.T @ (1.0 * spoke), 1)
         n_forecasts = spoke.sum(axis=0)

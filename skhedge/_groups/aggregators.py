@@ -54,7 +54,7 @@ class Aggregators(Rule):
         """The aggregator that has this state, and has had these rows."""
         assert history is not None
         assert labels is not None
-        bank, n = _bank_of.py_func(state, self.n_experts), self.n_experts
+        bank, n = _bank_of(state, self.n_experts), self.n_experts
         rounds = {
             "outcomes": history[:, :2],
             "experts": history[:, 2 : 2 + n],

@@ -155,7 +155,7 @@ class GradientLearners(_Learners):
         gradient, rows = loss.gradient_pointer(self.space)
         actions = np.empty((len(rows), self.space.n_dims))
         arguments = gradient, np.ascontiguousarray(rows), states, call.starts, actions
-        if not _follow_all(*self.strategy.compiled_constants, *arguments):
+        if not _follow_all(*self.strategy.compiled_constants + arguments):
             raise ValueError("An action has overflowed.")
         return actions, loss.values_played(actions)
 

@@ -146,6 +146,6 @@ class Stacked(Members):
 
 def _run(rule: Rule, states: Array, call: Call) -> tuple[Array, Any, Array | None]:
     states = np.require(
-        states, requirements="CW"
+        states, requirements=["C", "W"]
     )  # joblib may hand out a read-only map
     return states, *rule.run(states, call)

@@ -70,7 +70,7 @@ class Streams:
         """The same in every process, and for keys that are equal, as 1 and 1.0 are."""
         parts = key if isinstance(key, tuple) else (key,)
         whole = [
-            int(p) if isinstance(p, float | np.number) and p % 1 == 0 else p
+            int(p) if isinstance(p, float | np.floating) and p.is_integer() else p
             for p in parts
         ]
         text = repr([self.seed, *map(str, whole)]).encode()
@@ -174,7 +174,7 @@ class Streams:
             return members
         return Separate(
             self.estimator,
-            list(map(members.learner, range(len(self.seeds)), self.seeds)),
+            list(map(members.learner, range(len(self.seeds)), self.seeds.tolist())),
         )
 
     def _named(
@@ -312,7 +312,7 @@ def _plain(X: Any) -> tuple[Any, Labels | None]:
         or not (len(X) and np.asarray(X[0]).dtype.kind in "fiub")
     ):
         return X, None
-    values = np.ma.filled(np.ma.asarray(X, float), np.nan).reshape(len(X), -1)
+    values: Array = np.ma.filled(np.ma.asarray(X, float), np.nan).reshape(len(X), -1)
     return values, Labels(values.shape[1])
 
 

@@ -16,7 +16,10 @@ _KEY_NAMES = re.compile(
     r"(.*[_ ])?(id|key|group|series|store|sku|item|product|ticker|symbol|asset)s?",
     re.IGNORECASE,
 )
-_FIX = "Wrap the estimator in skhedge.compose.ByGroup, which has a learner for each."
+_FIX = (
+    "For a learner each, wrap the estimator in skhedge.compose.ByGroup. If they are the "
+    "assets of one market, unstack them into columns."
+)
 
 
 class LongTable(NamedTuple):
@@ -26,7 +29,7 @@ class LongTable(NamedTuple):
     y: Any
     keys: Any
     dates: Array | None  # as numbers
-    index: pd.Index | None
+    index: Any  # of a pandas table
 
 
 def check_one_stream(frame: pd.DataFrame, name: str) -> None:
