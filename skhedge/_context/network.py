@@ -25,6 +25,9 @@ _FEATURE_START, _ACTION_START, _BIAS_START, _HEAD_START = 0.12, 2.0, 0.5, 0.35
 _MOST_SCREENED = 4096  # rounds
 _SLOPE_STEP = 0.1  # deviations of the actions, over which a slope is taken
 _LARGEST = 1e6  # of a standardised target, so that its square fits a float32
+# If the targets' spread shrinks by more, as when wild ones are forgotten, the weights
+# are too large in the new units to be unlearnt, and the network starts afresh.
+_MOST_SHRINKING = 30.0
 _NO_POINTS = np.empty((1, 0))
 
 
@@ -81,7 +84,7 @@ class Network(Value):
             return self
         spread = np.where(spread > 0, spread, spread.max())
         spread *= np.maximum(((samples.y - centre) / spread).std(axis=0), 1 / _LARGEST)
-        if self.is_fitted:
+        if self.is_fitted and (self.spread < _MOST_SHRINKING * spread).all():
             new = self._in_units(centre, spread)
         else:
             new = self._started(samples, is_category, rng)

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
@@ -14,6 +14,7 @@ from skhedge._saving import Record
 _MOST_LEVELS = 64  # of a category that get a column; the rarer ones get none
 _MOST_PREDICTED = 2**16  # rows at a time
 _LEAST_SAMPLES = 16  # enough for the default neighbours and folds of scikit-learn
+_AMPLE_SAMPLES = 128  # below this, an estimator that fails may only need more rounds
 
 
 class Regressor(Value):
@@ -33,6 +34,8 @@ class Regressor(Value):
                 f"estimator must be a scikit-learn regressor, got {estimator!r}."
             )
         self.estimator = clone(estimator)
+        if is_classifier(self.estimator):
+            raise TypeError(f"estimator must be a regressor, but {estimator!r} is not.")
 
     @property
     def is_fitted(self) -> bool:
@@ -104,7 +107,19 @@ class Regressor(Value):
             if name.endswith("random_state") and value is None
         ]
         estimator.set_params(**dict.fromkeys(unseeded, int(rng.integers(2**31))))
-        new.fits = tuple(clone(estimator).fit(design, own, **options) for own in y.T)
+        try:
+            new.fits = tuple(
+                clone(estimator).fit(design, own, **options) for own in y.T
+            )
+            new.fits[0].predict(design[:1])  # too few neighbours show only here
+        except ValueError as error:
+            if len(samples.y) < _AMPLE_SAMPLES:
+                return self
+            raise ValueError(
+                f"estimator failed on {len(y)} rounds. It is given an array of floats "
+                "without column names: the numbers, then the categories one-hot, then "
+                f"any actions. It said: {error}"
+            ) from error
         spread = samples.y.std(axis=0)
         new.spread = np.where(spread > 0, spread, spread.max())
         return new

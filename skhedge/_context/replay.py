@@ -20,6 +20,9 @@ _CAPACITY, _REGRESSOR_CAPACITY = 8192, 32_768
 _LEAST_CAPACITY, _KEPT_MEMORIES = 512, 8  # under a discount; the rest has no weight
 _BLOCK_SHARE, _LEAST_BLOCK, _MOST_BLOCK = 0.05, 8, 256  # rounds between refits
 _REBUILDING_GROWTH = 0.3  # of the rounds that are kept, between new knots and columns
+# So many targets at each end may be outliers. More could be what matters: rare sales.
+_MOST_OUTLIERS = 3
+_FENCE = 10.0  # ranges of the other targets, beyond which those are clipped
 
 
 class Replay(Value):
@@ -80,6 +83,8 @@ class Replay(Value):
             n_kept = self.capacity - len(block.y)
             samples = joined([Samples(*(old[-n_kept:] for old in self.samples)), block])
         new = self.replace(samples=samples, _block=None, n_fitted=t)
+        samples = samples._replace(y=_without_outliers(samples.y))
+        block = block._replace(y=samples.y[-len(block.y) :])
         if len(self.models) > 1 and all(model.is_fitted for model in self.models):
             errors = [_squared_error(model, block, samples) for model in self.models]
             new.errors = _ERROR_DISCOUNT ** len(block.y) * self.errors + errors
@@ -118,6 +123,15 @@ class Replay(Value):
 def joined(parts: list[Samples]) -> Samples:
     """The rounds, one after the other."""
     return Samples(*map(np.concatenate, zip(*parts)))
+
+
+def _without_outliers(y: Array) -> Array:
+    """Clip a few wild targets, which would set the units for all the others."""
+    n_outliers = min(_MOST_OUTLIERS, len(y) // _LEAST_BLOCK)
+    ends = [n_outliers, len(y) - 1 - n_outliers]
+    low, high = np.partition(y, ends, axis=0)[ends]
+    margin = np.where(high > low, _FENCE * (high - low), np.inf)
+    return np.clip(y, low - margin, high + margin)
 
 
 def _squared_error(model: Model, block: Samples, samples: Samples) -> float:

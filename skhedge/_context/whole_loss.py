@@ -57,8 +57,10 @@ class WholeLossPolicy(Policy):
     def _losses(self, X: Array, points: Array, targets: Array, means: Array) -> Array:
         if not self.loss.takes_y:  # then the loss is known beforehand
             return self.loss.means(points, X, np.empty((len(X), 0)))
-        if self.scenarios is None:
+        if self.replay.samples is None:
             return np.zeros((len(X), len(points)))
+        if self.scenarios is None:  # the targets have not varied, or are still few
+            return self.loss.means(points, X, self.replay.samples.y[[-1] * len(X)])
         guesses = self.scenarios.forecast(targets, means)
         return self.loss.means(points, X, guesses, N_SCENARIOS)
 

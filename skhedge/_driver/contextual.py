@@ -35,6 +35,7 @@ from skhedge._tables import (
     Features,
     Table,
     as_batch,
+    in_order,
     is_empty,
     read_columns,
     read_features,
@@ -52,6 +53,7 @@ class State(NamedTuple):
     policy: Any
     features: Features | None = None
     n_targets: int = 0
+    names: Any = None  # a dict, with those of the columns of "y" and "actions"
     n_calls: int = 0  # of `sample`, since the last round
 
 
@@ -161,17 +163,19 @@ class ContextualLearner(Estimator, ABC):
         if state and state.policy.loss is None:
             raise ValueError(
                 f"{type(self).__name__} needs to know what was played: pass actions=. "
-                "To simulate it on targets y, give it a loss."
+                "A search passes them to score only by metadata routing. To simulate "
+                "it on targets y, give it a loss."
             )
         if state and not state.policy.loss.takes_y:
             y = np.zeros(len(table.values))
+        y, names = in_order(y, table, state and state.names, "y")
         y = read_columns(required_target(y, self), table, "y")
         state = state or self._start(self._span(y, "y"))
         if state.n_targets not in (0, y.shape[1]):
             raise ValueError(
                 f"y has {y.shape[1]} values for a row of X, but had {state.n_targets}."
             )
-        state = State(state.parameters, state.policy, features, y.shape[1])
+        state = State(state.parameters, state.policy, features, y.shape[1], names)
         return state, Rounds(table.values, y, features.is_category), table.index
 
     def _table(
@@ -307,6 +311,7 @@ class ContextualLearner(Estimator, ABC):
             "seed": state.policy.replay.seed,
             "features": state.features and state.features.record(),
             "n_targets": state.n_targets,
+            "names": state.names,
             "n_calls": state.n_calls,
             "policy": state.policy.record(),
         }
@@ -321,6 +326,7 @@ class ContextualLearner(Estimator, ABC):
                 policy.restored(record["policy"]),
                 record["features"] and Features.restored(record["features"]),
                 record["n_targets"],
+                record["names"],
                 record["n_calls"],
             )
 

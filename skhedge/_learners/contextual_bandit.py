@@ -15,7 +15,14 @@ from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.jit import kernel
 from skhedge._rates.kernels import RANGE
 from skhedge._rates.schedule import Auto, RateLaw
-from skhedge._tables import Table, as_batch, is_empty, read_columns, required_target
+from skhedge._tables import (
+    Table,
+    as_batch,
+    in_order,
+    is_empty,
+    read_columns,
+    required_target,
+)
 from skhedge.spaces import ContinuumSpace
 
 _ROUNDING = 0.05  # of the space's width, by which a rounded action may pass its bounds
@@ -226,6 +233,7 @@ class ContextualBanditHedge(ContextualLearner):
         table, _ = self._table(state, X, one_row=False)
         if len(table.values) < 2:
             raise ValueError("An estimate from a log needs at least two rounds.")
+        actions, _ = in_order(actions, table, state.names, "actions")
         log = self._log(table, y, actions)
         _check_actions(log.actions, state.policy.space)
         estimate = state.policy.estimate(log, _density(density, table), confidence)
@@ -276,13 +284,14 @@ class ContextualBanditHedge(ContextualLearner):
         if actions is None and density is None:
             return self._learnt(state, X, y, one_row)
         table, features = self._table(state, X, one_row)
+        actions, names = in_order(actions, table, state and state.names, "actions")
         X, actions, losses = self._log(table, y, actions)
         if density is not None:
             _density(density, table)
         state = state or self._start(self.space or self._span(actions, "actions"))
         _check_actions(actions, state.policy.space)
         policy = state.policy.observed(Rounds(X, losses, features.is_category), actions)
-        return State(state.parameters, policy, features, state.n_targets)
+        return State(state.parameters, policy, features, state.n_targets, names)
 
 
 def _check_actions(actions: Array, space: ContinuumSpace) -> None:

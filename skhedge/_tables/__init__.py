@@ -1,7 +1,7 @@
 """Read tables as users have them, or say in which row and column that fails."""
 
 from skhedge._tables.batches import READ_AS_IS, as_batch, is_empty
-from skhedge._tables.features import Features, read_columns, read_features
+from skhedge._tables.features import Features, in_order, read_columns, read_features
 from skhedge._tables.labels import Labels, Table, with_columns
 from skhedge._tables.markets import (
     check_market,
@@ -28,6 +28,7 @@ __all__ = [
     "check_market",
     "ending_in",
     "has_price",
+    "in_order",
     "is_empty",
     "read_columns",
     "read_features",

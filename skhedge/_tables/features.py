@@ -1,7 +1,8 @@
 """Read features as people have them: numbers, categories, dates and gaps."""
 
-from collections.abc import Mapping
+import re
 from datetime import date, timedelta
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,12 @@ _MOST_CATEGORIES = (
 )
 _NUMBER, _UNKNOWN = "number", "unknown"  # kinds of a column, beside a dict of codes
 _MOSTLY = 0.9  # a column with this share of numbers has typing errors, not categories
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
+# Such as 1,234 or $5 or 12% or 01/02/2024, whose meaning depends on the country.
+_FORMATTED = re.compile(
+    r"[-+$€£\s]*\d+([,'\s]\d+|\.\d{3})*([.,]\d+)?\s?[%$€£]?"
+    r"|\d\d?[./-]\d\d?[./-]\d{4}( .*)?|\d\d?/\d\d?/\d\d( .*)?"
+)
 
 
 class Features(NamedTuple):
@@ -78,6 +85,8 @@ def read_features(
         table = Table(np.empty(cells.shape), labels, index)
         kinds = seen.kinds if seen else (_UNKNOWN,) * cells.shape[1]
         is_missing = pd.isna(cells)
+        if cells.dtype.kind in "OU":
+            is_missing[~is_missing] = cells[~is_missing] == ""
         found = tuple(
             _read_column(table, j, cells[:, j], is_missing[:, j], kind, j in declared)
             for j, kind in enumerate(kinds)
@@ -141,33 +150,91 @@ def _read_column(
     out[:] = np.nan
     if not len(known):
         return kind
+    values = known.tolist()
+
+    def place(value: Any) -> str:
+        row = np.flatnonzero(~is_missing)[values.index(value)]
+        return table.where(row * table.values.shape[1] + j)
+
     if not (isinstance(kind, dict) or (is_declared and kind == _UNKNOWN)):
         try:
             out[~is_missing] = _numbers(known)
             return _NUMBER
         except (TypeError, ValueError):
-            numbers = pd.to_numeric(pd.Series(known, dtype=object), errors="coerce")
-        if kind == _NUMBER or numbers.notna().mean() >= _MOSTLY:
-            row = np.flatnonzero(~is_missing)[numbers.isna().argmax()]
+            looks = {value: _looks_numeric(value) for value in values}
+        # By rows, and by distinct values, since a mark for a gap may fill many rows.
+        shares = np.mean([looks[v] for v in values]), np.mean([*looks.values()])
+        if kind == _NUMBER or max(shares) >= _MOSTLY:
+            text = next((v for v in looks if not _is_number(v)), values[0])
             raise ValueError(
-                f"X holds {cells[row]!r} among numbers, at "
-                f"{table.where(row * table.values.shape[1] + j)}. Make it NaN, or give "
-                'the column the dtype "category" from the start.'
+                f"X holds {text!r} among numbers, at {place(text)}. Make it a number, "
+                'a date or NaN, or give the column the dtype "category" from the start.'
             )
-    codes, names = kind if isinstance(kind, dict) else {}, known.tolist()
-    if new := [name for name in dict.fromkeys(names) if name not in codes]:
+    codes = kind if isinstance(kind, dict) else {}
+    names = [_category(value) for value in values]
+    new = [name for name in dict.fromkeys(names) if name not in codes]
+    if new and len(codes) < _MOST_CATEGORIES:
+        is_numeric = not any(isinstance(v, str) for v in values) and _is_number(new[0])
+        if codes and is_numeric and not (is_declared or any(map(_is_number, codes))):
+            raise ValueError(
+                f"X holds the number {values[0]!r} at {place(values[0])}, which has "
+                f"held only text, such as {next(iter(codes))!r}. Give categories by "
+                "their names, as text, and gaps among numbers as NaN."
+            )
         codes = codes | dict(zip(new, range(len(codes), _MOST_CATEGORIES)))
     out[~is_missing] = [codes.get(name, np.nan) for name in names]
     return codes
 
 
+def _category(value: Any) -> Any:
+    """One name for 7, 7.0 and "7", as readers of the same file differ in that."""
+    if isinstance(value, str | bool) or not isinstance(value, Real):
+        return value
+    return str(value).removesuffix(".0")
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        _numbers(np.array([value], object))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _looks_numeric(value: Any) -> bool:
+    return bool(_FORMATTED.fullmatch(str(value))) or _is_number(value)
+
+
 def _numbers(cells: Array) -> Array:
     """Dates and durations are in days."""
-    if isinstance(cells[0], date | np.datetime64):
-        cells = pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")
+    if isinstance(cells[0], pd.Period):
+        cells = pd.PeriodIndex(cells).to_timestamp().to_numpy()
+    is_iso = isinstance(cells[0], str) and _ISO_DATE.fullmatch(cells[0])
+    if is_iso or isinstance(cells[0], date | np.datetime64):
+        dates = pd.to_datetime(cells, utc=True, format="ISO8601")
+        cells = dates - pd.Timestamp(0, tz="UTC")
     if isinstance(cells[0], timedelta | np.timedelta64):
         return np.asarray(pd.to_timedelta(cells) / pd.Timedelta(days=1))
     return cells.astype(float)
+
+
+def in_order(values: Any, table: Table, seen: Any, name: str) -> tuple[Any, Any]:
+    """Named columns in the order `seen` under `name`, and what has been seen then."""
+    if isinstance(values, float | np.ndarray):
+        return values, seen
+    values = as_batch(values)
+    if isinstance(values, pd.Series) and len(table.values) == 1:
+        values = values.to_frame().T
+    if not isinstance(values, pd.DataFrame) or values.shape[1] < 2:
+        return values, seen
+    names, seen = values.columns.tolist(), seen or {}
+    if not all(isinstance(own, str) for own in names) or names == seen.get(name):
+        return values, seen
+    if name not in seen:
+        return values, seen | {name: names}
+    if sorted(names) != sorted(seen[name]):
+        raise ValueError(f"{name} has the columns {names}, but had {seen[name]}.")
+    return values[seen[name]], seen
 
 
 def read_columns(values: Any, table: Table, name: str) -> Array:
@@ -184,9 +251,7 @@ def read_columns(values: Any, table: Table, name: str) -> Array:
     ):
         return values.copy()
     if not isinstance(values, pd.Series | pd.DataFrame):
-        values = np.asanyarray(
-            as_batch(values) if not isinstance(values, Mapping) else [*values.values()]
-        )
+        values = np.asanyarray(as_batch(values))
     elif n_rounds > 1:
         check_aligned(table, values, name)
     if values.ndim < 2:

@@ -1,13 +1,17 @@
 """The learners with features on real tables, in pipelines and in searches."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -143,3 +147,99 @@ def test_a_bandit_streams_through_an_online_pipeline():
         losses = np.abs(actions[:, 0] - LEVELS[rows])
         pipeline.partial_fit(X[rows], losses, actions=actions, density=density)
     assert np.abs(pipeline.predict(X)[:, 0] - LEVELS).mean() < 8
+
+
+CITIES = TABLE.groupby("city").head(1).sort_values("city")  # Lima, Oslo, Rome
+
+
+def assert_knows_the_cities(learner, atol=5):
+    assert_allclose(learner.predict(CITIES)[:, 0], [80, 20, 50], atol=atol)
+
+
+@pytest.mark.parametrize("row", [3, 200])
+def test_a_wild_target_does_not_spoil_the_model(row):
+    is_wild = np.arange(N) == row
+    assert_knows_the_cities(clone(LEARNER).fit(TABLE, DEMAND.mask(is_wild, 1e9)))
+    tried = np.random.default_rng(1).uniform(0, 100, N)
+    losses = (tried - DEMAND).abs().mask(is_wild, 1e9)
+    bandit = ContextualBanditHedge(Box(0, 100), random_state=0)
+    assert_knows_the_cities(bandit.fit(TABLE, losses, actions=tried), atol=15)
+
+
+def test_a_run_of_wild_targets_is_forgotten():
+    learner = clone(LEARNER).set_params(discount=0.98)
+    learner.fit(TABLE, DEMAND.mask(DEMAND.index.isin(range(50, 60)), 1e7))
+    assert_knows_the_cities(learner.partial_fit(TABLE, DEMAND), atol=20)
+
+
+def test_a_constant_target_is_followed_within_a_subset():
+    learner = clone(LEARNER).fit(TABLE, np.full(N, 30))
+    assert_allclose(learner.sample(CITIES, within=Box(0, 90)), 30, atol=3)
+    assert_allclose(learner.predict(CITIES, within=Box(40, 90)), 40, atol=1)
+
+
+def test_an_estimator_waits_for_enough_rounds():
+    learner = clone(LEARNER).set_params(estimator=KNeighborsRegressor(30))
+    assert_knows_the_cities(learner.fit(TABLE, DEMAND), atol=10)
+    with pytest.raises(ValueError, match=r"estimator failed on .* n_neighbors"):
+        learner.set_params(estimator__n_neighbors=N).fit(TABLE, DEMAND)
+    with pytest.raises(TypeError, match="must be a regressor"):
+        learner.set_params(estimator=LogisticRegression()).fit(TABLE, DEMAND)
+
+
+def test_a_category_is_the_same_as_text_and_as_a_number():
+    codes = pd.DataFrame({"zip": LEVELS.astype(str)}, dtype="category")
+    learner = clone(LEARNER).fit(codes, DEMAND)
+    for rows in [[20], [80]], [[20.0], [80.0]], [["20"], ["80"]]:
+        assert_allclose(learner.predict(rows)[:, 0], [20, 80], atol=5)
+
+
+def test_numbers_in_a_column_of_text_are_refused():
+    learner = clone(LEARNER).fit(TABLE, DEMAND)
+    with pytest.raises(ValueError, match="held only text"):
+        learner.predict(np.array([[1.0, 20.0, 0.0]]))
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda i: f"{i},5",
+        lambda i: f"${i}",
+        lambda i: f"{i}%",
+        lambda i: f"01/02/{1900 + i}",
+        lambda i: str(i) if i % 3 else "-",
+    ],
+)
+def test_numbers_in_other_spellings_do_not_become_categories(spell):
+    table = TABLE.assign(heat=[spell(i) for i in range(N)])
+    with pytest.raises(ValueError, match=r"among numbers.*'heat'"):
+        clone(LEARNER).fit(table, DEMAND)
+
+
+def test_dates_as_text_or_periods_and_empty_text():
+    days = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(LEVELS, "D"))
+    days += pd.to_timedelta(np.arange(N) % 20, "D")
+    days[::7] = pd.NaT
+    text = days.dt.strftime("%Y-%m-%d").fillna("")
+    expected = clone(LEARNER).play(days.to_frame(), DEMAND)
+    for column in text, days.dt.to_period("D"):
+        assert_array_equal(clone(LEARNER).play(column.to_frame(), DEMAND), expected)
+
+
+def test_targets_and_actions_are_matched_by_name():
+    both = pd.DataFrame({"a": DEMAND, "b": 100 - DEMAND})
+    whole = clone(LEARNER).set_params(loss=lambda s, X, y: abs(s.T - y[:, :1]))
+    bandit = ContextualBanditHedge(Box([0, 0], [100, 100]), random_state=0)
+
+    def learnt(later):
+        first = clone(whole).fit(TABLE, both)
+        second = clone(bandit).fit(TABLE, DEMAND, actions=both)
+        first, second = pickle.loads(pickle.dumps((first, second)))
+        first.partial_fit(TABLE, later)
+        second.partial_fit(TABLE, DEMAND, actions=later)
+        return np.hstack([first.predict(CITIES), second.predict(CITIES)])
+
+    for later in both[["b", "a"]], both[["b", "a"]].to_dict("list"):
+        assert_array_equal(learnt(later), learnt(both))
+    with pytest.raises(ValueError, match="y has the columns"):
+        learnt(both.rename(columns={"a": "c"}))

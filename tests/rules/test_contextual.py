@@ -332,7 +332,8 @@ def test_the_interval_from_a_log_covers_the_true_loss():
         for X, losses, prices in (logged(500, seed) for seed in range(1, 201))
     ])  # fmt: skip
     means, lows, highs = estimates.T
-    assert 0.9 <= np.mean((lows <= truth) & (truth <= highs)) < 1
+    assert np.mean((lows <= truth) & (truth <= highs)) >= 0.9
+    assert np.median(highs - means) < 8 * means.std()  # few rounds carry the weight
     assert means.mean() == pytest.approx(truth, abs=4 * means.std() / 200**0.5)
     X, losses, prices = logged(2000, 1, high=0.3)  # far below what the learner asks
     blind = learner.estimate_loss(X, losses, actions=prices, density=1 / 0.3)
