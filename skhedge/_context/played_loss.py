@@ -103,7 +103,7 @@ class PlayedLossPolicy(Policy):
         reach = stdtrit(n - 1, (1 + confidence) / 2) * deviation
         # Where the log never went, nothing corrects the model: allow any loss there.
         unlogged = 1 - weights.mean()
-        if unlogged > _N_ERRORS * weights.std() / n**0.5:
+        if unlogged > _N_ERRORS * (weights.std() / n**0.5 + large_weight / n):
             reach += unlogged * np.ptp(y)
         return float(mean), float(mean - reach), float(mean + reach)
 

@@ -17,8 +17,8 @@ _KEY_NAMES = re.compile(
     re.IGNORECASE,
 )
 _FIX = (
-    "For a learner each, wrap the estimator in skhedge.compose.ByGroup. If they are the "
-    "assets of one market, unstack them into columns."
+    "For a learner each, wrap the estimator in skhedge.compose.ByGroup. If they are "
+    "the assets of one market, unstack them into columns."
 )
 
 
