@@ -2,7 +2,7 @@
 
 from skhedge._tables.batches import READ_AS_IS, as_batch, is_empty
 from skhedge._tables.dates import DATE_FIX
-from skhedge._tables.features import Features, read_columns, read_features
+from skhedge._tables.features import Features, in_order, read_columns, read_features
 from skhedge._tables.labels import Labels, Table, with_columns
 from skhedge._tables.layout import check_columns
 from skhedge._tables.long import LongTable, first_out_of_order, split_long
@@ -35,6 +35,7 @@ __all__ = [
     "ending_in",
     "first_out_of_order",
     "has_price",
+    "in_order",
     "is_empty",
     "read_columns",
     "read_features",
