@@ -157,8 +157,10 @@ def tick(value: float, width: float, known: float) -> float:
     power, noise = 10.0 ** np.floor(np.log10(width + 1e-300)), _noise(value, width)
     for _ in range(10):
         for step in (5 * power, 2.5 * power, 2 * power, power):
-            off, part = value / step - np.rint(value / step), known / step
-            fits = abs(off) * step <= noise and abs(part - np.rint(part)) <= 1e-9 * part
+            if abs(value / step - np.rint(value / step)) * step > noise:
+                continue
+            part = known / step
+            fits = abs(part - np.rint(part)) <= 1e-9 * part
             if fits and 300 * noise < step <= width / 4:
                 return step
         power /= 10

@@ -12,7 +12,13 @@ from skhedge._bandit.pending import Journal, PendingFeedback
 from skhedge._bandit.policy import LOSS, PLACE, PROPENSITY, Policy
 from skhedge._bandit.recommendation import best_cell
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import entry_point, kernel, stream, uniform
+from skhedge._numerics.jit import (
+    allocation_free_kernel,
+    entry_point,
+    kernel,
+    stream,
+    uniform,
+)
 from skhedge._numerics.sobol import sobol
 from skhedge._numerics.vectors import first_reaching
 from skhedge._rates import kernels
@@ -321,7 +327,7 @@ class Bandit(Strategy):
         return np.log(propensities) + self.coordinates.log_uniform(points)
 
 
-@kernel
+@allocation_free_kernel
 def propose(
     corners: Array,
     propensities: Array,

@@ -28,14 +28,15 @@ from skhedge._bandit.strategy import propose
 from skhedge._bandit.summary import Scale, Summary
 from skhedge._groups.ragged import copy_to, field, packed
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import kernel
+from skhedge._numerics.jit import allocation_free_kernel, kernel
 from skhedge._rates.kernels import power_law
 
 OBSERVED = ACTION = PLACE + 1  # the width of an observation; a draw's last column
 DRAWN = ACTION + 1  # the width of a draw
 
-# What each bandit has besides. `behind` and `rounding` are as in `PendingFeedback`.
-_COUNTS = "seed", "n_rounds", "n_calls", "block_size", "behind", "rounding", "n_missing"
+# What each bandit has besides. `due` is the round with which its block ends. `behind`,
+# `rounding` and `n_missing` are as in `PendingFeedback`.
+_COUNTS = "seed", "n_rounds", "n_calls", "due", "behind", "rounding", "n_missing"
 COUNTERS = np.dtype([*((name, np.int64) for name in _COUNTS), ("loss", float)])
 
 # The fields of a policy's vector. The columns of `Cells` come last.
@@ -104,19 +105,14 @@ def policy_vector(model: Model, mix: Mix, corners: Array) -> Array:
 
 
 @kernel
-def _rows(values: Array, width: int) -> Array:
-    return values.reshape(len(values) // width, width)
-
-
-@kernel
 def model_of(policy: Array) -> Model:
     """The model in a `policy_vector`."""
     numbers = field(policy, _NUMBERS)
     n_rounds, n_restarts, n_recent, baseline, repeats, clock = numbers[:6]
     low, width, noise, contrast, safe_scale = numbers[6:]
     groups, extremes = field(policy, _GROUPS), field(policy, _EXTREMES)
-    summary = Summary(_rows(groups, np.int64(5)), _rows(extremes, np.int64(5)))
-    table = _rows(policy[int(policy[_CELLS]) :], len(field(policy, _CELLS)))
+    summary = Summary(groups.reshape(-1, 5), extremes.reshape(-1, 5))
+    table = policy[int(policy[_CELLS]) :].reshape(-1, len(field(policy, _CELLS)))
     fit = Fit(
         int(n_recent),
         clock,
@@ -139,31 +135,32 @@ def draw_all(
     points: Array,
 ) -> Array:
     """Draws, each as by a call of `sample`. `points` are a finite set's, or none."""
-    rows, no_step = np.empty((starts[-1], DRAWN)), np.int64(0)
+    rows = np.empty((starts[-1], DRAWN))
     for k in range(len(counters)):
-        own, policy, new = counters[k], policies[k], rows[starts[k] : starts[k + 1]]
-        corners = field(policy, _CORNERS)
-        for i in range(len(new)):
-            propose(
-                corners.reshape(len(corners) // 2, 2, 1),
-                field(policy, _PROPENSITIES),
-                field(policy, _CUMULATIVE),
-                maps,
-                own.seed,
-                own.n_rounds,
-                no_step,
-                (own.n_calls + i) * 2**32,
-                new[i : i + 1],
-            )
-            if len(points):
-                new[i, ACTION] = points[point_index(new[i, PLACE], len(points))]
-        old = _rows(draws[k], np.int64(DRAWN))
-        noted = live_draws(old, own.n_rounds, own.behind, len(new)).ravel()
-        copy_to(noted[len(noted) - new.size :], new.ravel())
-        draws[k] = noted
-        own.n_calls += len(new)
-        own.behind += len(new)
+        own, first, last = counters[k], starts[k], starts[k + 1]
+        old = draws[k].reshape(-1, DRAWN)
+        noted = live_draws(old, own.n_rounds, own.behind, last - first)
+        _draw(policies[k], own, maps, points, rows[first:last], noted)
+        draws[k] = noted.ravel()
     return rows
+
+
+@allocation_free_kernel
+def _draw(
+    policy: Array, own: Any, maps: Array, points: Array, rows: Array, noted: Array
+) -> None:
+    """Fill `rows`, and the end of `noted` likewise."""
+    propensities = policy[int(policy[_PROPENSITIES]) : int(policy[_CUMULATIVE])]
+    cumulative = policy[int(policy[_CUMULATIVE]) : int(policy[_CORNERS])]
+    corners = policy[int(policy[_CORNERS]) : int(policy[_NUMBERS])].reshape(-1, 2, 1)
+    for i in range(len(rows)):
+        where = own.seed, own.n_rounds, np.int64(0), own.n_calls * 2**32
+        propose(corners, propensities, cumulative, maps, *where, rows[i : i + 1])
+        if len(points):
+            rows[i, ACTION] = points[point_index(rows[i, PLACE], len(points))]
+        copy_to(noted[len(noted) - len(rows) + i], rows[i])
+        own.n_calls += 1
+        own.behind += 1
 
 
 @kernel
@@ -185,7 +182,7 @@ def match_all(
             draws[k].copy(),
         )
         own.n_missing, own.behind, own.rounding = match(
-            _rows(stamped, np.int64(DRAWN)),
+            stamped.reshape(-1, DRAWN),
             actions[first:last],
             propensities[first:last],
             ticks[k],
@@ -206,23 +203,32 @@ def learn_all(
     observations: Array,
     shared: Shared,
 ) -> None:
-    """Add to each block, and refit where one is full, as `Bandit.observed` does."""
+    """Add to each block, and refit where one is full, as `Bandit.observed` does.
+
+    `policies` are only those of the bandits whose block gets full.
+    """
+    values, n_refitted = observations.ravel(), 0
     for k in range(len(counters)):
-        own, old, new = counters[k], blocks[k], observations[starts[k] : starts[k + 1]]
-        block, total = np.empty(len(old) + new.size), 0.0
+        own, old, first, last = counters[k], blocks[k], starts[k], starts[k + 1]
+        block, total = np.empty(len(old) + OBSERVED * (last - first)), 0.0
         copy_to(block, old)
-        copy_to(block[len(old) :], new.ravel())
-        while len(block) >= own.block_size * OBSERVED:
-            size = own.block_size * OBSERVED
-            full = _rows(block[:size], np.int64(OBSERVED))
-            policies[k], own.block_size = _after(policies[k], full, shared)
-            block = block[size:]
-        for i in range(len(new)):
-            total += new[i, LOSS]
-        blocks[k] = block.copy()  # a view would keep a long batch alive
-        own.n_rounds += len(new)
+        copy_to(block[len(old) :], values[OBSERVED * first : OBSERVED * last])
+        for i in range(first, last):
+            total += observations[i, LOSS]
+        own.n_rounds += last - first
         own.n_calls = 0
         own.loss += total
+        if own.n_rounds >= own.due:
+            policy = policies[n_refitted]
+            while own.n_rounds >= own.due:
+                end = len(block) - OBSERVED * (own.n_rounds - own.due)
+                policy, size = _after(policy, block[:end].reshape(-1, OBSERVED), shared)
+                block = block[end:]
+                own.due += size
+            block = block.copy()  # a view would keep a long batch alive
+            policies[n_refitted] = policy
+            n_refitted += 1
+        blocks[k] = block
 
 
 @kernel

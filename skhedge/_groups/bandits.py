@@ -26,7 +26,7 @@ from skhedge._groups.members import Call, Members, joined, shared_out
 from skhedge._groups.ragged import Ragged
 from skhedge._groups.separate import seeded
 from skhedge._learners.bandit_hedge import BanditHedge, place_unmatched, read_density
-from skhedge._numerics.arrays import Array, seed_of
+from skhedge._numerics.arrays import Array, for_kernels, seed_of
 from skhedge._rates.schedule import RateSchedule
 from skhedge._saving import Record
 from skhedge._tables import Labels, read_table, read_target, required_target
@@ -85,31 +85,45 @@ class Bandits(Members):
             return call.X is None
         return type(call.X) is np.ndarray and call.X.dtype == float
 
-    def _taken(self, slots: Array, seeds: Array) -> _States:
-        """A copy of the states in these slots; first ones, for slots that are new."""
+    def _counters(self, slots: Array, seeds: Array) -> tuple[Array, Array]:
+        """Copies of the counters and ticks; first ones, for slots that are new."""
         own, bandit = self.states, _bandit_of(self._first)
         known = slots[: np.searchsorted(slots, len(own.counters))]
-        counters = np.zeros(len(slots), COUNTERS)
-        ticks = np.tile(bandit.pending.ticks, (len(slots), 1, 1))
-        counters[: len(known)], ticks[: len(known)] = (
-            own.counters.take(known),
-            own.ticks[known],
-        )
-        counters["seed"][len(known) :] = list(map(seed_of, seeds[len(known) :]))
-        counters["block_size"][len(known) :] = bandit.policy.block_size
-        return _States(
-            own.policies.take(slots, self._policy),
+        counters, ticks = own.counters.take(known), own.ticks.take(known, axis=0)
+        if len(known) == len(slots):
+            return counters, ticks
+        new = np.zeros(len(slots) - len(known), COUNTERS)
+        new["seed"] = list(map(seed_of, seeds[len(known) :]))
+        new["due"] = bandit.policy.block_size
+        first_ticks = np.tile(bandit.pending.ticks, (len(new), 1, 1))
+        return np.append(counters, new), np.append(ticks, first_ticks, axis=0)
+
+    def _taken(self, slots: Array) -> _States:
+        """A copy of the states in these slots."""
+        vectors = [part.take(slots, _NONE) for part in self.states[:3]]
+        return _States._make([*vectors, *self._counters(slots, _NONE)])
+
+    def _needed(self, call: Call) -> tuple[_States, Array]:
+        """The states without what the call will not read, and the slots it refits."""
+        own, slots = self.states, call.slots
+        counters, ticks = self._counters(slots, call.seeds)
+        if call.method == "sample":
+            read, filled, refitted = slots, slots[:0], slots[:0]
+        else:
+            is_due = counters["n_rounds"] + np.diff(call.starts) >= counters["due"]
+            read, filled, refitted = slots[is_due], slots, slots[is_due]
+        vectors = (
+            own.policies.take(read, self._policy),
             own.draws.take(slots, _NONE),
-            own.blocks.take(slots, _NONE),
-            counters,
-            ticks,
+            own.blocks.take(filled, _NONE),
         )
+        return _States(*vectors, counters, ticks), refitted
 
     def run(self, call: Call, n_jobs: int | None) -> tuple[Any, Callable[[], None]]:
         """The result for the rows, and a function that makes the changes."""
-        size = min(_PART, -(-len(call.slots) // effective_n_jobs(n_jobs)))
-        parts = call.parts(size)
-        tasks = [(self._first, self._taken(p.slots, p.seeds), p) for p in parts]
+        parts = call.parts(min(_PART, -(-len(call.slots) // effective_n_jobs(n_jobs))))
+        before, refitted = zip(*map(self._needed, parts))
+        tasks = [(self._first, states, part) for states, part in zip(before, parts)]
         step = _sampled if call.method == "sample" else _learnt
         after, results = zip(*shared_out(step, tasks, n_jobs, in_threads=True))
         own = self.states
@@ -120,20 +134,22 @@ class Bandits(Members):
             )
 
         def commit() -> None:
-            for part, new in zip(parts, after):
-                for whole, values in zip(own[:3], new):
-                    whole.put(part.slots, values)
-                own.counters[part.slots], own.ticks[part.slots] = (
-                    new.counters,
-                    new.ticks,
-                )
+            for vectors, first in zip(own[:3], (self._policy, _NONE, _NONE)):
+                vectors.extend(len(own.counters), first)
+            for part, new, slots in zip(parts, after, refitted):
+                own.policies.put(slots, new.policies)
+                own.draws.put(part.slots, new.draws)
+                if call.method != "sample":
+                    own.blocks.put(part.slots, new.blocks)
+                own.counters.put(part.slots, new.counters)
+                own.ticks[part.slots] = new.ticks
             self.states = own
 
         return joined(list(results)), commit
 
     def learner(self, slot: int, seed: int) -> BanditHedge:
         """A copy of one key's learner."""
-        one = self._taken(np.array([slot]), _NONE)
+        one = self._taken(np.array([slot]))
         policy, draws, block = (part.flat()[0] for part in one[:3])
         own = dict(zip(COUNTERS.names or (), one.counters[0].item()))
         is_fitted, record = own["n_rounds"] > 0, self._first._record()
@@ -160,7 +176,7 @@ class Bandits(Members):
     def only(self, slots: Array) -> Self:
         """A copy with just these slots."""
         new = copy(self)
-        new.states = self._taken(slots, _NONE)
+        new.states = self._taken(slots)
         return new
 
     def record(self) -> Record:
@@ -189,14 +205,14 @@ def _bandit_of(learner: BanditHedge) -> Bandit:
 def _sampled(first: BanditHedge, states: _States, call: Call) -> tuple[_States, Any]:
     """The states after the draws, and what `sample` gives."""
     bandit, (policies, draws, _, counters, _) = _bandit_of(first), states
-    coordinates, counters = bandit.coordinates, np.array(counters)
+    coordinates, counters = bandit.coordinates, for_kernels(counters)
     z = (np.arange(coordinates.n_points)[:, None] + 0.5) / max(coordinates.n_points, 1)
     points = coordinates.points(z)[:, 0].copy()
     rows = draw_all(
         policies.vectors,
         draws.vectors,
         counters,
-        np.array(call.starts),
+        for_kernels(call.starts),
         coordinates.maps,
         points,
     )
@@ -221,7 +237,7 @@ def _learnt(first: BanditHedge, states: _States, call: Call) -> tuple[_States, N
 
     # joblib may hand out read-only maps of these.
     counters, ticks, starts = map(
-        np.array, (states.counters, states.ticks, call.starts)
+        for_kernels, (states.counters, states.ticks, call.starts)
     )
     match_all(
         states.draws.vectors, counters, ticks, starts, table.values, given, observations

@@ -33,8 +33,12 @@ class Ragged:
         return Ragged(_taken(self.vectors, slots, default))
 
     def put(self, slots: Array, new: "Ragged") -> None:
-        """Set the vectors in these rising `slots`, which may run on past the end."""
+        """Set the vectors in these `slots`."""
         _put(self.vectors, slots, new.vectors)
+
+    def extend(self, length: int, default: Array) -> None:
+        """Add `default` until there are so many vectors."""
+        _extend(self.vectors, length, default)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ragged.of, self.flat()
@@ -70,10 +74,13 @@ def _taken(vectors: Any, slots: Array, default: Array) -> Any:
 @kernel
 def _put(vectors: Any, slots: Array, new: Any) -> None:
     for i in range(len(slots)):
-        if slots[i] < len(vectors):
-            vectors[slots[i]] = new[i]
-        else:
-            vectors.append(new[i])
+        vectors[slots[i]] = new[i]
+
+
+@kernel
+def _extend(vectors: Any, length: int, default: Array) -> None:
+    while len(vectors) < length:
+        vectors.append(default)
 
 
 @allocation_free_kernel

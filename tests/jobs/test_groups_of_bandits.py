@@ -143,7 +143,7 @@ def test_a_narrowed_draw_goes_on_with_separate_learners():
     ("action", "loss", "message"),
     [
         (np.nan, 0, "NaN"),
-        (13, 0, "not in the space"),
+        (5 * np.pi, 0, "not in the space"),
         (np.pi, 0, "is unknown"),
         (None, np.nan, "NaN"),
         (None, -1e200, "below 1e100"),
