@@ -1,5 +1,6 @@
 """A set as unit cubes, one around each of its pieces."""
 
+from skhedge._numerics.enclosing import count_within, shrink
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -46,6 +47,7 @@ class Coordinates:
         self.dims = dims = np.array(
             [piece.body.intrinsic_dims for piece in self.pieces]
         )
+        faces = []
         for i, (piece, n) in enumerate(zip(self.pieces, dims)):
             frame, is_box = piece.body.local_frame, type(piece.body) is Box
             self.maps[i, -2:] = piece.body.bounds if is_box else [[-np.inf], [np.inf]]
@@ -55,6 +57,11 @@ class Coordinates:
             self.maps[i, 0] = frame.to_points(low)
             self.maps[i, 1 : 1 + n] = (high - low)[:, None] * frame.basis
             self.roots[i, 1, :n], self.roots[i, :, 0] = 1, (2 * i, 2 * i + (n > 0))
+            faces.append(self._half_spaces(i, low, high))
+        # Of each piece, as in `shrink`. Rows of zeros fill up.
+        most = max(map(len, faces))
+        self.faces = np.array([np.pad(f, ((0, most - len(f)), (0, 0))) for f in faces])
+        self.is_polyhedral = all(p.body.is_polyhedron and not p.masked for p in self.pieces)
         self.is_solid = all(type(p.body) is Box and not p.masked for p in self.pieces)
         logs = np.array([piece.log_volume for piece in self.pieces])
         # Pieces of each dimension share an equal part of the uniform distribution.
@@ -69,6 +76,17 @@ class Coordinates:
                 f"BanditHedge takes sets that fill at least {_LEAST_FILL} of a box "
                 f"around them, as Simplex(7) does. This fills {self.fills.max():.1g}."
             )
+
+    def _half_spaces(self, i: int, low: Array, high: Array) -> Array:
+        """Those that hold piece i, whose cube has these corners in its frame."""
+        body, n = self.pieces[i].body, len(low)
+        if type(body) is Box or not n:
+            return np.empty((0, self.n_axes + 1))
+        normals, *limits = body.local_frame.slabs.seen_from(low)
+        normals = np.pad(normals * (high - low), ((0, 0), (0, self.n_axes - n)))
+        below, above = limits + normals @ self.roots[i, 0]
+        faces = np.vstack([np.c_[-normals, -below], np.c_[normals, above]])
+        return faces[faces[:, -1] < np.inf]
 
     def points(self, z: Array) -> Array:
         """The points of the space's domain with coordinates z."""
@@ -109,17 +127,30 @@ class Coordinates:
         fills = [self._fill(tuple(low), tuple(high)) for low, high in corners.tolist()]
         return corners, hulls, np.array(fills)
 
+    def tightened(self, corners: Array, hulls: Array) -> tuple[Array, Array]:
+        """Those boxes and volumes, less what the faces of the set cut off all round."""
+        if self.is_solid:
+            return corners, hulls
+        corners = corners.copy()
+        return corners, hulls * _shrink_all(self.faces, corners)
+
     @lru_cache(maxsize=4096)  # noqa: B019
     def _fill(self, low: tuple[float, ...], high: tuple[float, ...]) -> float:
         """The share of a cell that lies in the set, by counting Sobol points."""
-        i, n = int(low[0] // 2), _LEAST_POINTS
-        while True:
-            points = self.points(low + _even(n, len(low)) * np.subtract(high, low))
-            count = np.count_nonzero(self.pieces[i].contains(points))
+        i, n, box = int(low[0] // 2), _LEAST_POINTS, np.array([low, high])
+        share = shrink(self.faces[i], box)
+        while share:
+            even = _even(n, len(low))
+            if self.is_polyhedral:
+                count = count_within(self.faces[i], box, even)
+            else:
+                points = self.points(box[0] + even * (box[1] - box[0]))
+                count = int(np.count_nonzero(self.pieces[i].contains(points)))
             is_last = n >= min(_MOST_POINTS, _POINTS_IN_SET / self.fills[i])
             if count >= _LEAST_COUNTED or is_last:
-                return count / n
+                return share * count / n
             n *= 4
+        return 0.0
 
     @cached_property
     def _inverses(self) -> Array:
@@ -153,7 +184,7 @@ class Coordinates:
 
 @lru_cache(maxsize=8)
 def _even(n_points: int, n_axes: int) -> Array:
-    return sobol(n_points, n_axes, np.random.default_rng(0))
+    return np.ascontiguousarray(sobol(n_points, n_axes, np.random.default_rng(0)))
 
 
 @kernel
@@ -166,6 +197,14 @@ def place(maps: Array, z: Array, first: int, points: Array, start: int) -> None:
             for a in range(maps.shape[1] - 3):
                 s += (z[i, first + a] - 2 * piece * (a == 0)) * maps[piece, 1 + a, j]
             points[i, start + j] = min(max(s, maps[piece, -2, j]), maps[piece, -1, j])
+
+
+@kernel
+def _shrink_all(faces: Array, corners: Array) -> Array:
+    shares = np.empty(len(corners))
+    for c in range(len(corners)):
+        shares[c] = shrink(faces[int(corners[c, 0, 0]) // 2], corners[c])
+    return shares
 
 
 @kernel

@@ -138,8 +138,9 @@ class Policy(Value):
     def _mix(self) -> None:
         """Set the density from the cells, in place."""
         starts, widths = self.cells[:2]
-        self.corners, self.hulls, fills = self.coordinates.boxes(starts, widths)
-        self.volumes = np.maximum(self.hulls * fills, _LEAST_VOLUME)
+        corners, hulls, fills = self.coordinates.boxes(starts, widths)
+        self.volumes = np.maximum(hulls * fills, _LEAST_VOLUME)
+        self.corners, self.hulls = self.coordinates.tightened(corners, hulls)
         fast = self._fast_shares(fills) / self.volumes
         owners = self.coordinates.owners(starts, coarse_level(self.n_rounds))
         coarse_volumes = np.bincount(owners, self.volumes)

@@ -1,6 +1,7 @@
 """The rounds of `BanditHedge`: draws, and feedback that is gathered into blocks."""
 
 import math
+from skhedge._numerics.enclosing import is_within
 from typing import Self
 
 import numpy as np
@@ -136,7 +137,11 @@ class Bandit(Strategy):
         new.n_rounds += len(observations)
         return new
 
-    def _proposed(self, n_seen: int, step: int, first: int, n_draws: int) -> Array:
+    def _proposed(
+        self, n_seen: int, step: int, first: int, n_draws: int, rejects: bool = False
+    ) -> Array:
+        """Draws in the cells' boxes; with `rejects`, within the pieces' faces too."""
+        faces = self.coordinates.faces
         rows = np.empty((n_draws, self._first_action + self.coordinates.maps.shape[2]))
         policy = self.policy
         arguments = (
@@ -144,6 +149,7 @@ class Bandit(Strategy):
             policy.propensities,
             policy.cumulative_hulls,
             self.coordinates.maps,
+            faces if rejects else np.empty((len(faces), 0, faces.shape[2])),
             self._seed,
             n_seen,
             step,
@@ -156,8 +162,8 @@ class Bandit(Strategy):
     def _drawn(self, n_seen: int, n_draws: int, call: int) -> Array:
         """Draws for one round, by rejection where cells reach out of the set."""
         first = call * 2**32
-        if self.coordinates.is_solid:
-            return self._with_actions(self._proposed(n_seen, 0, first, n_draws))
+        if self.coordinates.is_polyhedral:
+            return self._with_actions(self._proposed(n_seen, 0, first, n_draws, True))
         parts, missing = [], n_draws
         while missing:
             usual = self.policy.cumulative_hulls[-1] * (1.1 * missing + 3)
@@ -327,13 +333,14 @@ def _propose(
     propensities: Array,
     cumulative: Array,
     maps: Array,
+    faces: Array,
     seed: int,
     n_seen: int,
     step: int,
     first: int,
     rows: Array,
 ) -> None:
-    """Fill `rows` with draws in the cells' boxes.
+    """Fill `rows` with draws in the cells' boxes that lie within their piece's `faces`.
 
     With a `step` of 0 they are for one round, numbered from `first`. With 1, each is
     for a round of its own.
@@ -341,11 +348,15 @@ def _propose(
     n_axes = corners.shape[2]
     for i in range(len(rows)):
         state = stream(seed, n_seen + step * i, first + (1 - step) * i)
-        chance, state = uniform(state)
-        c = first_reaching(cumulative, (1 - chance) * cumulative[-1])
-        rows[i, LOSS], rows[i, PROPENSITY] = 0.0, propensities[c]
-        for a in range(n_axes):
+        z = rows[i, PLACE:]
+        while True:
             chance, state = uniform(state)
-            low, high = corners[c, 0, a], corners[c, 1, a]
-            rows[i, PLACE + a] = low + chance * (high - low)
+            c = first_reaching(cumulative, (1 - chance) * cumulative[-1])
+            for a in range(n_axes):
+                chance, state = uniform(state)
+                low, high = corners[c, 0, a], corners[c, 1, a]
+                z[a] = low + chance * (high - low)
+            if is_within(faces[int(corners[c, 0, 0]) // 2], z):
+                break
+        rows[i, LOSS], rows[i, PROPENSITY] = 0.0, propensities[c]
     place(maps, rows, PLACE, rows, PLACE + n_axes)

@@ -1,5 +1,6 @@
 """Find the modes that are too narrow for the cells, and watch them."""
 
+from skhedge._integrators.fitting import Energy
 from collections.abc import Callable
 from typing import Self
 
@@ -83,7 +84,7 @@ class WatchedCells(CellGrid):
         """Watch the modes between nodes, from a search and from the probe's `dips`."""
         pieces = self.setting.space.parameter_space.disjoint_pieces
         cells = self.replace(
-            multistart=self.multistart.searched(self.setting, total, pieces)
+            multistart=self.multistart.searched(self.setting, total, pieces, Energy(self.setting, total, eta).is_one_basin())
         )
         spots, objective = [*cells.multistart.found], self.multistart.recent(total)
         if len(dips):  # the search's own steps are too long to end in so narrow a mode

@@ -45,6 +45,7 @@ _RIDGE, _LEAST_VARIANCE = 1e-10, 1e-28  # keep a covariance positive definite
 _FLAT_SPREAD = 0.01  # of a Student t at a mode that shows neither slope nor curvature
 _SPREADS = np.geomspace(_WIDEST, 1e-9, 30)  # tried in turn; each is about half the last
 _HIGHEST_ENERGY = 1e3  # in nats: stands for infinity, whose slopes are undefined
+_LOW_BARRIER = 1.0  # in nats: the density is within a factor e of a log-concave one
 _ALLOWED_SHARE = 0.05  # of the draws: enough to fit a better proposal to
 
 
@@ -58,6 +59,16 @@ class Energy(Value):
     def __call__(self, points: Array) -> Array:
         """The values."""
         return self.given(points, self.total(points))
+
+    def is_one_basin(self) -> bool:
+        """Whether η L is so near to convex that no mode can hide from the nodes."""
+        space = self.setting.space
+        if not space.is_convex:
+            return False
+        if self.total.convex:
+            return True
+        excess = self.total.nonconvexity(space)
+        return excess < np.inf and self.eta * excess < _LOW_BARRIER
 
     def given(self, points: Array, totals: Array) -> Array:
         """The values, where L is known."""

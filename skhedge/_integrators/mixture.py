@@ -155,7 +155,7 @@ class Mixture(DrawnNodes):
         moved, searching = ess < kept * self._first_ess, t >= self.multistart.due
         if searching:
             nodes.multistart = self.multistart.searched(
-                self.setting, total, self.disjoint_pieces
+                self.setting, total, self.disjoint_pieces, energy.is_one_basin()
             )
         if (found := nodes.multistart.found) and (searching or moved):
             leaders = [basin.best for basin in nodes._basins(energy)]
@@ -226,8 +226,7 @@ class Mixture(DrawnNodes):
         """Try the method that worked last, then others, until the ESS is enough."""
         total, best, best_ess, n_stalls = energy.total, self, 0.0, 0
         rng = np.random.default_rng([self.setting.seed, total.n_rounds])
-        is_convex = total.convex and self.setting.space.is_convex
-        share = _CONVEX_UNIFORM_SHARE if is_convex else _UNIFORM_SHARE
+        share = _CONVEX_UNIFORM_SHARE if energy.is_one_basin() else _UNIFORM_SHARE
         base = self._uniform(share * self._n_nodes)
         extra = [
             (spot, laplace(spot, *model) if basins else allowed_around(energy, spot))

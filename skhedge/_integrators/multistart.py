@@ -47,11 +47,15 @@ class MultistartSearch(NamedTuple):
         return total.lately(self.last, _N_ROUNDS)
 
     def searched(
-        self, setting: Setting, total: CumulativeLoss, pieces: Sequence[Piece]
+        self,
+        setting: Setting,
+        total: CumulativeLoss,
+        pieces: Sequence[Piece],
+        is_one_basin: bool,
     ) -> "MultistartSearch":
-        """Search now. A convex problem has no other modes to find."""
+        """Search now. If the density is one basin, there is no other to find."""
         space, recent = setting.space.parameter_space, self.recent(total)
-        if not space.intrinsic_dims or (total.convex and space.is_convex):
+        if not space.intrinsic_dims or is_one_basin:
             return self.skipped(total)
         rng = np.random.default_rng([setting.seed, total.n_rounds, 1])
         n_analytic = total.n_stored if total.analytic else 0

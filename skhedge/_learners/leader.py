@@ -104,11 +104,9 @@ class Leader(Point):
             super().restored(record).replace(led=self.led.restored(record["objective"]))
         )
 
-    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Played]:
-        """Learn from a block of rounds, of which the sums must fit in memory."""
-        return super().advance(
-            loss.take(slice(1 + 2**16 // len(self.point) ** 2)), wanted
-        )
+    def _block(self, loss: Loss, wanted: Wanted) -> Loss:
+        """So many rounds that their sums fit in memory."""
+        return super()._block(loss.take(slice(1 + 2**16 // self.n_dims**2)), wanted)
 
     def _move(self, loss: Loss, table: Array) -> None:
         actions, table[:, RATE], table[:, NORM] = table[:, :RATE], np.inf, np.nan

@@ -1,5 +1,7 @@
 """Follow the regularized leader."""
 
+from skhedge._strategy import Wanted
+from skhedge._learners.least_squares import least_squares_path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -33,11 +35,14 @@ from skhedge._rates.clipping import admit
 from skhedge._rates.kernels import FIXED, NORM, rate, rescale
 from skhedge._rates.schedule import Auto, RateLaw, RateSchedule, Schedule, is_unit_free
 from skhedge._saving import Record
-from skhedge._summaries.cumulative import CumulativeLoss
+from skhedge._summaries.cumulative import CumulativeLoss, Expansion
 from skhedge.bounds import never_rise, regularized_leader_bound
-from skhedge.losses import Loss
+from skhedge.losses import LinkLoss, Loss, Squared
 from skhedge.regularizers import Power, Regularizer, read_regularizer
-from skhedge.spaces import ContinuumSpace, in_units
+from skhedge.spaces import ContinuumSpace, Euclidean, in_units
+
+_MANY_DIMS = 12  # with fewer, it is as fast to solve each round's equations anew
+_MOST_ENTRIES = 2**22  # of a block's table of features: 32 MB
 
 
 class FollowTheRegularizedLeader(GradientLearner):
@@ -236,13 +241,56 @@ class _Lazy(_Regularized, Stepper):
 class _Full(Leader, _Regularized):
     eta = ScaledPoint.eta
 
+    def _is_ridge_regression(self, loss: Loss) -> bool:
+        """Whether each round only adds a square to a quadratic in many dimensions."""
+        return (
+            self.n_dims >= _MANY_DIMS
+            and isinstance(loss, LinkLoss)
+            and loss.link == Squared()
+            and isinstance(self.space, Euclidean)
+            and self.led.closed_form
+            and self.discount == 1
+            and self.mirror.f == Power(2)
+            and not len(self.scaling.units)
+            and self.rate.is_constant
+        )
+
+    def _block(self, loss: Loss, wanted: Wanted) -> Loss:
+        if self._is_ridge_regression(loss):
+            return loss.take(slice(1 + _MOST_ENTRIES // (self.n_dims + wanted.n_runs)))
+        return super()._block(loss, wanted)
+
+    def _move_by_least_squares(self, loss: Loss, table: Array) -> bool:
+        """As `_move`, and say whether that could be done."""
+        (X, y), origin, eta = loss.rows, self.led.origin, self.eta
+        _, gradient, hessian = Expansion.unpack(self.led.row, self.n_dims)
+        path = least_squares_path(  # of half the sum
+            gradient / 2,
+            hessian / 2,
+            0.5 / eta,
+            self.mirror.anchor - origin,
+            X,
+            y - np.vecdot(X, origin),
+        )
+        if path is None:
+            return False
+        steps, gradient, hessian = path
+        table[0, :RATE], table[1:, :RATE] = self.point, origin + steps[:-1]
+        table[:, RATE], table[:, gradient_loop.NORM] = eta, np.nan
+        row = 2 * np.concatenate([[0], gradient, hessian.ravel()])
+        self.point, self.led = origin + steps[-1], self.led.with_row(row, len(X))
+        return True
+
     def _move(self, loss: Loss, table: Array) -> None:
+        is_ridge = self._is_ridge_regression(loss)
+        if is_ridge and self._move_by_least_squares(loss, table):
+            return None
         numerators = self.rate.numerators(self.n_rounds, len(table) + 1)
         inverse = np.linalg.inv(self.scaling.matrix(self.n_dims))
         term = self.mirror.term(1.0, inverse)
         is_measured = self.rate.rule != FIXED or self.rate.user_rate
         sums = loss.is_quadratic and self.led.closed_form and term.is_quadratic
-        if sums and not is_measured:
+        if sums and not (is_measured or is_ridge):  # whose blocks are too long for it
             table[:, RATE], table[:, gradient_loop.NORM] = numerators[:-1], np.nan
             penalties = term.taylor_rows(self.led.origin) / numerators[1:, None]
             return self._move_by_formula(loss, table[:, :RATE], penalties)

@@ -1,5 +1,6 @@
 """Lower bounds on a cumulative loss: proofs that no action does much better."""
 
+from skhedge._regret.interior import piecewise_minimum
 from itertools import product
 
 import numpy as np
@@ -26,11 +27,18 @@ _SUM_ROUNDING = 1e-15  # relative: a few roundings in a difference of two sums
 def convex_minimum(total: CumulativeLoss, start: Spot) -> tuple[Spot, float]:
     """The minimum of an analytic convex `total` on a whole body, and a lower bound.
 
-    The bound is the least value of a tangent plane. Kinks are smoothed from
-    below, less and less, so that the planes stay valid.
+    The bound is the least value of a tangent plane. Kinks that `piecewise_minimum`
+    leaves are smoothed from below, less and less, so that the planes stay valid.
     """
     best = spot = start
     body, lower_bound = start.piece.body, -np.inf
+    if total.kinked and (found := piecewise_minimum(total, body)):
+        (points, lower_bound), values = found, total(found[0])
+        for point, value in zip(points, values):
+            spot = Spot(start.piece, point, value)
+            if value - lower_bound <= _TOLERANCE * max(abs(value), start.value - value):
+                return spot, lower_bound
+        best = min(best, spot, key=lambda s: s.value)
     for radius in body.diameter * (_SMOOTHINGS if total.kinked else _SMOOTHINGS[:1]):
         smooth = total.smoothed(radius)
         spot = spot._replace(value=smooth(spot.point[None])[0])

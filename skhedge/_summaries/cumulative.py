@@ -169,10 +169,20 @@ class CumulativeLoss(Value):
         """Whether the sum is known to be convex, but for its `concavity`."""
         if self._embed or not all(chunk.loss.is_convex for chunk in self._history):
             return False
+        return self._has_convex_row
+
+    @property
+    def _has_convex_row(self) -> bool:
         if len(self.row) == 1 + len(self.origin):
             return True
         hessian = Expansion.unpack(self.row, len(self.origin)).hessian
         return is_semidefinite(hessian, _SUMMING_ERROR)
+
+    def nonconvexity(self, space: ContinuumSpace) -> float:
+        """How far the sum can lie above a convex function; inf if that is unknown."""
+        if self._embed or not self._has_convex_row:
+            return np.inf
+        return sum(w @ loss.nonconvexity_on(space) for loss, w, _ in self.terms())
 
     def concavity(self, space: ContinuumSpace) -> float:
         """How far a `convex` sum can fall below a tangent plane within the space."""
@@ -186,7 +196,7 @@ class CumulativeLoss(Value):
     def rounding_error(self, points: Array) -> float:
         """A bound on the error of the values among random `points`."""
         error = 4 * np.finfo(float).eps * np.abs(self._summed(points)).max()
-        for loss, weights, _ in self._terms():
+        for loss, weights, _ in self.terms():
             error += weights @ rounding_errors(points, loss.values_at(points))
         return error
 
@@ -319,7 +329,7 @@ class CumulativeLoss(Value):
         least = _FORGOTTEN * (1 - self.discount) * self.settled()._size
         return (weights > _FORGOTTEN) | (weights * chunk.ranges > least)
 
-    def _terms(self, since: int = 0) -> Iterator[tuple[Loss, Array, Array]]:
+    def terms(self, since: int = 0) -> Iterator[tuple[Loss, Array, Array]]:
         """Sums, and rounds after `since` that matter, with weights and baselines."""
         for chunk in self._history:
             if since and not chunk.loss.is_summable:
@@ -340,7 +350,7 @@ class CumulativeLoss(Value):
     def on_actions(self, actions: Array) -> Array:
         """L_t at points that are already embedded."""
         values = self._summed(actions)
-        for loss, weights, baselines in self._terms():
+        for loss, weights, baselines in self.terms():
             values += loss.weighted_sum(actions, weights, baselines)
         return values
 
@@ -364,7 +374,7 @@ class CumulativeLoss(Value):
                 return past, fade * totals + step
         past = past * fade
         rest = self._summed(actions)
-        for loss, weights, baselines in self._terms(since):
+        for loss, weights, baselines in self.terms(since):
             (rest if loss.is_summable else past)[:] += loss.weighted_sum(
                 actions, weights, baselines
             )
@@ -377,13 +387,17 @@ class CumulativeLoss(Value):
             values += 0.5 * np.vecdot(steps @ self.row[1 + n :].reshape(n, n), steps)
         return values
 
+    def expand_quadratic(self, point: Array) -> Expansion:
+        """The part of L_t that is in `row`, around `point`."""
+        _, gradient, hessian = Expansion.unpack(self.row, len(point))
+        gradient = gradient + hessian @ (point - self.origin)
+        return Expansion(self._summed(point[None])[0], gradient, hessian)
+
     def expand(self, point: Array) -> Expansion:
         """L_t to second order around `point`."""
-        n = len(point)
-        _, gradient, hessian = Expansion.unpack(self.row, n)
-        gradient = gradient + hessian @ (point - self.origin)
-        row = np.concatenate([self._summed(point[None]), gradient, hessian.ravel()])
-        for loss, weights, baselines in self._terms():
+        n, (value, gradient, hessian) = len(point), self.expand_quadratic(point)
+        row = np.concatenate([[value], gradient, hessian.ravel()])
+        for loss, weights, baselines in self.terms():
             row += loss.taylor_sum(point, weights)
             row[0] -= weights @ baselines
         return Expansion.unpack(row, n)
@@ -424,5 +438,5 @@ class CumulativeLoss(Value):
         reach = np.abs(space.bounds - self.origin).max(axis=0)
         constant = np.linalg.norm(np.abs(gradient) + np.abs(hessian) @ reach)
         return constant + sum(
-            weights @ loss.lipschitz_on(space) for loss, weights, _ in self._terms()
+            weights @ loss.lipschitz_on(space) for loss, weights, _ in self.terms()
         )

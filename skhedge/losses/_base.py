@@ -383,6 +383,10 @@ class Loss(SavedValue, ABC):
             return np.zeros(self.n_rounds)
         return self.lipschitz_on(space) * space.diameter
 
+    def nonconvexity_on(self, space: ContinuumSpace) -> Array:
+        """How far each round can lie above a convex function; inf if unknown."""
+        return np.full(self.n_rounds, 0.0 if self.is_convex else np.inf)
+
     def exp_concavity_on(self, space: ContinuumSpace) -> Array:
         """For each round, an a for which exp(-a loss) is concave; 0 if unknown."""
         return np.zeros(self.n_rounds)

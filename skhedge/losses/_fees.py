@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from skhedge._numerics.arrays import Array, for_kernels
 from skhedge._numerics.functions import UserFunction
-from skhedge._numerics.jit import log, vector_kernel
+from skhedge._numerics.jit import log, vector_inline, vector_kernel
 from skhedge._saving import Record, SavedValue
 from skhedge.losses._base import Loss
 from skhedge.losses._link import LinkLoss
@@ -18,6 +18,9 @@ from skhedge.losses._wealth import RUIN, LogWealth
 
 _ROUNDING = 1e-12  # a smaller trade is none
 _BLOCK_ROUNDS = 512  # at a time, so that their prices stay in the cache
+# Vector instructions run along the rounds, unless those are fewer than this and the
+# assets held are not.
+_FEW_ROUNDS = 48
 
 
 @dataclass(frozen=True)
@@ -209,6 +212,10 @@ class NetWealthLoss(Loss):
     def _compiled(self, points: Array, weights: Array) -> Array:
         fees = float(self._fee.proportional), float(self._fee.fixed)
         points = for_kernels(points)
+        if self.n_rounds < _FEW_ROUNDS <= np.count_nonzero(points[:1]):
+            X = for_kernels(self._rows[0])
+            values = _net_losses_by_round(X, points, X @ points.T, *fees)
+            return weights[None] @ values if len(weights) else values
         return _net_losses(self._rows[0].T.copy(), points, *fees, weights)
 
     def values_played(self, points: Array) -> Array:
@@ -220,6 +227,19 @@ class NetWealthLoss(Loss):
         kept = np.maximum(gross, 0) * np.maximum(1 - self._fee(points - drifted), 0)
         with np.errstate(divide="ignore"):
             return -np.log(kept)
+
+    def nonconvexity_on(self, space: Any) -> Array:
+        """The most that the fee can add to minus the log-wealth, which is convex."""
+        X, fee = self._rows[0], self._fee
+        if fee.function is not None or space.bounds[0].min() < 0:
+            return super().nonconvexity_on(space)
+        sums = space.linear_extent(np.ones((1, X.shape[1])))
+        # Turnover is greatest on a mix of the period's best and worst asset.
+        low, high = np.sqrt(X.min(axis=1)), np.sqrt(X.max(axis=1))
+        turnover = 2 * (high - low) / (high + low) + np.abs(sums - 1).max()
+        most = fee.proportional * turnover + fee.fixed * X.shape[1]
+        with np.errstate(divide="ignore"):
+            return -np.log1p(-np.minimum(most, 1))
 
     def _slopes(self, point: Array) -> Array:
         """Each round's gradient, as if the number of trades stayed the same."""
@@ -247,6 +267,29 @@ class NetWealthLoss(Loss):
         return np.concatenate([value[0], weights @ slopes, hessian.ravel()])
 
 
+@vector_inline
+def _cost(traded: float, gross: float, proportional: float, fixed: float) -> float:
+    """The fee for one asset, where wealth has grown from 1 to `gross`."""
+    if not fixed:
+        return proportional * traded
+    return proportional * traded + (fixed * gross if traded > _ROUNDING * gross else 0)
+
+
+@vector_kernel
+def _net_losses_by_round(
+    X: Array, points: Array, wealth: Array, proportional: float, fixed: float
+) -> Array:
+    """Overwrite the gross `wealth`, of each round and point, with the loss."""
+    for p in range(len(points)):
+        for t in range(len(X)):
+            gross, cost = wealth[t, p], 0.0
+            for j in range(X.shape[1]):
+                traded = abs(points[p, j] * (gross - X[t, j]))
+                cost += _cost(traded, gross, proportional, fixed)
+            wealth[t, p] = -log(gross - cost if gross > 0 else 0.0)
+    return wealth
+
+
 @vector_kernel
 def _net_losses(
     prices: Array, points: Array, proportional: float, fixed: float, weights: Array
@@ -272,10 +315,7 @@ def _net_losses(
                 s, x = abs(points[p, held[i]]), prices[held[i], start:]
                 for t in range(n):
                     traded = s * abs(gross[t] - x[t])
-                    cost[t] += proportional * traded
-                    cost[t] += (
-                        fixed * gross[t] if traded > _ROUNDING * gross[t] else 0.0
-                    )
+                    cost[t] += _cost(traded, gross[t], proportional, fixed)
             for t in range(n):
                 cost[t] = -log(gross[t] - cost[t] if gross[t] > 0 else 0.0)
             if len(weights):

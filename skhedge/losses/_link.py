@@ -159,6 +159,11 @@ class LinkLoss(Loss):
         self._set_link(record["link"])
 
     @property
+    def link(self) -> Link:
+        """The function of x·s and y."""
+        return self._link
+
+    @property
     def mixability(self) -> float:  # type: ignore[override]
         return float(self._link.exp_concavity_on(np.full(1, np.inf))[0])
 

@@ -263,7 +263,7 @@ def test_a_discount_forgets_for_the_density_and_not_for_regret(n_dims):
     )
     assert_allclose(learner.best_action_, 0.5, atol=1e-4)
     assert (
-        sum(len(weights) for _, weights, _ in learner._state.strategy.total._terms())
+        sum(len(weights) for _, weights, _ in learner._state.strategy.total.terms())
         < 80
     )
 
