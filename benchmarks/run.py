@@ -15,6 +15,7 @@ import calls  # noqa: E402
 import drift  # noqa: E402
 import features  # noqa: E402
 import forecasts  # noqa: E402
+import large  # noqa: E402
 import learners  # noqa: E402
 import noisy_bandits  # noqa: E402
 import paper  # noqa: E402
@@ -58,6 +59,7 @@ BENCHMARKS = {
     "cores": streaming.cores,
     "first_call": streaming.first_call,
     "calls": calls.calls,
+    "large": large.large,
     "search": tuning.search,
 }
 

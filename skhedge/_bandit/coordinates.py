@@ -1,11 +1,11 @@
 """A set as unit cubes, one around each of its pieces."""
 
-from skhedge._numerics.enclosing import count_within, shrink
 from functools import cached_property, lru_cache
 
 import numpy as np
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.enclosing import count_within, shrink
 from skhedge._numerics.jit import kernel
 from skhedge._numerics.sobol import sobol
 from skhedge.spaces import Box, ContinuumSpace
@@ -61,7 +61,9 @@ class Coordinates:
         # Of each piece, as in `shrink`. Rows of zeros fill up.
         most = max(map(len, faces))
         self.faces = np.array([np.pad(f, ((0, most - len(f)), (0, 0))) for f in faces])
-        self.is_polyhedral = all(p.body.is_polyhedron and not p.masked for p in self.pieces)
+        self.is_polyhedral = all(
+            p.body.is_polyhedron and not p.masked for p in self.pieces
+        )
         self.is_solid = all(type(p.body) is Box and not p.masked for p in self.pieces)
         logs = np.array([piece.log_volume for piece in self.pieces])
         # Pieces of each dimension share an equal part of the uniform distribution.

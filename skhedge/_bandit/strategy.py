@@ -1,7 +1,6 @@
 """The rounds of `BanditHedge`: draws, and feedback that is gathered into blocks."""
 
 import math
-from skhedge._numerics.enclosing import is_within
 from typing import Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from skhedge._bandit.pending import Journal, PendingFeedback
 from skhedge._bandit.policy import LOSS, PLACE, PROPENSITY, Policy
 from skhedge._bandit.recommendation import best_cell
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.enclosing import is_within
 from skhedge._numerics.jit import entry_point, kernel, stream, uniform
 from skhedge._numerics.sobol import sobol
 from skhedge._numerics.vectors import first_reaching

@@ -1,6 +1,5 @@
 """Find the modes that are too narrow for the cells, and watch them."""
 
-from skhedge._integrators.fitting import Energy
 from collections.abc import Callable
 from typing import Self
 
@@ -9,6 +8,7 @@ from scipy.spatial import KDTree
 
 from skhedge._integrators import probes
 from skhedge._integrators.cell_grid import CellGrid
+from skhedge._integrators.fitting import Energy
 from skhedge._numerics.arrays import Array
 from skhedge._regret.local import Spot, distinct, newton, ranked, together
 from skhedge._summaries.cumulative import CumulativeLoss
@@ -84,7 +84,12 @@ class WatchedCells(CellGrid):
         """Watch the modes between nodes, from a search and from the probe's `dips`."""
         pieces = self.setting.space.parameter_space.disjoint_pieces
         cells = self.replace(
-            multistart=self.multistart.searched(self.setting, total, pieces, Energy(self.setting, total, eta).is_one_basin())
+            multistart=self.multistart.searched(
+                self.setting,
+                total,
+                pieces,
+                Energy(self.setting, total, eta).is_one_basin(),
+            )
         )
         spots, objective = [*cells.multistart.found], self.multistart.recent(total)
         if len(dips):  # the search's own steps are too long to end in so narrow a mode

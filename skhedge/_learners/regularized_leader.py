@@ -1,7 +1,5 @@
 """Follow the regularized leader."""
 
-from skhedge._strategy import Wanted
-from skhedge._learners.least_squares import least_squares_path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +15,7 @@ from skhedge._learners.gradient_loop import (
     scale_after,
 )
 from skhedge._learners.leader import Leader
+from skhedge._learners.least_squares import least_squares_path
 from skhedge._learners.mirror import Mirror
 from skhedge._learners.point import (
     GradientLearner,
@@ -35,6 +34,7 @@ from skhedge._rates.clipping import admit
 from skhedge._rates.kernels import FIXED, NORM, rate, rescale
 from skhedge._rates.schedule import Auto, RateLaw, RateSchedule, Schedule, is_unit_free
 from skhedge._saving import Record
+from skhedge._strategy import Wanted
 from skhedge._summaries.cumulative import CumulativeLoss, Expansion
 from skhedge.bounds import never_rise, regularized_leader_bound
 from skhedge.losses import LinkLoss, Loss, Squared

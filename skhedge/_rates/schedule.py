@@ -64,7 +64,9 @@ class RateSchedule:
             self.first_scale = 1 / self.user_rate.start()[1]
         self.is_formula = self._function is None
         self.is_constant = (
-            self.rule == FIXED and self.is_formula and not (self.alpha or self.user_rate)
+            self.rule == FIXED
+            and self.is_formula
+            and not (self.alpha or self.user_rate)
         )
         self.is_default = law is adaptive
 

@@ -156,6 +156,8 @@ class _Search:
         matrix += self.hessian
         if len(self.faces):
             matrix += (self.faces.T * of_faces) @ self.faces
+        if len(self.flats):  # changes no step, but without it a vertex is singular
+            matrix += (matrix.diagonal().mean() * self.flats.T) @ self.flats
         np.fill_diagonal(matrix, (1 + _RIDGE) * matrix.diagonal() + own)
         self.root = np.linalg.cholesky(matrix).T
         self.across = np.reshape([*map(self._solve, self.flats)], self.flats.shape)

@@ -1,6 +1,5 @@
 """Lower bounds on a cumulative loss: proofs that no action does much better."""
 
-from skhedge._regret.interior import piecewise_minimum
 from itertools import product
 
 import numpy as np
@@ -8,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from skhedge._numerics.arrays import Array
+from skhedge._regret.interior import piecewise_minimum
 from skhedge._regret.local import Spot, newton, newton_step, stencil, together
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.spaces import ConvexSpace, Piece

@@ -8,6 +8,8 @@ from scipy import stats
 from scipy.special import gammaln
 
 from skhedge import ContinuumHedge
+from skhedge.losses import Fee, NetWealth
+from skhedge.portfolio import UniversalPortfolio
 from skhedge.spaces import Simplex
 
 
@@ -91,3 +93,33 @@ def test_500_assets_with_one_winner():
     )
     assert learner.mean_[0] == pytest.approx(terms @ grid / terms.sum(), rel=0.02)
     assert learner.best_action_[0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("fee", [Fee(0.02), Fee(0.01, fixed=1e-4)])
+def test_fees_on_many_assets_follow_their_definition(fee):
+    rng = np.random.default_rng(0)
+    X, points = rng.lognormal(0, 0.2, (5, 60)), rng.dirichlet(np.ones(60), 400)
+    points[1:] = rng.dirichlet(np.full(60, 0.03), 399)
+    gross = X @ points.T
+    kept = [1 - fee(points - points * x / g[:, None]) for x, g in zip(X, gross)]
+    losses = NetWealth(fee)(X)
+    np.testing.assert_allclose(losses(points), -np.log(gross * kept), atol=1e-12)
+    # The bound on what the fee adds holds, and the worst mix comes near to it.
+    bounds = losses.nonconvexity_on(Simplex(60))
+    assert (-np.log(kept).max(axis=1) <= bounds).all()
+    mixes = np.zeros((999, 60))
+    mixes[:, X[0].argmin()] = np.linspace(0, 1, 999)
+    mixes[:, X[0].argmax()] = np.linspace(1, 0, 999)
+    worst = (losses(mixes)[0] + np.log(mixes @ X[0])).max()
+    assert worst == pytest.approx(bounds[0], abs=1e-6 + 60 * fee.fixed)
+
+
+def test_the_mean_under_a_fee_is_that_of_plain_monte_carlo():
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(np.linspace(0, 0.03, 6), 0.1, (200, 6))
+    points = rng.dirichlet(np.ones(6), 50_000)
+    wealth = np.exp(-NetWealth(0.01)(X)(points).sum(axis=0))
+    learner = UniversalPortfolio(fee=0.01, random_state=0).fit(X)
+    np.testing.assert_allclose(
+        learner.mean_, wealth @ points / wealth.sum(), atol=0.015
+    )
