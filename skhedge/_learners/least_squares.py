@@ -9,6 +9,7 @@ from scipy.linalg.blas import dgemv, dsyrk, dtrsm, dtrsv
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.vectors import running_sums
 
 _LEAST_BLOCK = 64  # rounds; otherwise half of n_dims, which takes the fewest products
 _LEAST_PIVOT = 1e-6  # of its diagonal entry; a smaller one has lost too many digits
@@ -39,7 +40,8 @@ def least_squares_path(
         rows, targets = X[start : start + size].T, y[start : start + size]
         steps = _steps(root, rows, targets - dgemv(1.0, rows, point, trans=True))
         n = len(steps)
-        minima[start : start + n] = point + steps.cumsum(axis=0)
+        steps[0] += point
+        minima[start : start + n] = running_sums(steps, 1.0)
         hessian = dsyrk(1.0, rows[:, :n], 1.0, hessian, lower=True, overwrite_c=True)
         gradient = gradient - dgemv(1.0, rows[:, :n], targets[:n])
         start += n
@@ -59,4 +61,5 @@ def _steps(root: Array, rows: Array, residuals: Array) -> Array:
     factor = factor[:n, :n]
     gains = dtrsm(1.0, factor, whitened[:, :n], side=1, lower=True, trans_a=1)
     gains = dtrsm(1.0, root, gains, lower=True, trans_a=1, overwrite_b=True)
-    return (gains * dtrsv(factor, residuals[:n], lower=True)).T
+    gains *= dtrsv(factor, residuals[:n], lower=True)
+    return gains.T

@@ -7,6 +7,7 @@ import numpy as np
 
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
+from skhedge._numerics.vectors import running_sums
 from skhedge._rates.clipping import admit
 
 # Features are standardised anew once the stream has grown by an eighth, or at the
@@ -29,12 +30,14 @@ class Means(NamedTuple):
         """
         origin = self.means if self.n_rows else rows[0]
         steps, t = rows - origin, self.n_rows + np.arange(1.0, len(rows) + 1)[:, None]
-        sums = np.cumsum(steps, axis=0)
-        before = (sums - steps) / np.maximum(t - 1, 1)
+        sums = running_sums(steps.copy(), 1.0)
         after = self._replace(
             n_rows=self.n_rows + len(rows), means=origin + sums[-1] / t[-1]
         )
-        return after, np.sqrt((t - 1) / t) * (steps - before)
+        sums /= t
+        steps[1:] -= sums[:-1]
+        steps *= np.sqrt((t - 1) / t)
+        return after, steps
 
 
 class Moments(NamedTuple):

@@ -275,7 +275,8 @@ class _Full(Leader, _Regularized):
         if path is None:
             return False
         steps, gradient, hessian = path
-        table[0, :RATE], table[1:, :RATE] = self.point, origin + steps[:-1]
+        table[0, :RATE] = self.point
+        np.add(origin, steps[:-1], out=table[1:, :RATE])
         table[:, RATE], table[:, gradient_loop.NORM] = eta, np.nan
         row = 2 * np.concatenate([[0], gradient, hessian.ravel()])
         self.point, self.led = origin + steps[-1], self.led.with_row(row, len(X))

@@ -24,6 +24,7 @@ class Rate(Protocol):
     rule: int
     first_scale: float
     is_formula: bool  # as opposed to a function of the user's
+    is_constant: bool  # whether η never changes, without a discount
     user_rate: Any  # a `UserRate`, if the user's own object sets the scale
     is_default: bool  # whether no parameter has set it
 

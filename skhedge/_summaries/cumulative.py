@@ -182,7 +182,9 @@ class CumulativeLoss(Value):
         """How far the sum can lie above a convex function; inf if that is unknown."""
         if self._embed or not self._has_convex_row:
             return np.inf
-        return sum(w @ loss.nonconvexity_on(space) for loss, w, _ in self.terms())
+        return sum(
+            float(w @ loss.nonconvexity_on(space)) for loss, w, _ in self.terms()
+        )
 
     def concavity(self, space: ContinuumSpace) -> float:
         """How far a `convex` sum can fall below a tangent plane within the space."""

@@ -207,7 +207,12 @@ class LinkLoss(Loss):
         X, y = self._rows
         z = X @ point
         slope, curvature = self._link.derivatives(z, y)
-        gradient, hessian = (weights * slope) @ X, (X.T * (weights * curvature)) @ X
+        gradient, scales = (weights * slope) @ X, weights * curvature
+        if scales.min(initial=0) < 0:
+            hessian = (X.T * scales) @ X
+        else:  # NumPy works out only half of a product with its own transpose
+            rows = X * np.sqrt(scales)[..., None]
+            hessian = rows.T @ rows
         value = weights @ self._link.value(z, y)
         return np.concatenate([[value], gradient, hessian.ravel()])
 
