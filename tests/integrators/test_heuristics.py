@@ -91,7 +91,7 @@ def without(method):
     ]
 
 
-def no_search(search, setting, total, pieces):
+def no_search(search, setting, total, pieces, is_one_basin):
     return search.skipped(total)
 
 
