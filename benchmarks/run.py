@@ -16,6 +16,7 @@ import drift  # noqa: E402
 import features  # noqa: E402
 import forecasts  # noqa: E402
 import groups  # noqa: E402
+import large  # noqa: E402
 import learners  # noqa: E402
 import noisy_bandits  # noqa: E402
 import paper  # noqa: E402
@@ -61,6 +62,7 @@ BENCHMARKS = {
     "cores": streaming.cores,
     "first_call": streaming.first_call,
     "calls": calls.calls,
+    "large": large.large,
     "search": tuning.search,
 }
 
