@@ -20,6 +20,7 @@ from skhedge._bandit.refit import (
     given_rate,
     mixed,
     refitted,
+    volumes_of,
 )
 from skhedge._bandit.safeguard import Safeguard, safe_rate
 from skhedge._bandit.summary import Scale, Summary
@@ -104,23 +105,15 @@ class Policy(Value):
     def _set(self, model: Model) -> None:
         """Take the model, and set the density from its cells, in place."""
         fit, setting, n_rounds = model.fit, self.setting, model.n_rounds
-        self.corners, self.hulls, fills = self.coordinates.boxes(*fit.cells[:2])
-        sizes = self.hulls, fills
-        numerator = (
-            0.0 if setting.is_optimistic else self.rate.numerators(n_rounds, 1)[0]
-        )
-        fast = _run(
-            fast_shares, fit, model.repeats, *sizes, numerator, self.discount, setting
-        )
-        safeguard, self.mix = _run(
-            mixed,
-            model.safeguard,
-            n_rounds,
-            fast,
-            fit.cells.starts,
-            *sizes,
-            setting.levels,
-        )
+        corners, hulls, fills = self.coordinates.boxes(*fit.cells[:2])
+        self.corners, self.hulls = self.coordinates.tightened(corners, hulls)
+        volumes, numerator = _run(volumes_of, hulls, fills), 0.0
+        if not setting.is_optimistic:
+            numerator = self.rate.numerators(n_rounds, 1)[0]
+        given = volumes, fills, numerator, self.discount, setting
+        fast = _run(fast_shares, fit, model.repeats, *given)
+        cells = fit.cells.starts, volumes, self.hulls, setting.levels
+        safeguard, self.mix = _run(mixed, model.safeguard, n_rounds, fast, *cells)
         self.model = model._replace(safeguard=safeguard)
         _, self.propensities, self.cumulative_hulls = self.mix
 

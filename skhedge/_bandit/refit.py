@@ -143,7 +143,7 @@ def after_block(
     change = evidence_of_change(fit.cells, where, on_scale(losses, fit.scale))
     if may_restart and fit.scale.width and change > _ALARM * 2 ** (n_restarts / 2):
         nothing = Summary(np.empty((0, 5)), np.empty((0, 5)))
-        fit = Fit(np.int64(0), 0.0, nothing, fit.scale, fit.spread, fit.cells)
+        fit = Fit(0, 0.0, nothing, fit.scale, fit.spread, fit.cells)
         keys, losses, n_restarts = keys[:0], losses[:0], n_restarts + 1
     fit = refitted(fit, keys, losses, n_rounds, discount, setting)
     return Model(n_rounds, n_restarts, baseline, n / n_runs, fit, safeguard)
@@ -186,7 +186,8 @@ def refitted(
 
 
 @kernel
-def _volumes(hulls: Array, fills: Array) -> Array:
+def volumes_of(hulls: Array, fills: Array) -> Array:
+    """The cells' shares of the set, from what `Coordinates.boxes` gives."""
     volumes = np.empty(len(hulls))
     for c in range(len(hulls)):
         volumes[c] = max(hulls[c] * fills[c], _LEAST_VOLUME)
@@ -206,21 +207,21 @@ def _normalize(values: Array) -> None:
 def fast_shares(
     fit: Fit,
     repeats: float,
-    hulls: Array,
+    volumes: Array,
     fills: Array,
     numerator: float,
     discount: float,
     setting: Setting,
 ) -> Array:
-    """The fast learner's chance of each cell, given what `Coordinates.boxes` gives.
+    """The fast learner's chance of each cell.
 
     `numerator` is that of the rate, if parameters set it.
     """
-    cells, uniform, shares = fit.cells, _volumes(hulls, fills), np.zeros(len(hulls))
+    cells, uniform, shares = fit.cells, volumes.copy(), np.zeros(len(volumes))
     _normalize(uniform)
-    inside, n_inside = np.empty(len(hulls), np.int64), 0
-    has_learnt, least = fit.scale.width != 0, np.inf
-    for c in range(len(hulls)):
+    inside: Array = np.empty(len(volumes), np.int64)
+    n_inside, has_learnt, least = 0, fit.scale.width != 0, np.inf
+    for c in range(len(volumes)):
         has_learnt |= cells.means[c] != 0
         if fills[c] > 0:
             inside[n_inside], least = c, min(least, cells.estimates[c])
@@ -261,12 +262,11 @@ def mixed(
     n_rounds: int,
     fast: Array,
     starts: Array,
+    volumes: Array,
     hulls: Array,
-    fills: Array,
     levels: Array,
 ) -> tuple[Safeguard, Mix]:
     """The safeguard, which starts afresh if its experts change, and its density."""
-    volumes = _volumes(hulls, fills)
     experts = experts_of(fast, starts, volumes, levels, n_rounds)
     if len(safeguard.totals) != 1 + len(experts.volumes):
         safeguard = Safeguard(np.zeros(1 + len(experts.volumes)), 0.0)

@@ -4,7 +4,7 @@ Each has three vectors: its policy, its draws that await feedback, and the obser
 of its unfinished block. The loops put new vectors in the lists that they are given.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from skhedge._bandit.refit import (
     block_size,
     fast_shares,
     mixed,
+    volumes_of,
 )
 from skhedge._bandit.safeguard import Experts, Safeguard
 from skhedge._bandit.strategy import propose
@@ -39,7 +40,8 @@ DRAWN = ACTION + 1  # the width of a draw
 _COUNTS = "seed", "n_rounds", "n_calls", "due", "behind", "rounding", "n_missing"
 COUNTERS = np.dtype([*((name, np.int64) for name in _COUNTS), ("loss", float)])
 
-# The fields of a policy's vector. The columns of `Cells` come last.
+# The fields of a policy's vector; those of `Cells` come last. They are NumPy's
+# integers, since numba would compile `field` anew for each of Python's.
 (
     _PROPENSITIES,
     _CUMULATIVE,
@@ -52,7 +54,7 @@ COUNTERS = np.dtype([*((name, np.int64) for name in _COUNTS), ("loss", float)])
     _OWNERS,
     _VOLUMES,
     _CELLS,
-) = np.arange(11)
+) = cast(Any, np.arange(11))
 
 
 class Shared(NamedTuple):
@@ -62,6 +64,7 @@ class Shared(NamedTuple):
     discount: float
     theta: float  # of the rate, if parameters set it
     alpha: float
+    may_restart: bool = True  # as a literal, it would compile the refit a second time
 
 
 @kernel
@@ -132,6 +135,7 @@ def draw_all(
     counters: Array,
     starts: Array,
     maps: Array,
+    faces: Array,
     points: Array,
 ) -> Array:
     """Draws, each as by a call of `sample`. `points` are a finite set's, or none."""
@@ -140,22 +144,28 @@ def draw_all(
         own, first, last = counters[k], starts[k], starts[k + 1]
         old = draws[k].reshape(-1, DRAWN)
         noted = live_draws(old, own.n_rounds, own.behind, last - first)
-        _draw(policies[k], own, maps, points, rows[first:last], noted)
+        _draw(policies[k], own, maps, faces, points, rows[first:last], noted)
         draws[k] = noted.ravel()
     return rows
 
 
 @allocation_free_kernel
 def _draw(
-    policy: Array, own: Any, maps: Array, points: Array, rows: Array, noted: Array
+    policy: Array,
+    own: Any,
+    maps: Array,
+    faces: Array,
+    points: Array,
+    rows: Array,
+    noted: Array,
 ) -> None:
     """Fill `rows`, and the end of `noted` likewise."""
     propensities = policy[int(policy[_PROPENSITIES]) : int(policy[_CUMULATIVE])]
     cumulative = policy[int(policy[_CUMULATIVE]) : int(policy[_CORNERS])]
     corners = policy[int(policy[_CORNERS]) : int(policy[_NUMBERS])].reshape(-1, 2, 1)
     for i in range(len(rows)):
-        where = own.seed, own.n_rounds, np.int64(0), own.n_calls * 2**32
-        propose(corners, propensities, cumulative, maps, *where, rows[i : i + 1])
+        where = own.seed, own.n_rounds, 0, own.n_calls * 2**32
+        propose(corners, propensities, cumulative, maps, faces, *where, rows[i : i + 1])
         if len(points):
             rows[i, ACTION] = points[point_index(rows[i, PLACE], len(points))]
         copy_to(noted[len(noted) - len(rows) + i], rows[i])
@@ -234,19 +244,20 @@ def learn_all(
 @kernel
 def _after(policy: Array, block: Array, shared: Shared) -> tuple[Array, int]:
     """As `Policy.after`; also gives the size of the next block."""
-    setting, discount, theta, alpha = shared
+    setting, discount, theta, alpha, may_restart = shared
     owners = field(policy, _OWNERS).astype(np.int64)
     experts = Experts(field(policy, _FAST), owners, field(policy, _VOLUMES))
     keys = line_keys(block[:, PLACE].copy(), setting.n_points)
     n_rounds, n_restarts, baseline, repeats, fit, safeguard = after_block(
-        model_of(policy), experts, keys, block, discount, np.bool_(True), setting
+        model_of(policy), experts, keys, block, discount, may_restart, setting
     )
     starts = fit.cells.starts
     corners, hulls, fills = line_boxes(starts, fit.cells.widths, setting.n_points)
     numerator = power_law(theta, alpha, discount, n_rounds)
-    fast = fast_shares(fit, repeats, hulls, fills, numerator, discount, setting)
+    volumes = volumes_of(hulls, fills)
+    fast = fast_shares(fit, repeats, volumes, fills, numerator, discount, setting)
     safeguard, mix = mixed(
-        safeguard, n_rounds, fast, starts, hulls, fills, setting.levels
+        safeguard, n_rounds, fast, starts, volumes, hulls, setting.levels
     )
     model = Model(n_rounds, n_restarts, baseline, repeats, fit, safeguard)
     return policy_vector(model, mix, corners), block_size(fit.clock)

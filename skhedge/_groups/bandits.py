@@ -27,6 +27,7 @@ from skhedge._groups.ragged import Ragged
 from skhedge._groups.separate import seeded
 from skhedge._learners.bandit_hedge import BanditHedge, place_unmatched, read_density
 from skhedge._numerics.arrays import Array, for_kernels, seed_of
+from skhedge._numerics.threads import each
 from skhedge._rates.schedule import RateSchedule
 from skhedge._saving import Record
 from skhedge._tables import Labels, read_table, read_target, required_target
@@ -56,11 +57,9 @@ class Bandits(Members):
         bandit = _bandit_of(self._first)
         policy = bandit.policy
         self._policy = policy_vector(policy.model, policy.mix, policy.corners)
-        self.states = _States(
-            *(Ragged.of(_NONE, _NONE) for _ in range(3)),
-            counters=np.zeros(0, COUNTERS),
-            ticks=np.empty((0, *bandit.pending.ticks.shape)),
-        )
+        vectors = [Ragged.of(_NONE, _NONE) for _ in range(3)]
+        ticks = np.empty((0, *bandit.pending.ticks.shape))
+        self.states = _States._make([*vectors, np.zeros(0, COUNTERS), ticks])
 
     @staticmethod
     def applies(estimator: Any) -> bool:
@@ -122,7 +121,7 @@ class Bandits(Members):
     def run(self, call: Call, n_jobs: int | None) -> tuple[Any, Callable[[], None]]:
         """The result for the rows, and a function that makes the changes."""
         parts = call.parts(min(_PART, -(-len(call.slots) // effective_n_jobs(n_jobs))))
-        before, refitted = zip(*map(self._needed, parts))
+        before, refitted = zip(*each(self._needed, parts))
         tasks = [(self._first, states, part) for states, part in zip(before, parts)]
         step = _sampled if call.method == "sample" else _learnt
         after, results = zip(*shared_out(step, tasks, n_jobs, in_threads=True))
@@ -214,6 +213,7 @@ def _sampled(first: BanditHedge, states: _States, call: Call) -> tuple[_States, 
         counters,
         for_kernels(call.starts),
         coordinates.maps,
+        coordinates.faces,
         points,
     )
     states, actions = states._replace(counters=counters), rows[:, ACTION:]

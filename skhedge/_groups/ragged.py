@@ -46,7 +46,7 @@ class Ragged:
 
 @kernel
 def _split(values: Array, ends: Array) -> Any:
-    vectors = List()  # type: ignore[no-untyped-call]
+    vectors = List()
     for i in range(len(ends)):
         vectors.append(values[ends[i - 1] if i else 0 : ends[i]].copy())
     return vectors
@@ -65,7 +65,7 @@ def _joined(vectors: Any) -> tuple[Array, Array]:
 
 @kernel
 def _taken(vectors: Any, slots: Array, default: Array) -> Any:
-    chosen = List()  # type: ignore[no-untyped-call]
+    chosen = List()
     for slot in slots:
         chosen.append(vectors[slot] if slot < len(vectors) else default)
     return chosen

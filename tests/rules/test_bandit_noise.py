@@ -106,9 +106,9 @@ def test_the_safeguard_is_exp4():
 
 def test_the_safeguard_takes_over_from_a_fast_learner_that_is_wrong(monkeypatch):
     def worst_cells(
-        fit, repeats, hulls, *_
+        fit, repeats, volumes, *_
     ):  # but for a little, or it takes far longer
-        shares = hulls * np.where(fit.cells.starts >= 0.75, 1, 0.01)
+        shares = volumes * np.where(fit.cells.starts >= 0.75, 1, 0.01)
         return shares / shares.sum()
 
     monkeypatch.setattr(policy, "fast_shares", worst_cells)
