@@ -27,7 +27,6 @@ from skhedge._groups.ragged import Ragged
 from skhedge._groups.separate import seeded
 from skhedge._learners.bandit_hedge import BanditHedge, place_unmatched, read_density
 from skhedge._numerics.arrays import Array, for_kernels, seed_of
-from skhedge._numerics.threads import each
 from skhedge._rates.schedule import RateSchedule
 from skhedge._saving import Record
 from skhedge._tables import Labels, read_table, read_target, required_target
@@ -121,7 +120,7 @@ class Bandits(Members):
     def run(self, call: Call, n_jobs: int | None) -> tuple[Any, Callable[[], None]]:
         """The result for the rows, and a function that makes the changes."""
         parts = call.parts(min(_PART, -(-len(call.slots) // effective_n_jobs(n_jobs))))
-        before, refitted = zip(*each(self._needed, parts))
+        before, refitted = zip(*map(self._needed, parts))
         tasks = [(self._first, states, part) for states, part in zip(before, parts)]
         step = _sampled if call.method == "sample" else _learnt
         after, results = zip(*shared_out(step, tasks, n_jobs, in_threads=True))

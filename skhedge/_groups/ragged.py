@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+from numba import float64
 from numba.typed import List
 
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import allocation_free_kernel, kernel
+
+_VECTOR = float64[::1]
 
 
 class Ragged:
@@ -65,16 +68,16 @@ def _joined(vectors: Any) -> tuple[Array, Array]:
 
 @kernel
 def _taken(vectors: Any, slots: Array, default: Array) -> Any:
-    chosen = List()
+    chosen, length = List.empty_list(_VECTOR, len(slots)), len(vectors)
     for slot in slots:
-        chosen.append(vectors[slot] if slot < len(vectors) else default)
+        chosen.append(vectors.getitem_unchecked(slot) if slot < length else default)
     return chosen
 
 
 @kernel
 def _put(vectors: Any, slots: Array, new: Any) -> None:
     for i in range(len(slots)):
-        vectors[slots[i]] = new[i]
+        vectors[slots[i]] = new.getitem_unchecked(i)
 
 
 @kernel
