@@ -55,6 +55,8 @@ def rows_of(values: Any, rows: slice | Array) -> Any:
     """Some rows of None, a frame, a list, an array or a `Loss`."""
     if isinstance(values, list) and not isinstance(rows, slice):
         return [values[row] for row in rows]
+    if type(values) is np.ndarray and not isinstance(rows, slice):
+        return values.take(rows, axis=0)  # far faster than indexing
     return None if values is None else getattr(values, "iloc", values)[rows]
 
 

@@ -9,11 +9,13 @@ import numpy as np
 
 from skhedge._groups.members import Call, Members, joined, shared_out
 from skhedge._numerics.arrays import Array
+from skhedge._numerics.threads import each
 from skhedge._saving import Record
 from skhedge._tables import Labels
 
-_PART = 2**15  # numbers in the states of a part, which then stay in the cache
+_PART = 2**17  # numbers in the states of a part, which then stay in the cache
 _LEAST_PART = 16  # keys; fewer would not repay a call
+_TRAVELLING = 4  # times as many keys in a part that goes to another process
 _MOST_BLOCKS = 32  # of the history, that a look at one key searches without merging
 
 
@@ -77,16 +79,21 @@ class Stacked(Members):
         n_known, rule = np.searchsorted(call.slots, self.n_slots), self.rule
         size = max(_PART // len(rule.first), _LEAST_PART)
         if n_jobs is not None:  # then states travel, and each part costs far more
-            size *= _LEAST_PART
+            size *= _TRAVELLING
         states = np.empty((len(call.slots), len(rule.first)))
-        self.states.take(
-            call.slots[:n_known], axis=0, out=states[:n_known], mode="clip"
-        )
         states[n_known:] = rule.started(call.seeds[n_known:])
         parts = call.parts(size)
         tasks = [
             (rule, states[k * size :][:size], part) for k, part in enumerate(parts)
         ]
+
+        def fetched(task: tuple[Rule, Array, Call]) -> tuple[Rule, Array, Call]:
+            _, own, part = task
+            known = part.slots[part.slots < self.n_slots]
+            self.states.take(known, axis=0, out=own[: len(known)], mode="clip")
+            return task
+
+        each(fetched, tasks)
         after, results, rows = zip(
             *shared_out(_run, tasks, n_jobs, rule.is_thread_safe)
         )
@@ -96,11 +103,15 @@ class Stacked(Members):
         if rows[0] is not None:
             slots = call.slots.repeat(np.diff(call.starts))
             history = [*history, _Block(slots, np.concatenate(rows))]
-        if (n_slots := max(call.slots[-1] + 1, self.n_slots)) > len(table):
+        n_slots = max(call.slots[-1] + 1, self.n_slots)
+        if len(states) == n_slots:
+            table = states
+        elif n_slots > len(table):
             table = np.resize(table, (max(n_slots, 2 * len(table)), table.shape[1]))
 
         def commit() -> None:
-            table[call.slots] = states
+            if table is not states:
+                table[call.slots] = states
             self.states, self.n_slots, self.history = table, int(n_slots), history
 
         return joined(list(results)), commit

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from copy import copy
 from hashlib import blake2b
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,17 +16,16 @@ from skhedge._groups.aggregators import Aggregators
 from skhedge._groups.bandits import Bandits
 from skhedge._groups.learners import Covers, GradientLearners
 from skhedge._groups.members import Call, Members, rows_of
+from skhedge._groups.routes import Route
 from skhedge._groups.separate import Separate, seed_names
 from skhedge._groups.stacked import Stacked
 from skhedge._numerics.arrays import Array, seed_of
 from skhedge._saving import Record
 from skhedge._tables import (
-    DATE_FIX,
     Labels,
     LongTable,
     check_aligned,
     check_columns,
-    first_out_of_order,
 )
 
 _PER_ROW = "actions", "density", "within", "sample_weight"  # if they are not one value
@@ -83,71 +82,31 @@ class Streams:
         self, method: str, table: LongTable, options: Any, n_jobs: int | None
     ) -> Any:
         """Call a method of each key's learner on its rows, and join the results."""
-        codes, keys = _factorized(table)
-        if not keys:
+        route = Route.of(table, self.slots)
+        if not route.keys:
             return np.empty(0)
-        slots = np.array([self.slots.get(key, -1) for key in keys])
-        new_keys = [keys[k] for k in np.flatnonzero(slots < 0)]
-        slots[slots < 0] = len(self.slots) + np.arange(len(new_keys))
-        seeds, last_dates = self.seeds, self.last_dates
-        if new_keys:
-            seeds = np.append(seeds, list(map(self._seed_of, new_keys)))
-            last_dates = np.append(last_dates, np.full(len(new_keys), -np.inf))
-
-        order = np.argsort(slots[codes], kind="stable")
-        by_slot = np.argsort(slots)
-        starts = np.append(0, np.bincount(codes)[by_slot].cumsum())
-        slots, named = slots[by_slot], _Keys(keys, slots)
-        dates = (
-            table.dates[order]
-            if table.dates is not None and method in _LEARNING
-            else None
+        seeds, last_dates, new_dates = self.seeds, self.last_dates, None
+        if route.new_keys:
+            seeds = np.append(seeds, list(map(self._seed_of, route.new_keys)))
+            last_dates = np.append(last_dates, np.full(len(route.new_keys), -np.inf))
+        if table.dates is not None and method in _LEARNING:
+            new_dates = route.last_dates(table.dates, last_dates[route.slots])
+        members, labels, call = self._members_for(
+            *_call(method, table, options, route, seeds)
         )
-        if (
-            dates is not None
-            and (row := first_out_of_order(dates, starts, last_dates[slots]))
-            is not None
-        ):
-            key = named.of(slots[np.searchsorted(starts, row, "right") - 1])
-            raise ValueError(
-                f"For the key {key!r}: the date in row {order[row]} of X is missing, "
-                f"or does not follow that key's last one. {DATE_FIX}"
-            )
-        X, labels = _plain(table.X)
-        per_row = {
-            name: rows_of(_per_row(value, table, len(order), name), order)
-            for name, value in options.items()
-            if name in _PER_ROW and hasattr(value, "__len__")
-        }
-        options = {
-            name: value for name, value in options.items() if name not in per_row
-        }
-        y = None if table.y is None else _per_row(table.y, table, len(order), "y")
-        call = Call(
-            method,
-            slots,
-            starts,
-            rows_of(X, order),
-            rows_of(y, order),
-            per_row,
-            options,
-            seeds[slots],
-        )
-
-        members, labels, call = self._members_for(call, labels)
         try:
             result, commit = members.run(call, n_jobs)
         except _NAMED_ERRORS as error:
-            raise self._named(error, members, call, labels, named) from error
+            raise self._named(error, members, call, labels, route) from error
         if method in (*_LEARNING, "sample"):
             commit()
-            self.slots.update(zip(new_keys, range(len(self.slots), len(seeds))))
+            self.slots.update(zip(route.new_keys, range(len(self.slots), len(seeds))))
             self.members, self.seeds, self.last_dates = members, seeds, last_dates
         if method in _LEARNING:
             self.labels, self.is_fitted = labels, True
-            if dates is not None:
-                last_dates[slots] = dates[starts[1:] - 1]
-        return _in_order(result, order)
+        if new_dates is not None:
+            last_dates[route.slots] = new_dates
+        return route.undone(result)
 
     def _members_for(
         self, call: Call, labels: Labels | None
@@ -186,7 +145,7 @@ class Streams:
         members: Members,
         call: Call,
         labels: Labels | None,
-        keys: "_Keys",
+        route: Route,
     ) -> Exception:
         """The error of the first key that fails, as its own learner would raise it."""
         while len(call.slots) > 1 and not hasattr(error, "slot"):
@@ -211,7 +170,7 @@ class Streams:
             error.slot = slot  # type: ignore[attr-defined]
         kinds = NotFittedError, *_NAMED_ERRORS  # their subclasses may take no message
         kind = next(kind for kind in kinds if isinstance(error, kind))
-        key = keys.of(error.slot)  # type: ignore[attr-defined]
+        key = route.key_of(error.slot)  # type: ignore[attr-defined]
         return kind(f"For the key {key!r}, with its rows counted from 0: {error}")
 
     def learner(self, key: Hashable) -> Any:
@@ -268,36 +227,22 @@ class Streams:
         return new
 
 
-class _Keys(NamedTuple):
-    """The keys of a call, and their slots."""
-
-    keys: list[Hashable]
-    slots: Array
-
-    def of(self, slot: int) -> Hashable:
-        return self.keys[int(np.argmax(self.slots == slot))]
-
-
-def _factorized(table: LongTable) -> tuple[Array, list[Hashable]]:
-    """For each row the place of its key, and the keys."""
-    keys = table.keys
-    check_aligned(table, keys, "groups")
-    if isinstance(keys, list | tuple | range):
-        keys = pd.Index(keys, tupleize_cols=False)
-    elif not isinstance(keys, pd.Series | pd.Index):
-        keys = np.asarray(keys)
-    if keys.ndim != 1:
-        raise ValueError(f"groups must have shape (n_rows,), got {keys.shape}.")
-    if table.X is not None and _n_rows(table.X) != len(keys):
-        raise ValueError(f"X has {_n_rows(table.X)} rows, but groups has {len(keys)}.")
-    codes, found = pd.factorize(keys)
-    if len(codes) and codes.min() < 0:
-        raise ValueError(f"The key of row {codes.argmin()} is missing.")
-    return codes, found.tolist()
-
-
-def _n_rows(X: Any) -> int:
-    return X.shape[0] if issparse(X) else len(X)
+def _call(
+    method: str, table: LongTable, options: Any, route: Route, seeds: Array
+) -> tuple[Call, Labels | None]:
+    """The call with its rows in the order of their slots, and the table's labels."""
+    (X, labels), order = _plain(table.X), route.order
+    per_row = {
+        name: rows_of(_per_row(value, table, len(order), name), order)
+        for name, value in options.items()
+        if name in _PER_ROW and hasattr(value, "__len__")
+    }
+    others = {name: value for name, value in options.items() if name not in per_row}
+    y = None if table.y is None else _per_row(table.y, table, len(order), "y")
+    rows = rows_of(X, order), rows_of(y, order), per_row
+    return Call(
+        method, route.slots, route.starts, *rows, others, seeds[route.slots]
+    ), labels
 
 
 def _plain(X: Any) -> tuple[Any, Labels | None]:
@@ -335,14 +280,3 @@ def _per_row(values: Any, table: LongTable, n_rows: int, name: str) -> Any:
     if len(values) != n_rows:
         raise ValueError(f"There are {n_rows} rows, but {name} has {len(values)}.")
     return values
-
-
-def _in_order(result: Any, order: Array) -> Any:
-    """Undo the sorting of the rows."""
-    if result is None:
-        return None
-    if isinstance(result, tuple):
-        return tuple(_in_order(part, order) for part in result)
-    unsorted = np.empty_like(result)
-    unsorted[order] = result
-    return unsorted
