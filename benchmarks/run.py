@@ -51,6 +51,7 @@ BENCHMARKS = {
     "groups": groups.against_loop,
     "groups_growth": groups.growth,
     "groups_bandits": groups.bandits,
+    "quantiles": forecasts.quantiles,
     "drift": drift.against_windows,
     "drift_bandit": drift.bandit,
     "drift_cost": drift.cost,

@@ -120,6 +120,17 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         """The prediction of each row's learner. It adds no key."""
         return self._call(self._going(), "predict", X, None, groups, options)[0]
 
+    @available_if(_estimator_has("predict_interval"))
+    @locked
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, *, groups: Any = None
+    ) -> Array:
+        """The interval of each row's aggregator, of shape (n_rows, 2)."""
+        options = {"coverage": coverage}
+        return self._call(self._going(), "predict_interval", X, None, groups, options)[
+            0
+        ]
+
     @locked
     def score(self, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """The keys' own scores on their rows, weighted by the number of those."""
@@ -130,9 +141,11 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         self, streams: Streams, method: str, X: Any, y: Any, groups: Any, options: Any
     ) -> tuple[Any, Any]:
         """The result in the order of the rows, and their index."""
-        table = split_long(as_batch(X), y, groups, method not in ("sample", "predict"))
+        table = split_long(
+            as_batch(X), y, groups, method in ("partial_fit", "play", "score")
+        )
         result = streams.run(method, table, options, self.n_jobs)
-        if method not in ("predict", "score"):
+        if method in ("partial_fit", "play", "sample"):
             self._streams = streams
         return result, table.index
 

@@ -1,7 +1,8 @@
 """Combine forecasts as their targets come in."""
 
-from functools import reduce
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,8 @@ from sklearn.utils import Tags, column_or_1d
 
 from skhedge._driver.parameters import ChangedParametersError
 from skhedge._estimator import Estimator, locked
-from skhedge._learners.experts import N_NOTES, Bank, Settings, aggregate, levels
+from skhedge._learners.aggregation import Block, Fan, Progress
+from skhedge._learners.experts import Bank, Settings
 from skhedge._numerics.arrays import Array, check_count
 from skhedge._regret import minimize
 from skhedge._saving import Record
@@ -24,69 +26,14 @@ from skhedge._tables import (
     read_table,
     read_target,
     required_target,
-    with_columns,
 )
 from skhedge.losses import Absolute, Envelope, Pinball, Squared
+from skhedge.metrics import crps
 from skhedge.spaces import Simplex
 
 __all__ = ["ExpertAggregator"]
 
 _NAMED = {"squared": Squared(), "absolute": Absolute(), "percentage": Absolute()}
-
-
-class _Block(NamedTuple):
-    X: Array
-    notes: Array  # as `aggregate` has them; of past rounds only the target and forecast
-    weights: Array
-    index: Any
-
-    def followed_by(self, other: "_Block") -> "_Block":
-        dated = self.index is not None and other.index is not None
-        index = self.index.append(other.index) if dated else None
-        X, notes, weights = map(np.vstack, zip(self[:3], other[:3]))
-        return _Block(X, notes, weights, index)
-
-    def record(self) -> Record:
-        return {
-            "experts": self.X,
-            "outcomes": self.notes,
-            "weights": self.weights,
-            "index": self.index,
-        }
-
-    @classmethod
-    def restored(cls, record: Record) -> "_Block":
-        return cls(
-            record["experts"], record["outcomes"], record["weights"], record["index"]
-        )
-
-    def widened(self, places: list[int], n_experts: int) -> "_Block":
-        X, notes = with_columns(self.X, places, n_experts, np.nan), self.notes.copy()
-        notes[:, 2:] += levels(self.X) - levels(X)  # the columns may have moved
-        weights = with_columns(self.weights, places, n_experts, 0.0)
-        return _Block(X, notes, weights, self.index)
-
-    def rows(self, key: slice) -> "_Block":
-        return _Block(self.X[key], self.notes[key], self.weights[key], None)
-
-
-class _Progress(NamedTuple):
-    parameters: Settings
-    labels: Labels
-    bank: Bank
-    waiting: _Block | None = None  # the rounds whose targets are not yet due
-    n_rounds: int = 0
-    blocks: tuple[_Block, ...] = ()
-
-    def widened(self, new: Labels, places: list[int]) -> "_Progress":
-        """As if the experts that are `new` had been absent from every round so far."""
-        n = new.n_features_in_
-        return self._replace(
-            labels=self.labels.widened(new),
-            bank=self.bank.widened(places, n),
-            waiting=self.waiting and self.waiting.widened(places, n),
-            blocks=tuple(block.widened(places, n) for block in self.blocks),
-        )
 
 
 class ExpertAggregator(RegressorMixin, Estimator):
@@ -108,11 +55,13 @@ class ExpertAggregator(RegressorMixin, Estimator):
     loss : {"squared", "absolute", "percentage", "pinball"} or link, default="squared"
         "percentage" is the absolute error over ``abs(y)``. A link is one of
         `skhedge.losses.Pinball` and `skhedge.losses.Huber`.
-    quantile : float in (0, 1), default=0.5
-        Of the "pinball" loss.
+    quantile : float in (0, 1) or list of them, default=0.5
+        Of the "pinball" loss. With a list, forecasts have a column for each, and never
+        cross. They lie around the median, which the attributes then describe.
     offset : bool, default=False
         Whether to learn a term that is added to the mean. It takes one to reach a
         quantile outside the experts' range, or to undo a bias that they share.
+        Many quantiles always have one.
     delay : int, default=0
         A target is used only after so many further rounds have been forecast.
     block : int, default=1
@@ -125,7 +74,7 @@ class ExpertAggregator(RegressorMixin, Estimator):
     offset_ : float
     weights_history_ : DataFrame of shape (n_rounds, n_experts)
     average_loss_ : float
-        Over the rounds that had a target.
+        Over the rounds that had a target; for many quantiles, over those too.
     expert_losses_ : Series of shape (n_experts,)
         The same for each expert. In its absence, the aggregate stands in for it. NaN
         for one that never forecast.
@@ -149,7 +98,7 @@ class ExpertAggregator(RegressorMixin, Estimator):
     (array([1., 0.]), array([0.75, 0.25]))
     """
 
-    _progress: _Progress | None = None
+    _progress: Progress | None = None
     _costly = frozenset(
         [
             "average_loss_",
@@ -165,7 +114,7 @@ class ExpertAggregator(RegressorMixin, Estimator):
         self,
         loss: Any = "squared",
         *,
-        quantile: float = 0.5,
+        quantile: float | Sequence[float] = 0.5,
         offset: bool = False,
         delay: int = 0,
         block: int = 1,
@@ -177,8 +126,8 @@ class ExpertAggregator(RegressorMixin, Estimator):
         self.block = block
 
     @locked
-    def fit(self, X: Any, y: Any) -> Self:
-        """Start afresh on `X`, of shape (n_rounds, n_experts), and a `y` a round."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Start afresh, on rounds as for `play`."""
         if is_empty(X := as_batch(X), y):
             raise ValueError("X holds no round, but fit needs at least one.")
         table = read_table(X, False).finite(missing=True)
@@ -188,29 +137,37 @@ class ExpertAggregator(RegressorMixin, Estimator):
             raise ValueError(
                 "y contains NaN in every round: there is nothing to learn."
             )
-        self._progress = self._learnt(None, table, target)[0]
+        if not (weights := _sample_weights(sample_weight, table)).any():
+            raise ValueError("sample_weight is zero in every round.")
+        self._progress = self._learnt(None, table, target, weights)[0]
         return self
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Go on learning from one round or many."""
-        self._play(X, y)
+        self._play(X, y, sample_weight)
         return self
 
-    def play(self, X: Any, y: Any) -> Array | pd.Series:
+    def play(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """Go on learning, and return the forecast made before each target was seen.
 
         Parameters
         ----------
         X : array-like of shape (n_rounds, n_experts) or (n_experts,)
         y : array-like of shape (n_rounds,), or float
+        sample_weight : array-like of shape (n_rounds,) or float, optional
+            Multiplies each round's loss. At 0, nothing is learnt from the round.
 
         Returns
         -------
-        ndarray or Series of shape (n_rounds,)
-            A Series with the index of `X`, if `X` is a DataFrame.
+        ndarray of shape (n_rounds,), or (n_rounds, n_quantiles)
+            A Series or a DataFrame with the index of `X`, if `X` is a DataFrame.
         """
-        forecasts, index = self._play(X, y)
-        return forecasts if index is None else pd.Series(forecasts, index)
+        forecasts, index = self._play(X, y, sample_weight)
+        if index is None:
+            return forecasts
+        if forecasts.ndim == 1:
+            return pd.Series(forecasts, index)
+        return pd.DataFrame(forecasts, index, list(self._settings().quantiles))
 
     @locked
     def predict(self, X: Any) -> Array:
@@ -222,28 +179,67 @@ class ExpertAggregator(RegressorMixin, Estimator):
 
         Returns
         -------
-        ndarray of shape (n_rounds,)
+        ndarray of shape (n_rounds,), or (n_rounds, n_quantiles)
         """
-        table = read_table(as_batch(X, self._seen), True, ordered=False).finite(
-            missing=True
-        )
-        progress = self._progress and self._progress._replace(blocks=())  # not needed
-        return _ahead(self._progress_for(progress, table), table.values)[0]
+        return self._ahead(X, self._settings().quantiles)
 
     @locked
-    def _play(self, X: Any, y: Any) -> tuple[Array, Any]:
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
+        """An interval around each forecast. Nothing is learnt.
+
+        Its ends are tracked quantiles. So over the rounds that are learnt, it holds the
+        target about so often, also if the errors shift.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rounds, n_experts) or (n_experts,)
+        coverage : float in (0, 1), default=0.9
+
+        Returns
+        -------
+        ndarray of shape (n_rounds, 2)
+            The lower and the upper ends.
+        """
+        tail = (1 - _level(coverage, "coverage")) / 2
+        return self._ahead(X, (tail, 1 - tail))
+
+    def _ahead(self, X: Any, quantiles: tuple[float, ...]) -> Array:
+        """These quantiles, or else the forecasts."""
+        table = read_table(as_batch(X, self._seen), True, ordered=False)
+        X = table.finite(missing=True).values
+        known = self._progress
+        if known and not quantiles:  # then new columns need not widen the past
+            known = known._replace(blocks=())
+        progress = self._progress_for(known, table)
+        forecasts = progress.ahead(X)[0]
+        if not quantiles:
+            return forecasts
+        levels, places = _rising(quantiles)
+        return progress.fan(levels)[0].around(X, forecasts)[:, places]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the forecasts; for many quantiles, minus their `metrics.crps`."""
+        if quantiles := self._settings().quantiles:
+            return -crps(y, self.predict(X), quantiles, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
+
+    @locked
+    def _play(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Any]:
         if is_empty(X := as_batch(X, self._seen), y):
-            return np.empty(0), X.index if isinstance(X, pd.DataFrame) else None
+            quantiles = self._settings().quantiles
+            shape = (0, len(quantiles)) if quantiles else 0
+            return np.empty(shape), X.index if isinstance(X, pd.DataFrame) else None
         table = read_table(X, True).finite(missing=True)
         target = read_target(required_target(y, self), table, missing=True)
-        self._progress, forecasts = self._learnt(self._progress, table, target)
+        weights = _sample_weights(sample_weight, table)
+        self._progress, forecasts = self._learnt(self._progress, table, target, weights)
         return forecasts, table.index
 
     def _record(self) -> Record:
         if (progress := self._progress) is None:
             return {}
         return {
-            "settings": tuple(progress.parameters),
+            "settings": tuple(progress.settings),
             "labels": progress.labels.record(),
             "n_rounds": progress.n_rounds,
             "regrets": progress.bank.regrets,
@@ -256,7 +252,7 @@ class ExpertAggregator(RegressorMixin, Estimator):
 
     def _restore(self, record: Record) -> None:
         if record:
-            self._progress = _Progress(
+            self._progress = Progress(
                 Settings(*record["settings"]),
                 Labels.restored(record["labels"]),
                 Bank(
@@ -265,15 +261,18 @@ class ExpertAggregator(RegressorMixin, Estimator):
                     record["scalars"],
                     record["clipping"],
                 ),
-                record["waiting"] and _Block.restored(record["waiting"]),
+                {},
+                record["waiting"] and Block.restored(record["waiting"]),
                 record["n_rounds"],
-                tuple(map(_Block.restored, record["history"])),
+                tuple(map(Block.restored, record["history"])),
             )
 
     def _link(self) -> Envelope:
         if self.loss == "pinball":
-            return Pinball(self.quantile)
-        if self.quantile != 0.5:
+            return Pinball(
+                0.5 if np.ndim(self.quantile) else _level(self.quantile, "quantile")
+            )
+        if np.ndim(self.quantile) or self.quantile != 0.5:
             raise ValueError('quantile needs loss="pinball".')
         link = _NAMED.get(self.loss) if isinstance(self.loss, str) else self.loss
         if not isinstance(link, Envelope):
@@ -287,17 +286,28 @@ class ExpertAggregator(RegressorMixin, Estimator):
         return Settings(
             self._link(),
             self.loss == "percentage",
-            bool(self.offset),
+            bool(self.offset or np.ndim(self.quantile)),
             check_count(self.delay, "delay", least=0),
             check_count(self.block, "block"),
+            self._quantiles(),
         )
 
-    def _progress_for(self, progress: _Progress | None, table: Table) -> _Progress:
+    def _quantiles(self) -> tuple[float, ...]:
+        """The levels, if there are many."""
+        if not np.ndim(self.quantile):
+            return ()
+        if not len(levels := np.ravel(self.quantile).tolist()):
+            raise ValueError("quantile holds no level.")
+        return tuple(_level(level, "quantile") for level in levels)
+
+    def _progress_for(self, progress: Progress | None, table: Table) -> Progress:
         """`progress`, or a first one, once parameters and table are known to fit."""
         parameters = self._settings()
         if progress is None:
-            return _Progress(parameters, table.labels, Bank.new(table.values.shape[1]))
-        if parameters != progress.parameters:
+            return Progress(
+                parameters, table.labels, Bank.new(table.values.shape[1]), {}
+            )
+        if parameters != progress.settings:
             raise ChangedParametersError("A parameter")
         if places := table.labels.places_of(progress.labels):
             progress = progress.widened(table.labels, places)
@@ -306,100 +316,108 @@ class ExpertAggregator(RegressorMixin, Estimator):
         )
 
     def _learnt(
-        self, progress: _Progress | None, table: Table, y: Array
-    ) -> tuple[_Progress, Array]:
+        self, progress: Progress | None, table: Table, y: Array, sample_weights: Array
+    ) -> tuple[Progress, Array]:
         """The progress after these rounds, and their forecasts."""
-        progress, n = self._progress_for(progress, table), len(table.values)
-        _, relative, _, delay, block = parameters = progress.parameters
-        if relative and not y.all():
+        progress = self._progress_for(progress, table)
+        if progress.settings.is_relative and not y.all():
             raise ValueError(
                 f"A percentage of y[{(y == 0).argmax()}] = 0 has no meaning."
             )
-
-        seen, waiting = progress.n_rounds, progress.waiting
-        due = np.arange(seen - delay, seen - delay + n + 1) // block * block
-        due = np.maximum(due - seen + (len(waiting.X) if waiting else 0), 0)
-        bank, rounds = _run(progress, table.values, y, due)
-        if not (np.isfinite(bank.squares).all() and np.isfinite(bank.regrets).all()):
-            raise ValueError("The squares of the losses overflow: use larger units.")
-        waiting = rounds.rows(slice(due[-1], None)) if due[-1] < len(rounds.X) else None
         index = pd.Index(table.index) if type(table.index) is list else table.index
-        new = _Block(
-            table.values, rounds.notes[-n:, :2].copy(), rounds.weights[-n:], index
-        )
-        blocks, forecasts = list(progress.blocks), new.notes[:, 1].copy()
-        while blocks and len(blocks[-1].X) <= min(len(new.X), 4096):
-            new = blocks.pop().followed_by(new)
-        kept, labels = (*blocks, new), progress.labels
-        return _Progress(parameters, labels, bank, waiting, seen + n, kept), forecasts
+        progress, forecasts = progress.after(table.values, y, sample_weights, index)
+        if progress.settings.quantiles:
+            levels, places = _rising(progress.settings.quantiles)
+            forecasts = progress.fan(levels)[1][-len(y) :, places]
+        return progress, forecasts
 
     @property
     def _seen(self) -> Labels | None:
         return None if self._progress is None else self._progress.labels
 
-    def _fitted(self) -> _Progress:
+    def _fitted(self) -> Progress:
         if self._progress is None:
             raise NotFittedError("This ExpertAggregator has seen no round yet.")
         return self._progress
 
     @locked
-    def _errors(self) -> tuple[Array, Array]:
-        """In the rounds that count: errors, last the aggregate's; and who forecast."""
-        X, notes, *_ = reduce(_Block.followed_by, self._fitted().blocks)
-        if not (counts := np.isfinite(notes[:, :2]).all(axis=1)).any():
+    def _errors(self) -> tuple[Array, Array, Array]:
+        """Where rounds count: errors, last the aggregate's; who forecast; weights."""
+        X, notes, _, weights, _ = Block.joined(*self._fitted().blocks)
+        if not (counts := np.isfinite(notes).all(axis=1) & (weights > 0)).any():
             raise ValueError("No round has had both a forecast and a target.")
         X, y, own = X[counts], notes[counts, :1], notes[counts, 1:2]
-        relative = self._fitted().parameters[1]
+        relative = self._fitted().settings.is_relative
         errors = np.hstack([np.where(np.isnan(X), own, X), own]) - y
-        return errors / (np.abs(y) if relative else 1), ~np.isnan(X)
+        weights = weights[counts] / weights[counts].mean()
+        return errors / (np.abs(y) if relative else 1), ~np.isnan(X), weights
 
-    def _average(self, errors: Array) -> Array:
-        return self._fitted().parameters[0].value(errors, np.zeros(1)).mean(axis=0)
+    def _average(self, errors: Array, weights: Array) -> Array:
+        return (
+            weights
+            @ self._fitted().settings.link.value(errors, np.zeros(1))
+            / len(weights)
+        )
 
     @property
     @locked
     def weights_(self) -> Array:
         """The weights of the coming round, of shape (n_experts,)."""
-        return _ahead(self._fitted(), np.zeros((1, self.n_features_in_)))[1][0]
+        return self._fitted().ahead(np.zeros((1, self.n_features_in_)))[1][0]
 
     @property
     @locked
     def offset_(self) -> float:
         """What is added to the weighted mean in the coming round."""
-        return float(_ahead(self._fitted(), np.zeros((1, self.n_features_in_)))[0][0])
+        return float(self._fitted().ahead(np.zeros((1, self.n_features_in_)))[0][0])
 
     @property
     @locked
     def weights_history_(self) -> pd.DataFrame:
         """The weights of each round, of shape (n_rounds, n_experts)."""
-        *_, weights, index = reduce(_Block.followed_by, self._fitted().blocks)
+        _, _, weights, _, index = Block.joined(*self._fitted().blocks)
         return pd.DataFrame(weights, index, self._fitted().labels.columns, copy=True)
 
     @property
+    @locked
     def average_loss_(self) -> float:
         """The mean loss of the forecasts."""
-        return float(self._average(self._errors()[0][:, -1]))
+        errors, _, weights = self._errors()
+        if not (progress := self._fitted()).settings.quantiles:
+            return float(self._average(errors[:, -1], weights))
+        levels, rounds = (
+            _rising(progress.settings.quantiles)[0],
+            Block.joined(*progress.blocks),
+        )
+        forecasts, y = (
+            Fan.new(levels, self.n_features_in_).after(progress)[1],
+            rounds.notes[:, 0],
+        )
+        return crps(y, forecasts, levels, sample_weight=rounds.sample_weights) / 2
 
     @property
     @locked
     def expert_losses_(self) -> pd.Series:
         """The mean loss of each expert."""
-        errors, spoke = self._errors()
-        losses = np.where(spoke.any(axis=0), self._average(errors[:, :-1]), np.nan)
+        errors, spoke, weights = self._errors()
+        losses = np.where(
+            spoke.any(axis=0), self._average(errors[:, :-1], weights), np.nan
+        )
         return pd.Series(losses, self._fitted().labels.columns)
 
     @property
     @locked
     def best_expert_(self) -> Any:
         """The expert that does best against each other one, where both forecast."""
-        (errors, spoke), progress = self._errors(), self._fitted()
-        losses = progress.parameters[0].value(errors[:, :-1], np.zeros(1)) * spoke
+        (errors, spoke, weights), progress = self._errors(), self._fitted()
+        weighted = weights[:, None] * spoke
+        losses = progress.settings.link.value(errors[:, :-1], np.zeros(1)) * weighted
         shared = losses.T @ spoke  # of expert i, in the rounds in which j forecast too
-        deficits = (shared - shared.T) / np.maximum(spoke.T @ (1.0 * spoke), 1)
-        n_forecasts = spoke.sum(axis=0)
+        deficits = (shared - shared.T) / np.maximum(spoke.T @ weighted, 1e-300)
+        n_forecasts = weighted.sum(axis=0)
         worst = np.where(n_forecasts > 0, deficits.max(axis=1), np.inf)
         best = int(
-            np.lexsort([losses.sum(axis=0) / np.maximum(n_forecasts, 1), worst])[0]
+            np.lexsort([losses.sum(axis=0) / np.maximum(n_forecasts, 1e-300), worst])[0]
         )
         return (
             best if progress.labels.columns is None else progress.labels.columns[best]
@@ -409,19 +427,24 @@ class ExpertAggregator(RegressorMixin, Estimator):
     @locked
     def best_weights_(self) -> Array:
         """The best fixed convex mix in hindsight, of shape (n_experts,)."""
-        errors, spoke = self._errors()
+        (errors, spoke, weights), link = self._errors(), self._fitted().settings.link
+        if np.ptp(weights):  # a weight can go into the errors of a homogeneous loss
+            if not (link.is_quadratic or link.is_kinked):
+                raise ValueError(f"Under sample_weight, {link} has no best_weights_.")
+            errors *= weights[:, None] ** (0.5 if link.is_quadratic else 1)
         space, zeros = (
             Simplex(spoke.shape[1], upper=spoke.any(axis=0)),
             np.zeros(len(errors)),
         )
-        losses = self._fitted().parameters[0](errors[:, :-1], zeros)
+        losses = link(errors[:, :-1], zeros)
         return minimize(space, CumulativeLoss.on(space).add(losses, zeros)).point
 
     @property
     @locked
     def best_loss_(self) -> float:
         """The mean loss of `best_weights_`."""
-        return float(self._average(self._errors()[0][:, :-1] @ self.best_weights_))
+        errors, _, weights = self._errors()
+        return float(self._average(errors[:, :-1] @ self.best_weights_, weights))
 
     @property
     def n_features_in_(self) -> int:
@@ -446,20 +469,24 @@ class ExpertAggregator(RegressorMixin, Estimator):
         return tags
 
 
-def _run(progress: _Progress, X: Array, y: Any, due: Array) -> tuple[Bank, _Block]:
-    """What `aggregate` makes of the waiting rounds and these."""
-    bank, notes = Bank(*map(np.array, progress.bank)), np.zeros((len(X), N_NOTES))
-    notes[:, 0], rounds = y, _Block(X, notes, np.zeros(X.shape), None)
-    if progress.waiting:
-        rounds = progress.waiting.followed_by(rounds)
-    weights = rounds.weights[-len(X) :]
-    aggregate(bank, *rounds[:2], due, progress.parameters.shape, weights)
-    return bank, rounds
+def _level(value: Any, name: str) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise ValueError(f"{name} must be between 0 and 1, got {value!r}.")
+    return float(value)
 
 
-def _ahead(progress: _Progress, X: Array) -> tuple[Array, Array]:
-    """Forecasts and weights for the rows of X, with nothing learnt."""
-    rounds = _run(
-        progress._replace(waiting=None), X, np.nan, np.zeros(len(X) + 1, int)
-    )[1]
-    return rounds.notes[:, 1].copy(), rounds.weights
+def _rising(quantiles: tuple[float, ...]) -> tuple[tuple[float, ...], Array]:
+    """The distinct levels in order, and the place of each given one among them."""
+    levels, places = np.unique(quantiles, return_inverse=True)
+    return tuple(levels.tolist()), places
+
+
+def _sample_weights(sample_weight: Any, table: Table) -> Array:
+    if sample_weight is None:
+        return np.ones(len(table.values))
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(len(table.values), sample_weight)
+    weights = read_target(sample_weight, table, name="sample_weight")
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight is negative in row {weights.argmin()}.")
+    return weights

@@ -21,7 +21,13 @@ from skhedge.pipeline import as_online
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["DensityDisplay", "RegretDisplay", "SearchDisplay", "WeightsDisplay"]
+__all__ = [
+    "DensityDisplay",
+    "FanDisplay",
+    "RegretDisplay",
+    "SearchDisplay",
+    "WeightsDisplay",
+]
 
 _DOTS_A_STEP = 20  # of the resolution, so that the dots on so many rungs make lines
 _TRIANGLE = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
@@ -263,9 +269,7 @@ class WeightsDisplay(_Display):
         ax, table = self._axes(ax), self.weights
         largest = np.sort(np.argsort(-table.abs().mean().to_numpy())[:most])
         shown, values = table.iloc[:, largest], table.to_numpy()
-        rounds = table.index if table.index.nlevels == 1 else np.arange(len(table))
-        if isinstance(rounds, pd.PeriodIndex):
-            rounds = rounds.to_timestamp()
+        rounds = _rounds_of(table)
         labels = list(map(str, shown.columns))
         if values.min() >= 0 and np.allclose(values.sum(axis=1), 1):
             ax.stackplot(rounds, shown.T, labels=labels, step="post", linewidth=0)
@@ -338,3 +342,64 @@ class SearchDisplay(_Display):
             axis.set_label_text(ticks.name)
         ax.set_title("regret per round")
         return self
+
+
+class FanDisplay(_Display):
+    """Forecasts of many quantiles over time, as nested bands.
+
+    Parameters
+    ----------
+    forecasts : DataFrame of shape (n_rounds, n_quantiles)
+        With the levels as its columns, as ``ExpertAggregator.play`` gives it.
+    y : array-like of shape (n_rounds,), optional
+        The targets.
+
+    Examples
+    --------
+    >>> from skhedge.forecasting import ExpertAggregator
+    >>> from skhedge.plotting import FanDisplay
+    >>> aggregator = ExpertAggregator("pinball", quantile=[0.1, 0.5, 0.9])
+    >>> display = FanDisplay.from_estimator(aggregator, [[0, 2]] * 9, [1, 2, 0] * 3)
+    >>> display.forecasts.shape
+    (9, 3)
+    """
+
+    def __init__(self, forecasts: pd.DataFrame, y: Any = None) -> None:
+        self.forecasts, self.y = forecasts.sort_index(axis=1), y
+
+    @classmethod
+    def from_estimator(
+        cls, aggregator: Any, X: Any, y: Any, *, ax: Axes | None = None
+    ) -> Self:
+        """Let a clone of an aggregator of many quantiles play a stream."""
+        levels: Any = getattr(aggregator, "quantile", 0.5)
+        if not np.ndim(levels):
+            raise ValueError('A fan needs ExpertAggregator("pinball", quantile=[...]).')
+        played = pd.DataFrame(as_online(aggregator).play(X, y))
+        return cls(played.set_axis(list(levels), axis=1), y).plot(ax)
+
+    def plot(self, ax: Axes | None = None, **style: Any) -> Self:
+        """Draw a band in this `style` between each level and its opposite."""
+        ax, table = self._axes(ax), self.forecasts
+        rounds, levels = _rounds_of(table), table.columns
+        n_bands = len(levels) // 2
+        own = {"color": "C0", "alpha": 0.7 / (1 + n_bands), "linewidth": 0}
+        for j in range(n_bands):
+            label = None if j else f"quantiles {levels[0]:g} to {levels[-1]:g}"
+            ends = table.iloc[:, j], table.iloc[:, -1 - j]
+            ax.fill_between(rounds, *ends, label=label, **own | style)  # type: ignore[arg-type]
+        if len(levels) % 2:
+            ax.plot(
+                rounds, table.iloc[:, n_bands], label=f"quantile {levels[n_bands]:g}"
+            )
+        if self.y is not None:
+            ax.plot(rounds, np.asarray(self.y), "k.", markersize=3, label="target")
+        ax.margins(x=0)
+        ax.legend(frameon=False)
+        return self
+
+
+def _rounds_of(table: pd.DataFrame) -> Any:
+    """The index, in a form that matplotlib takes."""
+    rounds = table.index if table.index.nlevels == 1 else np.arange(len(table))
+    return rounds.to_timestamp() if isinstance(rounds, pd.PeriodIndex) else rounds

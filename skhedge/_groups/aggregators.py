@@ -27,10 +27,14 @@ class Aggregators(Rule):
 
     @staticmethod
     def applies(estimator: Any, labels: Labels | None) -> bool:
-        """Whether the state has a fixed shape: no targets wait."""
+        """Whether the state has a fixed shape: one forecast, and no targets wait."""
         if type(estimator) is not ExpertAggregator or labels is None:
             return False
-        return estimator.delay == 0 and estimator.block == 1
+        return (estimator.delay, estimator.block, np.ndim(estimator.quantile)) == (
+            0,
+            1,
+            0,
+        )
 
     def run(self, states: Array, call: Call) -> tuple[Any, Array | None]:
         """Advance `states` in place. Give the forecasts, and rows for the history."""
@@ -94,13 +98,16 @@ def _aggregate_all(
     """`aggregate` for each key. `rows` hold y, and get the rest. False on overflow."""
     n = X.shape[1]
     notes, weights = np.zeros((len(X), N_NOTES)), np.zeros(X.shape)
+    ones = np.ones(len(X))
     due, is_finite = np.arange(len(X) + 1) * learns, True
     for t in range(len(X)):
         notes[t, 0] = rows[t, 0]
     for k in range(len(states)):
         own, bank = slice(starts[k], starts[k + 1]), _bank_of(states[k], n)
         n_rounds = starts[k + 1] - starts[k]
-        aggregate(bank, X[own], notes[own], due[: n_rounds + 1], loss, weights[own])
+        aggregate(
+            bank, X[own], notes[own], ones, due[: n_rounds + 1], loss, weights[own]
+        )
         is_finite &= bank.squares.sum() < np.inf
     for t in range(len(X)):
         rows[t, 1] = notes[t, 1]

@@ -21,7 +21,7 @@ class Call(NamedTuple):
     slot that is not there yet is for a new key. Slots rise.
     """
 
-    method: str  # "partial_fit", "play", "sample", "predict" or "score"
+    method: str  # "partial_fit", "play", "sample", or one that only reads
     slots: Array
     starts: Array
     X: Any  # an array, a frame or a list of losses; None for `sample` without features

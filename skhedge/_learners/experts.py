@@ -36,12 +36,18 @@ class Settings(NamedTuple):
     has_offset: bool
     delay: int
     block: int
+    quantiles: tuple[float, ...] = ()  # if there are many, around the median
 
     @property
     def shape(self) -> LossShape:
         """The loss, as `aggregate` takes it."""
         low, high, width = map(float, self.link.kernel_parameters)
         return low, high, width, self.is_relative, self.has_offset
+
+    def due(self, n_seen: int, n_waiting: int, n_new: int) -> Array:
+        """`due` for `aggregate`, if the first of its rounds are waiting ones."""
+        rounds = np.arange(n_seen - self.delay, n_seen - self.delay + n_new + 1)
+        return np.maximum(rounds // self.block * self.block - n_seen + n_waiting, 0)
 
 
 class Bank(NamedTuple):
@@ -125,6 +131,7 @@ def _learn_round(
     x: Array,
     awake: Array,
     level: float,
+    weight: float,
     loss: LossShape,
     work: Array,
 ) -> None:
@@ -143,19 +150,19 @@ def _learn_round(
 
     share, past_share = admit(bank.histories[0], largest_regret)
     for m in range(M):
-        _learn(bank, m, awake, x, mixes[m], share * slopes[m], past_share)
+        _learn(bank, m, awake, x, mixes[m], weight * share * slopes[m], past_share)
     if not offsets:
-        _learn(bank, M, everyone, said, said[M], share * slopes[M], past_share)
+        _learn(bank, M, everyone, said, said[M], weight * share * slopes[M], past_share)
         return
     error_share, past_error_share = admit(bank.histories[1], largest_error)
     share = min(share, error_share)  # offsets differ even where all experts agree
-    _learn(bank, M, everyone, said, said[M], share * slopes[M], past_share)
+    _learn(bank, M, everyone, said, said[M], weight * share * slopes[M], past_share)
     is_judged = bank.histories[1, COUNT] > 1  # the first error may be the bad one
     for m in range(M):
         if past_error_share < 1:
             bank.scalars[m, 2:] = 0.0
         error = error_share * errors[m]
-        slope = size * envelope_slope(error, low, high, width)
+        slope = weight * size * envelope_slope(error, low, high, width)
         _shift(bank.scalars[m], m, error, slope, is_judged)
 
 
@@ -180,6 +187,7 @@ def aggregate(
     bank: Bank,
     X: Array,
     notes: Array,
+    sample_weights: Array,
     due: Array,
     loss: LossShape,
     weights: Array,
@@ -200,8 +208,9 @@ def aggregate(
             row = notes[learnt]
             if centred != learnt:
                 centred, level = learnt, _centre(X[learnt], x, awake)
-            if not np.isnan(row[0] - level):
-                _learn_round(bank, row, x, awake, level, loss, work)
+            weight = sample_weights[learnt]
+            if weight > 0 and not np.isnan(row[0] - level):
+                _learn_round(bank, row, x, awake, level, weight, loss, work)
             learnt += 1
         if t == n_new:
             return

@@ -49,7 +49,17 @@ ESTIMATORS = [
 ]
 
 
-@parametrize_with_checks([*ESTIMATORS, *map(PriceRelatives, ["prices", "relatives"])])
+ORDER_MATTERS = {
+    "check_sample_weight_equivalence_on_dense_data": "It shuffles and repeats rounds."
+}
+
+
+@parametrize_with_checks(
+    [*ESTIMATORS, *map(PriceRelatives, ["prices", "relatives"])],
+    expected_failed_checks=lambda one: (
+        ORDER_MATTERS if isinstance(one, ExpertAggregator) else {}
+    ),
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -66,7 +76,8 @@ class ValidatingAggregator(ExpertAggregator):
 @parametrize_with_checks(
     [ValidatingAggregator()],
     expected_failed_checks=lambda _: {
-        "check_fit2d_predict1d": "A vector is one round."
+        "check_fit2d_predict1d": "A vector is one round.",
+        **ORDER_MATTERS,
     },
 )
 def test_the_aggregator_checks_its_input(estimator, check):

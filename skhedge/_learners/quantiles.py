@@ -1,0 +1,196 @@
+"""Quantiles around a forecast, which are tracked so that they hold in the long run.
+
+The quantile at level q is the forecast plus θ_q times a scale. After each round θ_q
+takes a step along the pinball loss's gradient, q - 1[y <= quantile], as in the quantile
+tracking of Angelopoulos, Candès and Tibshirani (2023). The steps add up to the distance
+that θ_q has moved. So while it stays bounded, the share of the targets below the
+quantile tends to q, on any stream.
+
+The scale is the usual size of an error, times a learnt factor, and the forecast gets a
+learnt shift. Both are linear in the same features: how the latest errors and the
+experts' spread compare with their usual sizes, the latest errors' signs, and where each
+expert stands. All levels share them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from skhedge._numerics.arrays import Array
+from skhedge._numerics.jit import inline, kernel
+
+# Of `Tracker.sums`.
+COUNT, USUAL, LATEST, SPREAD, BIAS, LAST, WEIGHT, N_SUMS = range(8)
+# Of a row that `track` fills in: the scale and the centre, the features, the quantiles.
+SCALE, CENTRE, FEATURES = range(3)
+N_OWN_FEATURES = 4  # two ratios, the bias and the last error; then each expert's
+
+# The constants were chosen on the series of doc/benchmarks.rst.
+_USUAL_RATE, _LATEST_RATE, _BIAS_RATE = 0.02, 0.25, 0.3  # of those running means
+_FIRST_POWER = 0.15  # of each ratio in the scale
+# Gradient steps for the centre and the log of the scale, over the features' squared
+# norm plus the least one. They are longer at first, by 1 + 200 / (50 + n).
+_CENTRE_STEP, _SCALE_STEP, _LEAST_NORM = 0.04, 0.015, 4.0
+_EARLY, _EARLY_ROUNDS = 200.0, 50
+_MOST_DEVIATION = 4.0  # of an expert, in usual errors
+_MOST_LOG_SCALE = 2.5  # over the usual error
+_MOST_LOG_RATIO = 1.5
+_MOST_ERROR = 8.0  # times the usual one, so that an outlier does not widen all for long
+_LOGISTIC = 0.72  # the first θ are those of a logistic law with a mean size of 1
+# A step is about 1 / n over the density, as for a sample quantile, but never less than
+# on so many rounds: the quantiles must be able to follow a shift.
+_FIRST_ROUNDS, _MOST_ROUNDS, _GAIN = 12, 250, 1.3
+_SHARED, _NEIGHBOURS = 0.5, 0.5  # a step's share that goes to levels so near, in logits
+
+
+class Tracker(NamedTuple):
+    """What the quantiles remember."""
+
+    levels: Array  # rising
+    steps: Array  # (n_levels, n_levels), from the gradients to the steps
+    thetas: Array
+    sums: Array
+    coefficients: Array  # (2, n_features), for the centre and the log of the scale
+
+    @classmethod
+    def new(cls, levels: Array, n_experts: int) -> "Tracker":
+        """Before any round."""
+        logits, sums = logit(levels), np.zeros(N_SUMS)
+        near = np.exp(-np.abs(logits - logits[:, None]) / _NEIGHBOURS)
+        near /= near.sum(axis=1, keepdims=True)
+        mixed = (1 - _SHARED) * np.eye(len(levels)) + _SHARED * near
+        coefficients = np.zeros((2, N_OWN_FEATURES + n_experts))
+        coefficients[1, :2] = _FIRST_POWER
+        steps = mixed * _LOGISTIC / (levels * (1 - levels))
+        return cls(levels, steps, _LOGISTIC * logits, sums, coefficients)
+
+    @property
+    def row_size(self) -> int:
+        """That of the rows which `track` fills in."""
+        return FEATURES + self.coefficients.shape[1] + len(self.levels)
+
+
+@inline
+def _spread(forecasts: Array) -> float:
+    """The mean distance of the experts who are there from their mean."""
+    total = count = distance = 0.0
+    for value in forecasts:
+        if not np.isnan(value):
+            total, count = total + value, count + 1
+    for value in forecasts:
+        if not np.isnan(value):
+            distance += abs(value - total / count)
+    return distance / max(count, 1)
+
+
+@inline
+def _log_ratio(value: float, usual: float) -> float:
+    if not usual > 0:
+        return 0.0
+    return min(max(np.log(value / usual), -_MOST_LOG_RATIO), _MOST_LOG_RATIO)
+
+
+@inline
+def _deviation(value: float, usual: float) -> float:
+    """In usual errors; 0 if it is unknown."""
+    if np.isnan(value) or not usual > 0:
+        return 0.0
+    return min(max(value / usual, -_MOST_DEVIATION), _MOST_DEVIATION)
+
+
+@inline
+def _issue(tracker: Tracker, experts: Array, forecast: float, row: Array) -> None:
+    _, _, thetas, sums, coefficients = tracker
+    spread, usual, features = (
+        _spread(experts),
+        sums[USUAL],
+        row[FEATURES : -len(thetas)],
+    )
+    features[0] = _log_ratio(sums[LATEST], usual)
+    features[1] = _log_ratio(spread, sums[SPREAD])
+    features[2], features[3] = (
+        _deviation(sums[BIAS], usual),
+        _deviation(sums[LAST], usual),
+    )
+    for k in range(len(experts)):
+        features[N_OWN_FEATURES + k] = _deviation(experts[k] - forecast, usual)
+    shift = log_scale = 0.0
+    for i in range(len(features)):
+        shift += coefficients[0, i] * features[i]
+        log_scale += coefficients[1, i] * features[i]
+    log_scale = min(max(log_scale, -_MOST_LOG_SCALE), _MOST_LOG_SCALE)
+    row[SCALE] = usual * np.exp(log_scale) if sums[COUNT] else spread
+    row[CENTRE] = forecast + min(usual, row[SCALE]) * shift
+    for j in range(len(thetas)):
+        row[j - len(thetas)] = row[CENTRE] + row[SCALE] * thetas[j]
+
+
+@inline
+def _learn(
+    tracker: Tracker, experts: Array, error: float, y: float, weight: float, row: Array
+) -> None:
+    levels, steps, thetas, sums, coefficients = tracker
+    sums[COUNT] += 1
+    rate = max(1 / sums[COUNT], _USUAL_RATE)
+    sums[WEIGHT] += max(1 / sums[COUNT], 1 / _MOST_ROUNDS) * (weight - sums[WEIGHT])
+    if row[SCALE] > 0:
+        pace = (
+            _GAIN
+            / min(sums[COUNT] + _FIRST_ROUNDS, _MOST_ROUNDS)
+            * weight
+            / sums[WEIGHT]
+        )
+        for k in range(len(levels)):
+            gradient = pace * (levels[k] - (y <= row[k - len(levels)]))
+            for j in range(len(levels)):
+                thetas[j] += steps[j, k] * gradient
+        for j in range(1, len(thetas)):  # an insertion sort: few are ever out of place
+            while j and thetas[j] < thetas[j - 1]:
+                thetas[j], thetas[j - 1] = thetas[j - 1], thetas[j]
+                j -= 1
+        miss, features = (y - row[CENTRE]) / row[SCALE], row[FEATURES : -len(levels)]
+        pull = min(max(miss, -1.0), 1.0)
+        surprise = min(abs(miss), _MOST_ERROR) - 1  # by Laplace's likelihood
+        own_norm = experts_norm = _LEAST_NORM
+        for i in range(len(features)):
+            own_norm += features[i] ** 2 * (i < N_OWN_FEATURES)
+            experts_norm += features[i] ** 2 * (i >= N_OWN_FEATURES)
+        boost = weight / sums[WEIGHT] * (1 + _EARLY / (sums[COUNT] + _EARLY_ROUNDS))
+        for i in range(len(features)):
+            step = (
+                boost * features[i] / (own_norm if i < N_OWN_FEATURES else experts_norm)
+            )
+            coefficients[0, i] += _CENTRE_STEP * pull * step
+            coefficients[1, i] += _SCALE_STEP * surprise * step
+    size, spread = abs(error), _spread(experts)
+    if sums[COUNT] > _FIRST_ROUNDS and sums[USUAL] > 0:
+        size = min(size, _MOST_ERROR * max(sums[USUAL], sums[LATEST]))
+        spread = min(spread, _MOST_ERROR * sums[SPREAD]) if sums[SPREAD] else spread
+    sums[LAST] = np.copysign(size, error)
+    sums[BIAS] += _BIAS_RATE * (sums[LAST] - sums[BIAS])
+    sums[USUAL] += rate * (size - sums[USUAL])
+    sums[LATEST] += max(rate, _LATEST_RATE) * (size - sums[LATEST])
+    sums[SPREAD] += rate * (spread - sums[SPREAD])
+
+
+@kernel
+def track(tracker: Tracker, X: Array, outcomes: Array, due: Array, rows: Array) -> None:
+    """Fill in the last `rows`, one for each entry of `due` but its last, in place.
+
+    A row of `outcomes` holds the target, the forecast and the weight. `due` is as for
+    `aggregate`. The rows before the new ones are as they were filled in.
+    """
+    learnt, first = 0, len(X) - len(due) + 1
+    for t in range(len(due)):
+        while learnt < due[t]:
+            y, forecast, weight = (
+                outcomes[learnt, 0],
+                outcomes[learnt, 1],
+                outcomes[learnt, 2],
+            )
+            if weight > 0 and not np.isnan(y - forecast):
+                _learn(tracker, X[learnt], y - forecast, y, weight, rows[learnt])
+            learnt += 1
+        if first + t < len(X):
+            _issue(tracker, X[first + t], outcomes[first + t, 1], rows[first + t])

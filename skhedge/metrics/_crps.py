@@ -1,0 +1,58 @@
+"""Score forecasts of many quantiles."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skhedge._numerics.arrays import finite_array
+
+
+def crps(
+    y: ArrayLike,
+    forecasts: ArrayLike,
+    quantiles: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """The continuous ranked probability score, from forecasts of quantiles.
+
+    It is twice the mean pinball loss, which tends to the CRPS as evenly spaced levels
+    get denser. Less is better. Rounds without a target or a forecast are left out.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_rounds,)
+    forecasts : array-like of shape (n_rounds, n_quantiles)
+    quantiles : array-like of shape (n_quantiles,)
+        The level of each column.
+    sample_weight : array-like of shape (n_rounds,), optional
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from skhedge.metrics import crps
+    >>> crps([3.0], [[1.0, 5.0]], [0.25, 0.75])
+    1.0
+    """
+    levels = np.atleast_1d(finite_array(quantiles, "quantiles"))
+    if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
+        raise ValueError(f"quantiles must lie between 0 and 1, got {levels}.")
+    y, forecasts = np.asarray(y, float).ravel(), np.asarray(forecasts, float)
+    if forecasts.shape != (len(y), len(levels)):
+        raise ValueError(
+            f"forecasts must have shape {(len(y), len(levels))}, for the rounds and "
+            f"the quantiles, got {forecasts.shape}."
+        )
+    errors = y[:, None] - forecasts
+    losses = np.maximum(levels * errors, (levels - 1) * errors).mean(axis=1)
+    weights = (
+        np.ones(len(y))
+        if sample_weight is None
+        else finite_array(sample_weight, "sample_weight")
+    )
+    counts = ~np.isnan(losses)
+    if not weights[counts].any():
+        raise ValueError("No round has a forecast, a target and a weight.")
+    return 2 * float(np.average(losses[counts], weights=weights[counts]))
