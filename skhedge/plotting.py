@@ -37,14 +37,21 @@ class _Display:
 
 
 class RegretDisplay(_Display):
-    """Time-averaged regret, with the band of the simulated runs and the bound.
+    """Time-averaged regret, with the band of the runs or seeds, and the bound.
 
     Parameters
     ----------
     curve : DataFrame
-        From `skhedge.metrics.regret_curve`.
+        From `skhedge.metrics.regret_curve`, of one learner or several.
     name : str, optional
-        For the legend.
+        For the legend; with several learners, its title.
+
+    Attributes
+    ----------
+    line_ : matplotlib Line2D
+        The regret of the last learner.
+    lines_ : dict
+        That of each learner, by name.
 
     Examples
     --------
@@ -63,28 +70,34 @@ class RegretDisplay(_Display):
     def from_estimator(
         cls,
         estimator: Any,
-        X: Any,
+        X: Any = None,
         y: Any = None,
         *,
         name: str | None = None,
         ax: Axes | None = None,
         **options: Any,
     ) -> Self:
-        """Run a clone of a learner over a stream. `options` go to ``regret_curve``."""
+        """Run a learner, or a dict or list of them, by ``regret_curve(**options)``."""
         curve = regret_curve(estimator, X, y, **options)
-        return cls(curve, name=name or type(estimator).__name__).plot(ax)
+        if curve.index.nlevels == 1:
+            name = name or type(estimator).__name__
+        return cls(curve, name=name).plot(ax)
 
     def plot(self, ax: Axes | None = None, *, bound: bool = True, **style: Any) -> Self:
-        """Draw the regret in this `style`, and its `bound`, if it has one, dashed."""
+        """Draw each regret in this `style`, and its `bound`, if it has one, dashed."""
         ax, curve = self._axes(ax), self.curve
-        style.setdefault("label", self.name)
-        [self.line_] = ax.plot(curve["average_regret"], **style)
-        color, band = self.line_.get_color(), curve.filter(like="runs_q")
-        if band.shape[1] > 1:
-            ends = band.min(axis=1), band.max(axis=1)
-            ax.fill_between(curve.index, *ends, color=color, alpha=0.2, linewidth=0)
-        if bound and curve["bound"].notna().any():
-            ax.plot(curve["bound"] / curve.index, "--", color=color, linewidth=1)
+        several = curve.index.nlevels > 1
+        self.lines_ = {}
+        for name in curve.index.unique(0) if several else [self.name]:
+            own = curve.loc[name] if several else curve
+            [self.line_] = ax.plot(own["average_regret"], **{"label": name} | style)
+            self.lines_[name], color = self.line_, self.line_.get_color()
+            band = own.filter(regex="runs_q|seeds_q")
+            if band.shape[1] > 1:
+                ends = band.min(axis=1), band.max(axis=1)
+                ax.fill_between(own.index, *ends, color=color, alpha=0.2, linewidth=0)
+            if bound and own["bound"].notna().any():
+                ax.plot(own["bound"] / own.index, "--", color=color, linewidth=1)
         ax.set(xscale="log", xlabel="round $t$", ylabel="regret per round")
         # A logarithmic axis would hide a learner that is ahead of every fixed action.
         ahead = any(np.min(line.get_ydata()) < 0 for line in ax.lines)
@@ -92,8 +105,8 @@ class RegretDisplay(_Display):
             ax.set_yscale("symlog", linthresh=curve["loss"].std() / 100 or 1)
         else:
             ax.set_yscale("log")
-        if self.name:
-            ax.legend()
+        if several or self.name:
+            ax.legend(title=self.name if several else None)
         return self
 
 

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 
 from skhedge._numerics.arrays import check_count, check_positive
 from skhedge._rates.adaptive import AdaptiveRate
-from skhedge.bounds import log_covering_number
+from skhedge.bounds._terms import log_covering_number
 from skhedge.spaces import ContinuumSpace
 
 __all__ = ["AdaptiveRate", "SqrtLogRate", "best_constant_rate"]

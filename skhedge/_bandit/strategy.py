@@ -269,7 +269,7 @@ class Bandit(Strategy):
         if wanted.n_runs:
             raise ValueError(
                 "n_runs draws many runs from one density, but each run of BanditHedge "
-                "has its own. Repeat the call with other values of random_state."
+                "has its own. Use seeds, which runs it for several random_state values."
             )
         n_rounds = min(loss.n_rounds, self._due - self.n_rounds)
         return self._played(self._first_draws(n_rounds), loss, wanted)

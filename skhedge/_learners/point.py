@@ -31,7 +31,7 @@ from skhedge._rates import kernels
 from skhedge._rates.clipping import LARGEST, counted_sizes, new_history
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
-from skhedge.bounds import never_rise
+from skhedge.bounds._terms import never_rise
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace, natural_units
 

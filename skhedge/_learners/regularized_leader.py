@@ -36,7 +36,8 @@ from skhedge._rates.schedule import Auto, RateLaw, RateSchedule, Schedule, is_un
 from skhedge._saving import Record
 from skhedge._strategy import Wanted
 from skhedge._summaries.cumulative import CumulativeLoss, Expansion
-from skhedge.bounds import never_rise, regularized_leader_bound
+from skhedge.bounds import regularized_leader_bound
+from skhedge.bounds._terms import never_rise
 from skhedge.losses import LinkLoss, Loss, Squared
 from skhedge.regularizers import Power, Regularizer, read_regularizer
 from skhedge.spaces import ContinuumSpace, Euclidean, in_units

@@ -1,6 +1,7 @@
 """Regret, round by round."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any
 
@@ -26,31 +27,34 @@ from skhedge._regret import (
 )
 from skhedge._strategy import Trace, Wanted
 from skhedge._summaries.cumulative import padded
-from skhedge.bounds import never_rise
+from skhedge.bounds._terms import never_rise
 from skhedge.losses import Loss
 from skhedge.metrics._certificate import stays_above
+from skhedge.metrics._comparison import compared, is_several, stream_of_seed
 from skhedge.pipeline import as_online, learner_and_rows
 
 
 def regret_curve(
     learner: Any,
-    X: Any,
+    X: Any = None,
     y: Any = None,
     *,
     rounds: int | ArrayLike | None = None,
     against: ArrayLike | None = None,
     n_switches: int | None = None,
     n_runs: int = 0,
+    seeds: int | Iterable[int] | None = None,
+    make_stream: Callable[[int], Any] | None = None,
     quantiles: Sequence[float] = (0.1, 0.9),
     n_jobs: int | None = None,
     verbose: bool = False,
 ) -> pd.DataFrame:
-    """Run a fresh clone of a learner over a stream, and follow its regret.
+    """Run fresh clones of one or more learners over a stream, and follow their regret.
 
     Parameters
     ----------
-    learner : learner or pipeline
-        It is left as it is.
+    learner : learner or pipeline, or a dict or list of them
+        It is left as it is. Those of a list are named after their classes.
     X, y
         The stream, as for the learner's ``fit``.
     rounds : int or array-like of int, optional
@@ -66,10 +70,16 @@ def regret_curve(
     n_runs : int, default=0
         Also simulate this many runs that each draw their own actions. Memory
         grows with `n_runs` plus the number of rounds, not with their product.
+    seeds : int or sequence of int, optional
+        Or run each learner anew with each of these seeds, or with 0 to ``seeds - 1``,
+        as its every ``random_state``. Unlike `n_runs`, this suits any learner. On one
+        stream, only the regret of a bandit varies much: the others' is an expectation.
+    make_stream : callable, optional
+        In place of `X` and `y`: from each of `seeds` to its own X, or its ``(X, y)``.
     quantiles : sequence of float, default=(0.1, 0.9)
-        The quantiles to report of those runs.
+        The quantiles to report of those runs or seeds.
     n_jobs : int, optional
-        The runs are simulated through joblib, on threads unless another of its
+        Runs, seeds and learners go through joblib, on threads unless another of its
         backends is chosen. The result does not depend on it.
     verbose : bool, default=False
         Whether to show a progress bar.
@@ -85,6 +95,9 @@ def regret_curve(
         proven for this very run.
         With `n_runs`, also the mean and quantiles over the runs of the realised
         time-averaged regret: ``runs_mean``, ``runs_q0.1`` and so on.
+        With `seeds`, each column is the mean over them, and ``seeds_q0.1`` and so on
+        are quantiles of ``average_regret``. For several learners the index is
+        (learner, round), so ``.loc[name]`` is the curve of one.
 
     Examples
     --------
@@ -98,11 +111,49 @@ def regret_curve(
     (1000, 9)
     >>> bool(curve.loc[1000, "average_regret"] < 0.03)
     True
+    >>> from skhedge import BanditHedge
+    >>> both = [ContinuumHedge(space), BanditHedge(space)]
+    >>> regret_curve(both, losses, seeds=3, rounds=10).loc["BanditHedge"].shape
+    (10, 8)
     """
     n_runs = within_limit(check_count(n_runs, "n_runs", least=0), "runs")
     check_comparator(against, n_switches)
     if not all(0 <= q <= 1 for q in quantiles):
         raise ValueError(f"quantiles must lie between 0 and 1, got {quantiles}.")
+    if make_stream is None and X is None:
+        raise ValueError("There is no stream: give X, or make_stream and seeds.")
+    if make_stream is not None and (seeds is None or X is not None or y is not None):
+        raise ValueError("make_stream needs seeds, and takes the place of X and y.")
+    if n_runs and seeds is not None:
+        raise ValueError("Give n_runs or seeds, not both: each makes its own band.")
+    curve_of = partial(
+        _curve,
+        rounds=rounds,
+        against=against,
+        n_switches=n_switches,
+        n_runs=n_runs,
+        quantiles=quantiles,
+    )
+    if seeds is None and not is_several(learner):
+        return curve_of(learner, X, y, n_jobs=n_jobs, verbose=verbose)
+    stream = stream_of_seed(X, y, make_stream)
+    return compared(curve_of, learner, stream, seeds, quantiles, n_jobs, verbose)
+
+
+def _curve(
+    learner: Any,
+    X: Any,
+    y: Any,
+    *,
+    rounds: int | ArrayLike | None,
+    against: ArrayLike | None,
+    n_switches: int | None,
+    n_runs: int,
+    quantiles: Sequence[float],
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> pd.DataFrame:
+    """The curve of one learner, with the seed that it has."""
     learner, X, y = learner_and_rows(as_online(learner), X, y)
     learner.track_regret = True  # of this clone
     if isinstance(learner, ContextualLearner):
