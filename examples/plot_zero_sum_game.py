@@ -38,7 +38,7 @@ for t in range(T):
     hider.partial_fit(sought[t])
     seeker.partial_fit(hidden[t])
 
-# The best replies to the actions so far enclose the value.
+# The best replies to the actions so far, sought on a fine grid, enclose the value.
 grid, rounds = np.linspace(0, 1, 501)[:, None], np.arange(1, T + 1)
 upper = found(grid, hidden).cumsum(axis=0).max(axis=1) / rounds
 lower = found(grid, sought).cumsum(axis=0).min(axis=1) / rounds

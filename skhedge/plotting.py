@@ -90,7 +90,8 @@ class RegretDisplay(_Display):
         self.lines_ = {}
         for name in curve.index.unique(0) if several else [self.name]:
             own = curve.loc[name] if several else curve
-            [self.line_] = ax.plot(own["average_regret"], **{"label": name} | style)
+            labelled: dict[str, Any] = {"label": name} | style
+            [self.line_] = ax.plot(own["average_regret"], **labelled)
             self.lines_[name], color = self.line_, self.line_.get_color()
             band = own.filter(regex="runs_q|seeds_q")
             if band.shape[1] > 1:

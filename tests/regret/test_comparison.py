@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from skhedge import (
     BanditHedge,
-    ContextualBandit,
+    ContextualBanditHedge,
     ContextualHedge,
     ContinuumHedge,
     OnlineGradientDescent,
@@ -32,7 +32,7 @@ X, Y = make_stream(9)
 
 @pytest.mark.parametrize("fresh", [False, True])
 def test_seeds_give_the_mean_and_quantiles_of_separate_runs(fresh):
-    kinds = ContinuumHedge, BanditHedge, ContextualHedge, ContextualBandit
+    kinds = ContinuumHedge, BanditHedge, ContextualHedge, ContextualBanditHedge
     learners = [kind(LINE, loss="squared") for kind in kinds]
     stream = {"make_stream": make_stream} if fresh else {"X": X, "y": Y}
     table = regret_curve(learners, seeds=[4, 1, 7], quantiles=[0, 0.5], **stream)
