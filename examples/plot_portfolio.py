@@ -3,7 +3,7 @@ Portfolios under constraints and fees
 =====================================
 
 Monthly prices of eight stocks from 1990 to 2022, from Yahoo Finance by way of
-matplotlib's sample data. Three of them list late, and count as cash until then. The
+matplotlib's sample data. Three of them list late, and get no weight until then. The
 second portfolio holds at most three stocks, each with at least 10% of the money. That
 set is not convex, so it plays one draw and keeps it for as long as it can.
 """
@@ -35,6 +35,14 @@ top.set(ylabel="wealth", yscale="log", xmargin=0)
 top.legend()
 WeightsDisplay(result.weights).plot(bottom)
 print("Tomorrow:", result.next_weights[result.next_weights > 0].round(2).to_dict())
+
+# %%
+# Any other strategy runs under the same fees, as a table of weights. This one holds the
+# three stocks that rose most over the last twelve rows, and trades once a quarter.
+
+is_top = (prices / prices.shift(12)).rank(axis=1, ascending=False, method="first") <= 3
+momentum = backtest(is_top[12:] / 3, prices=prices, fee=0.001, rebalance="QE")
+print(momentum.compare().round(2))
 
 # %%
 # With three stocks the density can be drawn. The portfolio played is its mean.

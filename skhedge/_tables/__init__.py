@@ -7,6 +7,7 @@ from skhedge._tables.labels import Labels, Table, with_columns
 from skhedge._tables.layout import check_columns
 from skhedge._tables.long import LongTable, first_out_of_order, split_long
 from skhedge._tables.markets import (
+    as_dates,
     check_market,
     ending_in,
     has_price,
@@ -29,6 +30,7 @@ __all__ = [
     "LongTable",
     "Table",
     "as_batch",
+    "as_dates",
     "check_aligned",
     "check_columns",
     "check_market",

@@ -8,6 +8,7 @@ import pandas as pd
 
 from skhedge._numerics.arrays import Array
 from skhedge._tables import forms
+from skhedge._tables.dates import _readings
 from skhedge._tables.labels import Labels, Table
 from skhedge._tables.layout import INDEX_FIX, check_no_totals, counts_rows
 
@@ -161,6 +162,29 @@ def _known_prices(table: Table, last: Array) -> Array:
         is_missing = is_zero & (will_be_quoted | ~was_quoted)
         prices[1:][is_missing[1:]] = np.nan
     return pd.DataFrame(prices).ffill().to_numpy()
+
+
+def as_dates(index: pd.Index) -> pd.DatetimeIndex | None:
+    """The labels as times, if they are dates. A period stands for its end."""
+    level = index.get_level_values(0)
+    readings = [
+        dates.to_timestamp(how="end")
+        if isinstance(dates, pd.PeriodIndex)
+        else pd.DatetimeIndex(dates)
+        for dates in _readings(level).values()
+        if dates.dtype.kind not in "iuf"
+    ]
+    readings = [d for d in readings if d.is_monotonic_increasing] or readings
+    if not readings:
+        return None
+    if readings[0].hasnans:
+        raise ValueError(f"{level[readings[0].isna().argmax()]!r} is not a date.")
+    if not all(dates.equals(readings[0]) for dates in readings):
+        raise ValueError(
+            f"Dates such as {level[0]!r} can be read in several ways. Parse them: "
+            "pd.to_datetime(dates, format=...)."
+        )
+    return readings[0]
 
 
 def has_price(table: Table, holds: str) -> Array:

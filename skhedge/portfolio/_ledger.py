@@ -1,5 +1,6 @@
 """The accounts of a portfolio in a market where assets list, pause and delist."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,7 +11,10 @@ from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
 from skhedge._tables import Table, has_price, survivable, to_relatives, with_average
 from skhedge.losses import Fee
-from skhedge.portfolio._tradable import ROUNDING, Limits
+from skhedge.portfolio._tradable import ROUNDING
+
+# From targets, which assets have a price, and the holdings kept, to the portfolios.
+Trader = Callable[[Array, Array, Array], Array]
 
 
 class Ledger(NamedTuple):
@@ -45,30 +49,44 @@ class Market(NamedTuple):
         last_priced = np.maximum.accumulate(np.where(is_priced, rows, -np.inf))
         return cls(relatives, is_priced, rows - last_priced < patience)
 
+    def since(self, start: int) -> "Market":
+        """Without the periods before `start`."""
+        return Market(
+            self.relatives.iloc[start:], self.is_priced[start:], self.is_listed[start:]
+        )
+
     def as_learnt(self) -> Array:
         """The relatives that a learner is shown."""
         return survivable(with_average(self.relatives.to_numpy(), ~self.is_listed[:-1]))
 
-    def ledger(self, targets: Array, limits: Limits, fee: Fee) -> Ledger:
-        """Trade as near to each row of `targets` as the market allows."""
+    def ledger(self, targets: Array, is_due: Array, traded: Trader, fee: Fee) -> Ledger:
+        """Where a trade is due, go as near to `targets` as the market allows."""
         n_periods, n_assets = targets.shape
         relatives = np.vstack([self.relatives.to_numpy(), np.ones(n_assets)])
         is_paused = self.is_listed & ~self.is_priced
-        # Only in a pause do the weights depend on the holdings. Such a period is a
-        # block of its own, and all the periods between two of them are one block.
-        pauses = np.flatnonzero(is_paused.any(axis=1))
-        edges = np.unique([0, *pauses, *(pauses + 1), n_periods])
+        # A trade in a pause depends on the holdings, and is a block of its own. Any
+        # other run of periods, all with a trade or all without, is one block.
+        pauses = np.flatnonzero(is_paused.any(axis=1) & is_due)
+        changes = np.flatnonzero(np.diff(is_due)) + 1
+        edges = np.unique([0, *pauses, *(pauses + 1), *changes, n_periods])
         held, now, blocks = np.zeros(n_assets), 1.0, []
         for start, stop in pairwise(edges):
-            is_priced, kept = self.is_priced[start:stop], held * is_paused[start]
-            weights = limits.traded(targets[start:stop], is_priced, kept)
-            growth, drifted = _grown(weights, relatives[start:stop])
-            # What is cashed after a delisting is not a trade.
-            trades = (weights - np.vstack([held, drifted[:-1]])) * is_priced
-            shares, amounts = fee.parts(trades)
-            if kept.any() and now > 0:
-                invested = _after_fee(weights, kept, shares[0] + amounts[0] / now)
-                growth, drifted = _grown(invested, relatives[start:stop])
+            is_priced, moves = self.is_priced[start:stop], relatives[start:stop]
+            if is_due[start]:
+                kept = held * is_paused[start]
+                weights = traded(targets[start:stop], is_priced, kept)
+                growth, drifted = _grown(weights, moves)
+                # What is cashed after a delisting is not a trade.
+                trades = (weights - np.vstack([held, drifted[:-1]])) * is_priced
+                shares, amounts = fee.parts(trades)
+                if kept.any() and now > 0:
+                    invested = _after_fee(weights, kept, shares[0] + amounts[0] / now)
+                    growth, drifted = _grown(invested, moves)
+            else:
+                weights = _left_alone(held, moves, self.is_listed[start:stop])
+                growth, drifted = _grown(weights, moves)
+                trades = np.zeros_like(weights)
+                shares = amounts = np.zeros(len(weights))
             wealth, fees = _compound(now, growth, shares, amounts)
             turnover = np.abs(trades).sum(axis=1) * (np.append(now, wealth[:-1]) > 0)
             blocks.append((weights, wealth, turnover, fees))
@@ -81,6 +99,14 @@ def _grown(weights: Array, relatives: Array) -> tuple[Array, Array]:
     holdings, cash = weights * relatives, 1 - weights.sum(axis=1)
     growth = holdings.sum(axis=1) + np.where(np.abs(cash) > ROUNDING, cash, 0)
     return growth, holdings / np.where(growth > 0, growth, 1)[:, None]
+
+
+def _left_alone(held: Array, relatives: Array, is_listed: Array) -> Array:
+    """The weights at the start of each period, if `held` is never traded."""
+    is_held = np.logical_and.accumulate(is_listed)  # once cashed, it stays cash
+    moves = np.where(is_held, relatives, 1)[:-1]
+    so_far = np.vstack([np.ones_like(held), moves.cumprod(axis=0)])
+    return _grown(np.broadcast_to(held, so_far.shape), so_far)[1] * is_held
 
 
 def _after_fee(weights: Array, kept: Array, fee: float) -> Array:

@@ -110,6 +110,20 @@ class Limits(NamedTuple):
         return weights, _BREACH_COST * breach + _CASH_COST * max(cash, 0)
 
 
+def traded_as_given(targets: Array, is_priced: Array, kept: Array) -> Array:
+    """As `Limits.traded`, where each row keeps to its own assets, signs and sum."""
+    weights = np.where(is_priced, targets, kept)
+    for t in np.flatnonzero((weights != targets).any(axis=1)):
+        if (is_held := is_priced[t] & (targets[t] != 0)).any():
+            wish = targets[t, is_held]
+            far = np.sign(wish) * (np.abs(targets[t]).sum() + np.abs(kept).sum())
+            budget = targets[t].sum() - kept.sum()
+            weights[t, is_held] = _shifted(
+                wish, np.minimum(far, 0), np.maximum(far, 0), budget
+            )
+    return weights
+
+
 def _shifted(wish: Array, low: Array, high: Array, budget: float) -> Array:
     """`wish` plus a constant, within its limits, with the sum nearest to `budget`."""
     # The sum is linear in the constant between those at which a weight meets a limit.
