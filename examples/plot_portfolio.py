@@ -38,7 +38,7 @@ print("Tomorrow:", result.next_weights[result.next_weights > 0].round(2).to_dict
 
 # %%
 # Any other strategy runs under the same fees, as a table of weights. This one holds the
-# three stocks that rose most over the last twelve rows, and trades once a quarter.
+# three stocks that rose most over the last twelve months, and trades once a quarter.
 
 is_top = (prices / prices.shift(12)).rank(axis=1, ascending=False, method="first") <= 3
 momentum = backtest(is_top[12:] / 3, prices=prices, fee=0.001, rebalance="QE")

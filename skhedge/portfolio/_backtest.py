@@ -239,7 +239,7 @@ def backtest(
         first row on or after that date, and earns the returns after that row. The
         backtest starts with the first. Columns go by name, and an asset that has none
         is not held. What a row lacks of 1 is cash. An array has a row for each of the
-        market's. A dict or Series by ticker is a constant mix.
+        market's. A vector, or a dict or Series by ticker, is a constant mix.
     prices, returns, relatives : array-like of shape (n_rows, n_assets)
         One of them. Returns and relatives give a period a row, and n prices give
         n - 1 periods. `skhedge.portfolio` states the rule for missing values.
@@ -277,7 +277,8 @@ def backtest(
     is_table = is_list_like(learner) and not hasattr(learner, "fit")
     if not (is_table or isinstance(learner, OnlineLearner)):
         raise TypeError(
-            f"backtest takes a learner of skhedge or a table of weights, got {learner!r}."
+            "backtest takes a learner of skhedge or a table of weights, got "
+            f"{learner!r}."
         )
     [holds] = given
     patience = check_count(patience, "patience")

@@ -99,6 +99,8 @@ class Calendar(NamedTuple):
                 f'rebalance={frequency!r} is not a pandas frequency such as "ME" or '
                 f'"W". Dates go in a list. {error}'
             ) from None
+        if to_offset(frequency).n < 1:
+            raise ValueError(f"rebalance={frequency!r} must be a positive frequency.")
         # Whether the last row ends its month depends on when the next is to come.
         by_bin = pd.Series(range(len(dates) + 1), [*dates, _next_date(dates)]).groupby(
             bins

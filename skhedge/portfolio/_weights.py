@@ -20,8 +20,10 @@ def read_weights(
     """The latest weights at each start from that of the first, and which are new."""
     if isinstance(weights, pd.Series) and as_dates(weights.index) is not None:
         weights = weights.to_frame()
-    if isinstance(weights, Mapping | pd.Series):  # a constant mix
-        table = read_table(pd.DataFrame([weights], [0]), False, name="weights")
+    if isinstance(weights, Mapping | pd.Series):
+        weights = pd.Series(weights).rename(None)
+    if np.ndim(weights) == 1:  # a constant mix
+        table = read_table(weights, True, name="weights")
         starts, is_new = np.zeros(1, int), np.ones(calendar.n_starts, bool)
     else:
         table = read_table(weights, False, name="weights")
@@ -72,8 +74,8 @@ def _places(table: Table, assets: pd.Index) -> Array:
         raise ValueError(f"Weights go by name, but two columns are named {twice[0]!r}.")
     if (places := assets.get_indexer(names)).min() < 0:
         raise ValueError(
-            f"weights has the columns {names[places < 0].tolist()}, which are not among "
-            f"the market's assets, {assets.tolist()}."
+            f"weights has the columns {names[places < 0].tolist()}, which are not "
+            f"among the market's assets, {assets.tolist()}."
         )
     return places
 
@@ -92,7 +94,7 @@ def _checked(table: Table, is_needed: Array) -> Array:
         at = "" if table.index is None else f" ({table.index[row]})"
         raise ValueError(
             f"Weights are shares of wealth and sum to at most 1, but those of row {row}"
-            f"{at} sum to {sums[row]:g}. To borrow, add an asset that stays level, with "
-            "a negative weight."
+            f"{at} sum to {sums[row]:g}. To borrow, add an asset that stays level, "
+            "with a negative weight."
         )
     return values / np.maximum(sums, 1)[:, None]

@@ -161,7 +161,7 @@ def test_bad_weights_are_refused(weights, message):
 
 
 @pytest.mark.parametrize(
-    "rebalance", [0, 2.5, True, "monthly", ["soon"], ["2030-01-01"], [pd.NaT]]
+    "rebalance", [0, 2.5, True, "monthly", "0D", ["soon"], ["2030-01-01"], [pd.NaT]]
 )
 def test_bad_schedules_are_refused(rebalance):
     with pytest.raises((TypeError, ValueError), match="rebalance"):
@@ -222,7 +222,7 @@ def test_the_baselines_trade_by_the_same_rules_also_once_saved():
     table = result.compare()
     for name, weights in {
         "strategy": WEIGHTS,
-        "equal_weights": dict.fromkeys("abcd", 0.25),
+        "equal_weights": [0.25] * 4,
         "best_constant_mix": result.best_weights,
     }.items():
         assert_allclose(table[name], backtest(weights, **rules).summary())
