@@ -14,6 +14,7 @@ from skhedge._driver.access import (
     with_state,
 )
 from skhedge._driver.rounds import row_reader, table_losses
+from skhedge._driver.rows import row_format
 from skhedge._groups.members import Call
 from skhedge._groups.separate import seeded
 from skhedge._groups.stacked import Rule
@@ -32,7 +33,7 @@ from skhedge._numerics.arrays import Array, seed_of
 from skhedge._numerics.jit import kernel, larger, vector_kernel
 from skhedge._rates.kernels import power_law, rate
 from skhedge._regret.record import RegretRecord
-from skhedge._tables import Labels, Table
+from skhedge._tables import Labels, Table, check_market
 from skhedge.losses import Link, Loss, NetWealth
 
 N_ROUNDS, LOSS, OWN = (
@@ -47,6 +48,14 @@ _CACHED = 2**16  # values of a cover at a time
 def _is_link(reader: Any) -> bool:
     """Whether a result of `row_reader` is a link; None is the linear one."""
     return reader is None or isinstance(reader, Link)
+
+
+def _check_markets(call: Call, goes_on: Array) -> None:
+    """Refuse prices in place of relatives, as each key's own learner would."""
+    labels = Labels(call.X.shape[1])
+    for k in np.flatnonzero(~goes_on | (np.diff(call.starts) > 1)):
+        rows = call.X[call.starts[k] : call.starts[k + 1]]
+        check_market(Table(rows, labels), "relatives", goes_on[k])
 
 
 class _Learners(Rule):
@@ -92,7 +101,10 @@ class _Learners(Rule):
         """Advance `states` in place. Give the actions, and rows for the history."""
         if call.method == "sample":
             return self._sample(states, call.starts), None
-        actions, losses = self._play(states, call, self._losses(call.X, call.y))
+        loss = self._losses(call.X, call.y)
+        if row_format(type(self.link)).holds_relatives:
+            _check_markets(call, states[:, N_ROUNDS] > 0)
+        actions, losses = self._play(states, call, loss)
         states[:, N_ROUNDS] += np.diff(call.starts)
         states[:, LOSS] += np.add.reduceat(losses, call.starts[:-1])
         history = None

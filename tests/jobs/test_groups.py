@@ -203,6 +203,12 @@ def test_without_it_a_long_table_is_refused_but_hours_of_a_day_are_not():
     ExpertAggregator().fit(numbered.rename_axis(["ds", "hour"]), Y)
 
 
+def test_one_key_with_prices_for_relatives_is_refused():
+    by_key = ByGroup(skhedge.OnlineGradientDescent(loss="log_wealth"))
+    with pytest.raises(ValueError, match=r"key 'c'.*look like prices"):
+        by_key.fit(np.where(KEYS[:, None] == "c", 100 * X, X), groups=KEYS)
+
+
 def test_a_new_expert_joins_every_key():
     by_key = ByGroup(ExpertAggregator()).fit(LONG[:50].drop(columns="naive"))
     absent = LONG.assign(naive=LONG["naive"].where(LONG.index >= 50))
