@@ -102,7 +102,7 @@ class _Learners(Rule):
         if call.method == "sample":
             return self._sample(states, call.starts), None
         loss = self._losses(call.X, call.y)
-        if row_format(type(self.link)).holds_relatives:
+        if row_format(self.link.__class__).holds_relatives:
             _check_markets(call, states[:, N_ROUNDS] > 0)
         actions, losses = self._play(states, call, loss)
         states[:, N_ROUNDS] += np.diff(call.starts)
