@@ -1,7 +1,11 @@
+import os
+
 import matplotlib.pyplot as plt
 import pytest
 
 plt.switch_backend("agg")
+# Workers of pytest-xdist inherit this. Their BLAS threads would fight over the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)
