@@ -18,7 +18,11 @@ from skhedge.losses import QuadraticLoss, Squared
 from skhedge.spaces import Box
 
 GRADIENT = ["OnlineGradientDescent", "FollowTheRegularizedLeader", "OnlineNewtonStep"]
-LEARNERS = [name for name in skhedge.__all__ if name != "ContinuumSpace"]
+LEARNERS = [
+    name
+    for name in skhedge.__all__
+    if issubclass(getattr(skhedge, name), skhedge.base.OnlineLearner)
+]
 
 
 def one_row(n_rounds=5000):
