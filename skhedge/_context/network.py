@@ -11,6 +11,7 @@ from skhedge._context.screening import informative
 from skhedge._numerics.arrays import Array, Value
 from skhedge._numerics.jit import entry_point
 from skhedge._saving import Record
+from skhedge._summaries.discounting import sum_of_weights
 
 # The constants were fitted on the six problems of doc/benchmarks.rst.
 # How often a round is replayed, for a target and for a played loss, which says less.
@@ -180,9 +181,8 @@ class Network(Value):
         chances = rng.random(
             (_N_SNAPSHOTS, max(replays * n_new, _LEAST_STEPS) // _N_SNAPSHOTS)
         )
-        memory, ages = float(n), n * chances
+        memory, ages = sum_of_weights(discount, n), n * chances
         if discount < 1:  # by the inverse of a truncated exponential distribution
-            memory = (1 - discount**n) / (1 - discount)
             ages = np.log1p(-chances * (1 - discount**n)) / np.log(discount)
         y = np.clip((samples.y - self.centre) / self.spread, -_LARGEST, _LARGEST)
         weights, average = (

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from skhedge._context.grid import Grid, Key
+from skhedge._context.grid import MOST_DIMS, Grid, Key
 from skhedge._context.losses import ContextLoss
 from skhedge._context.replay import Replay
 from skhedge._numerics.arrays import Array, Value, summed
@@ -54,7 +54,7 @@ class Policy(Value, ABC):
     ) -> None:
         self.loss, self.replay, self.rate = loss, replay, rate
         self.space = space = grid.space
-        n_points = _N_COVER[space.intrinsic_dims or len(_N_COVER)] * grid.accuracy
+        n_points = _N_COVER[space.intrinsic_dims or MOST_DIMS] * grid.accuracy
         self.cover = even_cover(space, int(n_points))
         # Each point's cumulative loss less the learner's, while those are known.
         self.totals = np.zeros(len(self.cover)) if tracks_regret else None

@@ -9,6 +9,7 @@ from skhedge._context.network import Network
 from skhedge._context.regressor import Regressor
 from skhedge._numerics.arrays import Array, Value
 from skhedge._saving import Record
+from skhedge._summaries.discounting import sum_of_weights
 
 Model = Network | Regressor
 
@@ -26,12 +27,12 @@ _FENCE = 10.0  # ranges of the other targets, beyond which those are clipped
 
 
 class Replay(Value):
-    """A model for each of `discounts`, of which the `leader` forecasts.
+    """A model for each of `discounts`, of which the most accurate forecasts.
 
     Models change only at the end of a block, so batching changes nothing.
     """
 
-    n_rounds = n_fitted = leader = next_rebuild = 0
+    n_rounds = n_fitted = next_rebuild = 0
     samples: Samples | None = None
     was_rebuilt = False  # at the end of the last block
     _block: Any = None  # None, or a pair of such a list and the rounds that followed
@@ -48,10 +49,9 @@ class Replay(Value):
 
     def _set_leader(self) -> None:
         """Set `model`, the sum of its weights `memory`, and when it is next `due`."""
-        self.leader = int(self.errors.argmin())
-        self.model: Model = self.models[self.leader]
-        t, discount = self.n_fitted, self.model.discount
-        self.memory = (1 - discount**t) / (1 - discount) if discount < 1 else t
+        self.model: Model = self.models[self.errors.argmin()]
+        t = self.n_fitted
+        self.memory = sum_of_weights(self.model.discount, t)
         judged = (
             self.memory if len(self.models) == 1 else min(self.memory, _AUTO_MEMORY)
         )
@@ -64,11 +64,7 @@ class Replay(Value):
 
     def block(self) -> list[Samples]:
         """The rounds that the models have not learnt yet."""
-        parts, link = [], self._block
-        while link:
-            link, part = link
-            parts.append(part)
-        return parts[::-1]
+        return unlinked(self._block)
 
     def plus(self, rounds: Samples) -> Self:
         """With more rounds, which fit into the block."""
@@ -118,6 +114,15 @@ class Replay(Value):
         new._block = record["block"] and (None, Samples(**record["block"]))
         new._set_leader()
         return new
+
+
+def unlinked(link: Any) -> list[Any]:
+    """The items, oldest first, of a linked list: None, or (such a list, an item)."""
+    items = []
+    while link:
+        link, item = link
+        items.append(item)
+    return items[::-1]
 
 
 def joined(parts: list[Samples]) -> Samples:

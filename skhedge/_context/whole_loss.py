@@ -9,6 +9,7 @@ from skhedge._context.grid import Grid, Key, choose
 from skhedge._context.layers import Samples
 from skhedge._context.losses import ContextLoss
 from skhedge._context.policy import Outcome, Policy, Rounds
+from skhedge._context.replay import unlinked
 from skhedge._context.scenarios import MEANS, N_COLUMNS, N_SCENARIOS, Scenarios, follow
 from skhedge._integrators.hedge import expected_loss, hedge_step, weigh
 from skhedge._numerics.arrays import Array
@@ -17,11 +18,10 @@ from skhedge._numerics.vectors import dot
 from skhedge._rates.kernels import FIXED, GAP, rate
 from skhedge._saving import Record
 
-_MIXING_COMPLEXITY = (
-    2.0  # AdaHedge's constant for the two; from 1 to 4 it matters little
-)
-# The errors of the model's first half of the rounds are no guide to its next ones.
-_RECENT_SHARE = 0.6
+_MIXING_COMPLEXITY = 2.0  # AdaHedge's constant for mixing the two; not tuned
+# The errors of a young model are no guide to its next ones, so scenarios use only this
+# share of the rounds, counted back over at most so many memories of a discount.
+_RECENT_SHARE, _MOST_MEMORIES = 0.6, 4
 _NO_TARGETS = np.empty((2, 0, 0))
 
 
@@ -132,11 +132,7 @@ class WholeLossPolicy(Policy):
         return new, Outcome(actions, losses, values[:, : len(self.cover)])
 
     def _past_rows(self) -> Array:
-        parts, link = [], self._past
-        while link:
-            link, part = link
-            parts.append(part)
-        return np.concatenate(parts[::-1])
+        return np.concatenate(unlinked(self._past))
 
     def _calibrate(self) -> None:
         replay = self.replay
@@ -144,7 +140,8 @@ class WholeLossPolicy(Policy):
             return
         y = replay.samples.y
         past = self._past_rows() if self._past else np.empty((0, y.shape[1], N_COLUMNS))
-        past = past[-int(_RECENT_SHARE * min(len(y), 4 * replay.memory)) :]
+        n_recent = int(_RECENT_SHARE * min(len(y), _MOST_MEMORIES * replay.memory))
+        past = past[-n_recent:]
         self.scenarios, self._past = Scenarios.of(y, past), (None, past)
         if not len(self.means):
             self.means = np.zeros((y.shape[1], 2))

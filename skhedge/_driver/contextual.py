@@ -101,7 +101,7 @@ class ContextualLearner(Estimator, ABC):
         """
         if is_empty(X := as_batch(X), y):
             space = self._state.policy.space if self._state else self.space
-            actions, index = np.empty((0, space.n_dims if space else 1)), None
+            actions = np.empty((0, space.n_dims if space else 1))
             index = X.index if isinstance(X, pd.DataFrame) else None
         else:
             with self._lock:

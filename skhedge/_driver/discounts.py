@@ -23,7 +23,7 @@ from skhedge.losses import Loss
 DISCOUNTS = 1.0, 0.995, 0.97, 0.9, 0.75, 0.5, 0.1
 # The memories are judged on about 500 rounds. With 50, luck costs 1% on steady streams.
 _MIXING_DISCOUNT = 0.998
-_MIXING_COMPLEXITY = 4.0  # AdaHedge's constant; from 2 to 8 it makes little difference
+_MIXING_COMPLEXITY = 4.0  # AdaHedge's constant; 2 was tried too
 _BLOCK = 2**15  # values at a time, so that all memories' weights stay in the cache
 _DEFAULT_RATE: Any = SimpleNamespace(
     theta="auto", alpha="auto", rate=None, discount=_MIXING_DISCOUNT

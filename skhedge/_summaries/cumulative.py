@@ -10,7 +10,7 @@ from skhedge._numerics.arrays import Array, Value
 from skhedge._numerics.definite import is_semidefinite
 from skhedge._numerics.jit import entry_point, kernel
 from skhedge._saving import Record, describe, rebuild
-from skhedge._summaries.discounting import discounted_sum
+from skhedge._summaries.discounting import discounted_sum, sum_of_weights
 from skhedge._summaries.history import Chunk, History
 from skhedge.losses import Loss, rounding_errors
 from skhedge.spaces import ContinuumSpace
@@ -215,8 +215,7 @@ class CumulativeLoss(Value):
     @property
     def memory(self) -> float:
         """The sum of the rounds' weights."""
-        gamma = self.discount
-        return self.n_rounds if gamma == 1 else (1 - gamma**self.n_rounds) / (1 - gamma)
+        return sum_of_weights(self.discount, self.n_rounds)
 
     def unfaded(self) -> Self:
         """The same sum, but the next round will be added without discounting it."""

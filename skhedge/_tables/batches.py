@@ -35,6 +35,13 @@ def as_batch(X: Any, seen: Labels | None = None) -> Any:
     return X
 
 
+def as_pandas(X: Any) -> Any:
+    """Another library's data frame as one of pandas, and anything else as it is."""
+    if hasattr(X, "columns") and not isinstance(X, pd.DataFrame | pd.Series):
+        return pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
+    return X
+
+
 def _in_order(names: list[Any], seen: Labels | None) -> list[Any]:
     if seen and seen.columns and set(names) == set(seen.columns):
         return list(seen.columns)

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from skhedge._numerics.arrays import FLOAT, Array, first_not_finite, is_finite_number
 from skhedge._numerics.limits import check_size, within_limit
 from skhedge._saving import Record
-from skhedge._tables.batches import as_batch
+from skhedge._tables.batches import as_batch, as_pandas
 from skhedge._tables.labels import Labels, Table
 from skhedge._tables.reading import check_aligned, read_table
 
@@ -112,8 +112,8 @@ def _cells(X: Any, seen: Labels | None, one_row: bool) -> tuple[Array, Any, Any,
         X = as_batch(X, seen)
         if isinstance(X, pd.Series):
             X, columns = X.to_numpy()[None], tuple(X.index)
-        elif hasattr(X, "columns") and not isinstance(X, pd.DataFrame):
-            X = pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
+        else:
+            X = as_pandas(X)
         if isinstance(X, pd.DataFrame):
             columns, index = tuple(X.columns.tolist()), X.index
             declared = [

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from skhedge._numerics.arrays import Array
+from skhedge._tables.batches import as_pandas
 from skhedge._tables.dates import holds_dates
 
 # The columns of Nixtla's libraries. Those of their intervals are no forecasts.
@@ -62,8 +63,7 @@ def _date_level(index: pd.Index) -> int | None:
 def split_long(X: Any, y: Any, groups: Any, takes_y: bool) -> LongTable:
     """Take the keys, the dates and, if it has none, the target out of a table."""
     is_pandas = isinstance(X, pd.DataFrame | pd.Series)
-    if hasattr(X, "columns") and not is_pandas:
-        X = pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
+    X = as_pandas(X)
     if not isinstance(X, pd.DataFrame | pd.Series):
         if groups is None or isinstance(groups, str):
             raise ValueError("Pass groups=, with a key for each row.")

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from skhedge._numerics.arrays import FLOAT, Array, is_finite_number
-from skhedge._tables.batches import as_batch
+from skhedge._tables.batches import as_batch, as_pandas
 from skhedge._tables.dates import (
     FIRST_DAY,
     check_no_stray_row,
@@ -70,8 +70,8 @@ def read_table(
             X = pd.DataFrame(
                 X.to_numpy()[None], None if X.name is None else [X.name], X.index
             )
-    elif hasattr(X, "columns") and not isinstance(X, pd.DataFrame):
-        X = pd.DataFrame({column: np.asarray(X[column]) for column in X.columns})
+    else:
+        X = as_pandas(X)
     if isinstance(X, pd.DataFrame):
         index, columns = X.index, tuple(X.columns.tolist())
         if len(index):
