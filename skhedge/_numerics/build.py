@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import sys
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 
 import numba
@@ -17,17 +19,26 @@ def _source_digest() -> str:
     return digest.hexdigest()[:16]
 
 
-SOURCE_DIGEST = _source_digest()
+PYTHON = sys.version_info[:2]
+BUILD = "-".join(
+    [
+        _source_digest(),
+        "{}.{}".format(*PYTHON),
+        *map(version, ["numpy", "scipy", "numba", "llvmlite"]),
+    ]
+)
 
 
 def _cache_folder() -> Path | None:
-    """A folder for this source alone, or None if it cannot be written.
+    """A folder for this build alone, or None if it cannot be written.
 
     numba notices a change to a kernel's own file, but not to the kernels that it calls.
+    And it writes a kernel's index before its code, so that a second process could load
+    the code that another version of numba left under the same name.
     """
     chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
     home = Path(chosen, "skhedge") if chosen else Path(user_cache_dir("skhedge"))
-    folder = home.absolute() / SOURCE_DIGEST
+    folder = home.absolute() / BUILD
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     return folder if os.access(folder, os.W_OK) else None

@@ -1,22 +1,16 @@
 """Take out of a record what not every reader can load: code and working state."""
 
 import pickle
-import sys
-from importlib.metadata import version
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skhedge._numerics import snapshot
-from skhedge._numerics.build import SOURCE_DIGEST
+from skhedge._numerics.build import BUILD, PYTHON
 from skhedge._saving import frames
 from skhedge.saving import FORMAT
 
-PYTHON = sys.version_info[:2]
-BUILD = " ".join(
-    [SOURCE_DIGEST, "{}.{}".format(*PYTHON), *map(version, ["numpy", "scipy", "numba"])]
-)
 _TAG = "$type"  # the key of a dict that stands for something else
 _PLAIN = (type(None), int, float, str, bytes, np.generic, type)
 

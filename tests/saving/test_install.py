@@ -1,4 +1,4 @@
-"""Compiled code is kept outside the package, and for one version of its source."""
+"""Compiled code is kept outside the package, and for one build."""
 
 import inspect
 import os
@@ -56,6 +56,18 @@ def test_processes_compile_at_once_and_an_upgrade_runs_no_old_kernel(site):
     )
     path.write_text(halved, "utf-8")
     assert printed(start(STEP, site)) == "0.375"
+
+
+@pytest.mark.parametrize("library", ["numba", "llvmlite", "numpy"])
+def test_environments_with_other_versions_share_no_compiled_code(site, library):
+    code = "from skhedge._numerics.build import CACHE_FOLDER; print(CACHE_FOLDER)"
+    before = printed(start(code, site))
+    installed = site / f"{library}-999.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text(f"Name: {library}\nVersion: 999\n")
+    after = printed(start(code, site))
+    assert Path(before).parent == Path(after).parent
+    assert before != after
 
 
 def test_with_nowhere_to_write_each_process_compiles(site):
