@@ -10,6 +10,7 @@ from skhedge import ContinuumHedge, CoverHedge
 from skhedge.spaces import Box
 
 HORIZONS = 2_000, 20_000
+MOST_ROUNDS = 40_000  # over which short runs are repeated
 
 
 def price(limit):
@@ -67,21 +68,25 @@ def streamed(learner, rounds):
 
 
 def compared(name, make, rounds, losses, points, fine):
-    """The best of three runs of each, and the error in regret."""
+    """The mean of several runs of each, and the error in regret.
+
+    The best run would leave out the garbage collector, whose long passes are rare.
+    """
     discount = make().discount
     ours, theirs = [], []
-    for _ in range(3):
+    streamed(make(), rounds)  # compiles
+    for _ in range(max(3, MOST_ROUNDS // len(rounds))):
         ours.append(streamed(learner := make(), rounds))
         theirs.append(users_hedge(points, losses, discount))
-    times = np.min(ours, axis=0)
+    times = np.concatenate(ours)
     complexity = np.log(len(points)) if fine is points else points.shape[1]
     exact = adahedge_loss(fine, losses, discount, complexity)
     return {
         "case": name,
         "rounds": len(losses),
         "µs": 1e6 * times.mean(),
-        "NumPy µs": 1e6 * min(theirs) / len(losses),
-        "ratio": times.sum() / min(theirs),
+        "NumPy µs": 1e6 * np.mean(theirs) / len(losses),
+        "ratio": times.sum() / sum(theirs),
         "p99 / median": np.percentile(times, 99) / np.median(times),
         "error in regret": (learner.cumulative_loss_ - exact) / abs(learner.regret_),
     }

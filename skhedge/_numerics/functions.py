@@ -39,7 +39,7 @@ class FrozenFunction:
             self._function = snapshots.take(function)
         else:
             raise TypeError(f"The {role} must be a function, got {function!r}.")
-        self._copies, self._role = snapshots.copies, role
+        self._copies, self._role = snapshots.copies or None, role
 
     def __call__(self, *arguments: Any) -> Any:
         """The function's result."""

@@ -12,13 +12,13 @@ import os
 import pickle
 import sys
 import sysconfig
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NoReturn, Self
-from weakref import WeakValueDictionary, ref
+from weakref import ref
 
 import cloudpickle
 import numpy as np
@@ -163,21 +163,28 @@ def load(code: bytes, parts: list[Any]) -> Any:
     return reader.load()
 
 
-class _Copy:
-    """A copy, and what its original was made of at the time."""
+class _ObjectCopy:
+    """A copy, and the pickle and parts that its original was made of at the time."""
 
     __slots__ = ("__weakref__", "code", "parts", "value")
 
-    def __init__(self, value: Any, code: Any = None, parts: Any = ()) -> None:
-        self.value, self.code, self.parts = value, code, parts
+    def __init__(self, code: bytes, parts: list[Any]) -> None:
+        self.value, self.code, self.parts = load(code, parts), code, parts
+
+    def is_made_of(self, code: bytes, parts: list[Any]) -> bool:
+        return self.code == code and _ids(self.parts) == _ids(parts)
 
 
-class _WeakCopies(dict[Hashable, ref[_Copy]]):
+def _ids(values: Iterable[Any]) -> tuple[int, ...]:
+    return tuple(map(id, values))
+
+
+class _WeakCopies(dict[Hashable, ref[Any]]):
     """Weak references. Dead ones go in bulk, which is cheaper than a callback each."""
 
     _limit = _MOST_REMEMBERED
 
-    def remember(self, key: Hashable, copy: _Copy) -> None:
+    def remember(self, key: Hashable, copy: Any) -> None:
         if len(self) >= self._limit:
             for old_key, known in self.copy().items():
                 if known() is None:
@@ -185,11 +192,15 @@ class _WeakCopies(dict[Hashable, ref[_Copy]]):
             self._limit = max(2 * len(self), _MOST_REMEMBERED)
         self[key] = ref(copy)
 
+    def recall(self, key: Hashable) -> Any:
+        """The copy, or None if there is none or nothing holds it any more."""
+        known = self.get(key)
+        return known and known()
 
-_COPIES: WeakValueDictionary[Hashable, _Copy] = WeakValueDictionary()
-_SMALL_ARRAYS = _WeakCopies()
-# Equal code shares its copies, so that a function equals its unpickled self.
-_FUNCTIONS: WeakValueDictionary[CodeType, _WeakCopies] = WeakValueDictionary()
+
+# Earlier copies, which later snapshots share. A learner may store a function a round,
+# and each object that this keeps alive lengthens the garbage collector's passes.
+_OBJECTS, _ARRAYS, _FUNCTIONS = _WeakCopies(), _WeakCopies(), _WeakCopies()
 
 
 class _Plan:
@@ -208,7 +219,6 @@ class _Plan:
             for name, index in usage.indices.items()
             if name not in given and index not in given
         }
-        self.copies = _FUNCTIONS.setdefault(code, _WeakCopies())
 
     def variables(self, function: FunctionType) -> dict[str, Any]:
         """The present values of the globals, closure cells and defaults."""
@@ -228,6 +238,14 @@ class _Plan:
         if function.__kwdefaults__:
             values.update(function.__kwdefaults__)
         return values
+
+    def holds(
+        self, copy: FunctionType, ids: tuple[int, ...], attributes: dict[str, Any]
+    ) -> bool:
+        """Whether a copy still has these values: running it may have rebound some."""
+        if _ids(self.variables(copy).values()) != ids:
+            return False
+        return not attributes or _ids(vars(copy).values()) == _ids(attributes.values())
 
     def blank(self, function: FunctionType) -> FunctionType:
         """A function with the same code, whose variables are yet to be filled in."""
@@ -276,7 +294,8 @@ class Snapshots:
     def __init__(self) -> None:
         # The original and its copy. While the original is held, its id stays its own.
         self._seen: dict[int, tuple[Any, Any]] = {}
-        self.copies: list[_Copy] = []  # keep these, and later snapshots can share them
+        # Keep these, and later snapshots can share them.
+        self.copies: list[_ObjectCopy] = []
         # For each object being copied, how to point functions in it to the copy.
         self._unfinished: dict[int, list[Callable[[], None]]] = {}
 
@@ -287,7 +306,7 @@ class Snapshots:
         copy: Any
         if is_plain_array(value):
             is_small = value.nbytes <= _SMALL_ARRAY_BYTES
-            copy = self._small_array(value) if is_small else self._array(value)
+            copy = _small_array_copy(value) if is_small else _array_copy(value)
         elif type(value) is FunctionType:
             copy = self.take_function(value, None)
         elif isinstance(value, _KEPT_AS_IS):
@@ -317,26 +336,25 @@ class Snapshots:
             self._seen[id(function)] = function, copy  # it may call itself
         values = plan.variables(function)
         taken = self._variables(values, plan)
-        # A copy holds these values, so their ids stay theirs.
-        key: tuple[Any, ...] = tuple(map(id, taken.values()))
+        ids = _ids(taken.values())
+        # Equal code shares its copies, so that a function equals its unpickled self.
+        key: tuple[Any, ...] = (plan.code, *ids)
         if attributes := function.__dict__:
             attributes = dict(zip(attributes, map(self.take, attributes.values())))
-            key += (*attributes, *map(id, attributes.values()))
+            key += (*attributes, *_ids(attributes.values()))
         is_finished = not self._unfinished or self._unfinished.keys().isdisjoint(
-            map(id, values.values())
+            _ids(values.values())
         )
-        if is_finished and (known := plan.copies.get(key)) and (old := known()):
-            self.copies.append(old)
-            return old.value
+        old = _FUNCTIONS.recall(key) if is_finished else None
+        if old and plan.holds(old, ids, attributes):
+            return old
 
         copy = copy or plan.blank(function)
         plan.fill(copy, function, taken)
         if attributes:
             copy.__dict__.update(attributes)
         if is_finished:
-            new = _Copy(copy, plan, taken)  # which keeps `plan.copies` alive
-            self.copies.append(new)
-            plan.copies.remember(key, new)
+            _FUNCTIONS.remember(key, copy)
         else:
             self._fill_later(plan, copy, function, values)
         return copy
@@ -371,49 +389,36 @@ class Snapshots:
                 lambda: plan.fill(copy, function, self._variables(values, plan))
             )
 
-    def _keep(self, key: Hashable, copy: _Copy) -> Any:
-        _COPIES[key] = copy
-        self.copies.append(copy)
-        return copy.value
-
-    def _unchanged(self, key: Hashable, code: Any, parts: list[Any]) -> _Copy | None:
-        old = _COPIES.get(key)
-        same = (
-            old
-            and old.code == code
-            and list(map(id, old.parts)) == list(map(id, parts))
-        )
-        return old if same else None
-
-    def _array(self, array: np.ndarray) -> np.ndarray:
-        key = array.ctypes.data, array.shape, array.strides, array.dtype
-        old = _COPIES.get(key)
-        bits = f"u{array.itemsize}" if array.itemsize in (1, 2, 4, 8) else array.dtype
-        if old is None or not np.array_equal(old.value.view(bits), array.view(bits)):
-            old = _Copy(array.copy(order="K"))
-        return self._keep(key, old)
-
-    def _small_array(self, array: np.ndarray) -> np.ndarray:
-        copy = (known := _SMALL_ARRAYS.get(id(array))) and known()
-        if not (
-            copy
-            and copy.value.tobytes() == array.tobytes()
-            and copy.value.shape == array.shape
-            and copy.value.dtype == array.dtype
-        ):
-            copy = _Copy(array.copy("K"))
-            _SMALL_ARRAYS.remember(id(array), copy)
-        self.copies.append(copy)
-        return copy.value
-
     def _object(self, value: Any) -> Any:
         """Copy by pickling, with functions and arrays set aside for `take`."""
         try:
             code, parts = dump(value, _is_set_aside)
             parts = [p.value if type(p) is Resource else self.take(p) for p in parts]
-            copy = self._unchanged(id(value), code, parts) or _Copy(
-                load(code, parts), code, parts
-            )
+            copy = _OBJECTS.recall(id(value))
+            if copy is None or not copy.is_made_of(code, parts):
+                _OBJECTS.remember(id(value), copy := _ObjectCopy(code, parts))
         except _REFUSALS:
             return value  # its class cannot rebuild it from a pickle
-        return self._keep(id(value), copy)
+        self.copies.append(copy)
+        return copy.value
+
+
+def _array_copy(array: np.ndarray) -> np.ndarray:
+    key = array.ctypes.data, array.shape, array.strides, array.dtype
+    copy = _ARRAYS.recall(key)
+    bits = f"u{array.itemsize}" if array.itemsize in (1, 2, 4, 8) else array.dtype
+    if copy is None or not np.array_equal(copy.view(bits), array.view(bits)):
+        _ARRAYS.remember(key, copy := array.copy("K"))
+    return copy
+
+
+def _small_array_copy(array: np.ndarray) -> np.ndarray:
+    copy = _ARRAYS.recall(id(array))
+    if (
+        copy is None
+        or copy.tobytes() != array.tobytes()
+        or copy.shape != array.shape
+        or copy.dtype != array.dtype
+    ):
+        _ARRAYS.remember(id(array), copy := array.copy("K"))
+    return copy
