@@ -4,11 +4,9 @@ from collections.abc import Callable
 from copy import copy, deepcopy
 from typing import Any, Self
 
-import joblib
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -19,7 +17,6 @@ from skhedge._driver.contextual import ContextualLearner
 from skhedge._driver.learner import OnlineLearner
 from skhedge._estimator import Estimator, locked
 from skhedge._numerics.arrays import Array, check_count
-from skhedge._numerics.limits import check_size
 from skhedge._saving import Record
 from skhedge._tables import (
     Labels,
@@ -27,14 +24,14 @@ from skhedge._tables import (
     as_batch,
     check_aligned,
     is_empty,
+    per_row_options,
     read_columns,
     read_table,
     read_target,
 )
+from skhedge._transformers import Steps, dense, names_out, takes_nan, transformed_online
 
 __all__ = ["OnlinePipeline", "make_online_pipeline"]
-
-Steps = list[tuple[str, Any]]
 
 
 def _last_step_has(name: str) -> Callable[["OnlinePipeline"], bool]:
@@ -201,10 +198,8 @@ class OnlinePipeline(Estimator):
             last = now[0][-1][1] if now else clone(self.steps[-1][1])
             return getattr(last, method)(X, y, **options)
         if self.warm_up and not (now and now[1]):
-            options = {
-                name: _after(value, name, self.warm_up)
-                for name, value in options.items()
-            }
+            per_row = per_row_options(options).items()
+            options |= {name: value[self.warm_up :] for name, value in per_row}
         now, X, y = self._transformed(now, X, y, method)
         result = getattr(now[0][-1][1], method)(X, y, **options)
         self._now = now
@@ -228,6 +223,8 @@ class OnlinePipeline(Estimator):
             ordered=method != "score"
             and not (_takes_any_order(last) or _has_features(last)),
         )
+        if seen and table.labels.places_of(seen):  # each step adds them, or refuses
+            seen = seen.widened(table.labels)
         labels = table.labels.after(seen, type(self).__name__)
         X, y = table.values, _target(y, table, last)
         skipped = 0 if seen else check_count(self.warm_up, "warm_up", least=0)
@@ -237,7 +234,7 @@ class OnlinePipeline(Estimator):
             X = X.reset_index(drop=True)
         for name, step in steps[:-1]:
             if step not in (None, "passthrough"):
-                X = _through(name, step, X, y, skipped, is_new=not seen)
+                X = transformed_online(name, step, X, y, skipped, is_new=not seen)
         X = _labelled(X, table.index, steps, labels)
         return (steps, labels), X[skipped:], None if y is None else y[skipped:]
 
@@ -251,7 +248,7 @@ class OnlinePipeline(Estimator):
         X, labels = table.values, table.labels.after(seen, type(self).__name__)
         for name, step in steps[:-1]:
             if step not in (None, "passthrough"):
-                X = _dense(name, step.transform(X))
+                X = dense(name, step.transform(X))
         return model, _labelled(X, table.index, steps, labels)
 
     @property
@@ -322,12 +319,6 @@ def make_online_pipeline(*steps: Any, warm_up: int = 0) -> OnlinePipeline:
     return OnlinePipeline(make_pipeline(*steps).steps, warm_up=warm_up)
 
 
-def _after(value: Any, name: str, warm_up: int) -> Any:
-    """An option without the rows of the warm-up, if it has an entry for each row."""
-    has_rows = name in ("actions", "density", "within") and hasattr(value, "__len__")
-    return value[warm_up:] if has_rows else value
-
-
 def _takes_any_order(last: Any) -> bool:
     """Whether the last step's rows are samples, as in scikit-learn, and not rounds."""
     return hasattr(last, "predict") and not hasattr(last, "play")
@@ -340,8 +331,8 @@ def _has_features(last: Any) -> bool:
 
 def _read(X: Any, steps: Steps, *, one_row: bool, ordered: bool) -> Table:
     table = read_table(X, one_row, numeric=False, ordered=ordered)
-    takes_nan = any(_takes_nan(step) for _, step in steps)
-    if not takes_nan and np.asarray(table.values).dtype.kind == "f":
+    has_use_for_nan = any(takes_nan(step) for _, step in steps)
+    if not has_use_for_nan and np.asarray(table.values).dtype.kind == "f":
         table._replace(values=np.array(table.values, float, order="C")).finite()
     return table
 
@@ -352,7 +343,7 @@ def _target(y: Any, table: Table, last: Any) -> Any:
         columns = read_columns(y, table, "y")
         return columns[:, 0] if columns.shape[1] == 1 else columns
     if y is None or not _takes_any_order(last):
-        return read_target(y, table, missing=_takes_nan(last))
+        return read_target(y, table, missing=takes_nan(last))
     check_aligned(table, y)
     y = np.atleast_1d(np.asarray(y))
     if len(y) != len(table.values):
@@ -364,74 +355,7 @@ def _labelled(X: Any, index: Any, steps: Steps, labels: Labels) -> Any:
     """The transformed rows, as a frame if they came as one."""
     if index is None or hasattr(X, "iloc"):
         return X
-    return pd.DataFrame(X, index, _names(steps[:-1], labels))
-
-
-def _dense(name: str, X: Any) -> Any:
-    if not issparse(X):
-        return X
-    n_rows, n_columns = X.shape
-    check_size(
-        n_rows, n_columns, f"As a dense table, the sparse output of step {name!r}"
-    )
-    return X.toarray()
-
-
-def _through(name: str, step: Any, X: Any, y: Any, warm_up: int, is_new: bool) -> Any:
-    """Transform X, each row with what the step knows once it has seen that row."""
-
-    def rows(start: int, stop: int) -> tuple[Any, Any]:
-        return X[start:stop], None if y is None else y[start:stop]
-
-    if hasattr(step, "partial_fit_transform"):
-        return step.partial_fit_transform(X)
-    if is_new and (warm_up or not hasattr(step, "partial_fit")):
-        if not warm_up and get_tags(step).requires_fit:
-            _check_learns_nothing(name, step, *rows(0, 1))
-        step.fit(*rows(0, warm_up or 1))
-    if not hasattr(step, "partial_fit"):
-        return _dense(name, step.transform(X))
-    parts = [step.transform(X[:warm_up])] if warm_up else []
-    for t in range(warm_up, len(X)):
-        parts.append(step.partial_fit(*rows(t, t + 1)).transform(X[t : t + 1]))
-    parts = [_dense(name, part) for part in parts]
-    return pd.concat(parts) if hasattr(parts[0], "iloc") else np.vstack(parts)
-
-
-def _check_learns_nothing(name: str, step: Any, row: Any, y: Any) -> None:
-    message = (
-        f"Step {name!r} learns from the data but has no partial_fit. Give the pipeline "
-        "a warm_up, or fit the step on earlier data and wrap it in FrozenEstimator."
-    )
-    try:
-        with np.errstate(all="ignore"):
-            fits = {joblib.hash(clone(step).fit(x, y)) for x in (row, 2 * row + 1)}
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{message} On one row it says: {error}") from error
-    if len(fits) > 1:
-        raise ValueError(message)
-
-
-def _takes_nan(estimator: Any) -> bool:
-    """Whether a step may have a use for NaN. A scaler only hands it on."""
-    if estimator in (None, "passthrough"):
-        return False
-    if not hasattr(estimator, "partial_fit"):
-        return True
-    return get_tags(estimator).input_tags.allow_nan and not hasattr(
-        estimator, "transform"
-    )
-
-
-def _names(transformers: Steps, labels: Labels) -> Any:
-    """The names of the columns that come out, if the transformers give them."""
-    names = getattr(labels, "feature_names_in_", None)
-    for _, step in transformers:
-        if names is not None and hasattr(step, "get_feature_names_out"):
-            names = step.get_feature_names_out(names)
-        elif step not in (None, "passthrough"):
-            return None
-    return names
+    return pd.DataFrame(X, index, names_out(steps[:-1], labels))
 
 
 def as_online(estimator: Any) -> Any:

@@ -17,13 +17,12 @@ from skhedge._context.losses import ContextLoss
 from skhedge._context.policy import Outcome, Policy, Rounds
 from skhedge._context.replay import AUTO_DISCOUNTS, Replay
 from skhedge._driver.parameters import (
-    ChangedParametersError,
     changed_parameters,
     check_accuracy,
     check_shared_parameters,
     is_auto,
     parameter_getter,
-    same,
+    state_to_go_on,
 )
 from skhedge._driver.state import UnknownRegretError
 from skhedge._estimator import Estimator, locked
@@ -55,6 +54,11 @@ class State(NamedTuple):
     n_targets: int = 0
     names: Any = None  # a dict, with those of the columns of "y" and "actions"
     n_calls: int = 0  # of `sample`, since the last round
+
+    @property
+    def fitted(self) -> bool:
+        """Whether it has seen a round."""
+        return self.features is not None
 
 
 class ContextualLearner(Estimator, ABC):
@@ -134,7 +138,7 @@ class ContextualLearner(Estimator, ABC):
     @locked
     def _sample(self, X: Any, within: Any, draw: Any) -> Array:
         """``draw(policy, X, subset, key)`` for all rows. Nothing is learnt of X."""
-        state = self._going() or self._start(self.space)
+        state: State = self._going() or self._start(self.space)
         X = read_features(X, state.features, type(self).__name__)[0].values
         replay = state.policy.replay
         drawn: list[Array] = []
@@ -225,23 +229,15 @@ class ContextualLearner(Estimator, ABC):
         )
         return State(parameter_getter(type(self))(self), policy)
 
-    def _going(self) -> State | None:
-        """The state to go on from, if there is one."""
-        state = self._state
-        if state is None or same(state.parameters, parameter_getter(type(self))(self)):
-            return state
-        if state.features:
-            changed = changed_parameters(self, state.parameters)
-            raise ChangedParametersError(", ".join(changed))
-        return None
+    _going = state_to_go_on
 
     def _fitted(self) -> State:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} has seen no round yet.")
-        return self._going()  # type: ignore[return-value]
+        return self._going()
 
     def __sklearn_is_fitted__(self) -> bool:
-        return bool(self._state and self._state.features)
+        return bool(self._state and self._state.fitted)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -15,16 +15,16 @@ from skhedge._driver.decisions import checked_decision
 from skhedge._driver.discounts import mixed_discounts
 from skhedge._driver.new_assets import with_new_assets
 from skhedge._driver.parameters import (
-    ChangedParametersError,
     changed_parameters,
     check_shared_parameters,
     is_auto,
     parameter_getter,
-    same,
+    state_to_go_on,
 )
 from skhedge._driver.rounds import Rounds, as_stream, read_loss, read_rounds, row_reader
 from skhedge._driver.rows import RowReader
 from skhedge._driver.state import Run, State
+from skhedge._driver.unpriced import on_priced, played_on_priced
 from skhedge._estimator import Estimator
 from skhedge._numerics.arrays import Array, Seed, check_count, seed_of
 from skhedge._numerics.limits import check_size
@@ -141,6 +141,7 @@ class OnlineLearner(Estimator, ABC):
                 actions = trace.actions.reshape(-1, state.space.n_dims)
             else:
                 state, actions = state.played_within(rounds.losses, within)
+            actions = played_on_priced(actions, state.space, self._seen, rounds)
             if rounds.labels and rounds.index is not None:
                 columns = rounds.labels.columns if rounds.losses[0].n_dims else None
                 actions = pd.DataFrame(actions, rounds.index, columns and list(columns))
@@ -205,6 +206,8 @@ class OnlineLearner(Estimator, ABC):
                 check_size(n_samples, state.space.n_dims, "This sample")
             subset = None if within is None else Within(state.space, within)
             self._state, actions = state.decide(n_samples, state.n_calls, subset)
+        if state.labels and state.labels.unpriced:
+            return on_priced(actions, state.space, state.labels)
         return actions
 
     def regret_against(self, action: ArrayLike) -> float:
@@ -229,7 +232,11 @@ class OnlineLearner(Estimator, ABC):
     @property
     def mean_(self) -> Array:
         """The mean action of the coming round, of shape (n_dims,)."""
-        return self._now().strategy.mean()
+        state = self._now()
+        mean = state.strategy.mean()
+        if state.labels and state.labels.unpriced:
+            return on_priced(mean[None], state.space, state.labels, is_mean=True)[0]
+        return mean
 
     @property
     def learning_rate_(self) -> float:
@@ -383,15 +390,7 @@ class OnlineLearner(Estimator, ABC):
         state = frozen._start(record["space"], record["seed"]).restored(record)
         return state.replace(parameters=self._parameters())
 
-    def _going(self) -> State | None:
-        """The state to go on from, if there is one."""
-        state = self._state
-        if state is None or same(state.parameters, parameter_getter(type(self))(self)):
-            return state
-        if state.fitted:
-            changed = changed_parameters(self, state.parameters)
-            raise ChangedParametersError(", ".join(changed))
-        return None
+    _going = state_to_go_on
 
     def _now(self) -> State:
         """The state of the coming round, which exists once the space is known."""

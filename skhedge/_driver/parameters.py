@@ -58,6 +58,20 @@ def same(old: Any, new: tuple[Any, ...]) -> bool:
         return all(a is b or np.array_equal(a, b) for a, b in zip(old, new))
 
 
+def state_to_go_on(learner: Any) -> Any:
+    """The learner's state, or None if it has none or is to start with new parameters.
+
+    Once it has learnt, a change of parameters is an error.
+    """
+    state, cls = learner._state, learner.__class__
+    if state is None or same(state.parameters, parameter_getter(cls)(learner)):
+        return state
+    if state.fitted:
+        changed = changed_parameters(learner, state.parameters)
+        raise ChangedParametersError(", ".join(changed))
+    return None
+
+
 def changed_parameters(learner: Any, old: tuple[Any, ...]) -> dict[str, Any]:
     """Of the `old` values, those that the learner no longer has, by name."""
     pairs = zip(parameter_names(type(learner)), old)

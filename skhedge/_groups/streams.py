@@ -26,9 +26,9 @@ from skhedge._tables import (
     LongTable,
     check_aligned,
     check_columns,
+    per_row_options,
 )
 
-_PER_ROW = "actions", "density", "within", "sample_weight"  # if they are not one value
 _LEARNING = "partial_fit", "play"
 _NAMED_ERRORS = ValueError, TypeError, KeyError, IndexError
 _MIXED = Labels(0)  # stands for the labels once tables have had different columns
@@ -234,8 +234,7 @@ def _call(
     (X, labels), order = _plain(table.X), route.order
     per_row = {
         name: rows_of(_per_row(value, table, len(order), name), order)
-        for name, value in options.items()
-        if name in _PER_ROW and hasattr(value, "__len__")
+        for name, value in per_row_options(options).items()
     }
     others = {name: value for name, value in options.items() if name not in per_row}
     y = None if table.y is None else _per_row(table.y, table, len(order), "y")

@@ -48,11 +48,6 @@ class PointLearner(OnlineLearner):
     _takes_unbounded = True
 
     @property
-    def mean_(self) -> Array:
-        """The action of the coming round, of shape (n_dims,)."""
-        return self._now().strategy.mean()
-
-    @property
     def average_action_(self) -> Array:
         """The mean of the actions played so far, of shape (n_dims,).
 

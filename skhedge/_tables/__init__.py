@@ -1,6 +1,6 @@
 """Read tables as users have them, or say in which row and column that fails."""
 
-from skhedge._tables.batches import READ_AS_IS, as_batch, is_empty
+from skhedge._tables.batches import READ_AS_IS, as_batch, is_empty, per_row_options
 from skhedge._tables.dates import DATE_FIX
 from skhedge._tables.features import Features, in_order, read_columns, read_features
 from skhedge._tables.labels import Labels, Table, with_columns
@@ -39,6 +39,7 @@ __all__ = [
     "has_price",
     "in_order",
     "is_empty",
+    "per_row_options",
     "read_columns",
     "read_features",
     "read_table",

@@ -13,6 +13,7 @@ from skhedge._tables.labels import Labels
 
 # The usual inputs, which are spared the slow tests against abstract classes.
 READ_AS_IS = frozenset({np.ndarray, pd.Series, pd.DataFrame, FunctionType})
+_PER_ROW = "actions", "density", "within", "sample_weight"
 
 
 def as_batch(X: Any, seen: Labels | None = None) -> Any:
@@ -56,3 +57,12 @@ def is_empty(X: Any, y: Any = None) -> bool:
         shape = getattr(X, "shape", None)
         has_no_rows = bool(shape) and shape[0] == 0  # type: ignore[index]
     return has_no_rows and (y is None or np.size(as_batch(y)) == 0)
+
+
+def per_row_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Those options of a call that have an entry for each row, and not one for all."""
+    return {
+        name: value
+        for name, value in options.items()
+        if name in _PER_ROW and hasattr(value, "__len__")
+    }

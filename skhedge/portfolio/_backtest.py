@@ -19,9 +19,8 @@ from skhedge._tables import Labels, ending_in, read_table, survivable
 from skhedge.losses import Fee, NetWealth, read_fee
 from skhedge.portfolio._ledger import Ledger, Market, Trader
 from skhedge.portfolio._schedule import Calendar, periods_in_a_year
-from skhedge.portfolio._tradable import Limits, traded_as_given
 from skhedge.portfolio._weights import read_weights
-from skhedge.spaces import ContinuumSpace, Simplex
+from skhedge.spaces import ContinuumSpace, Limits, Simplex, traded_as_given
 
 
 class Backtest(Saved):

@@ -11,7 +11,7 @@ from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
 from skhedge._tables import Table, has_price, survivable, to_relatives, with_average
 from skhedge.losses import Fee
-from skhedge.portfolio._tradable import ROUNDING
+from skhedge.spaces import ROUNDING
 
 # From targets, which assets have a price, and the holdings kept, to the portfolios.
 Trader = Callable[[Array, Array, Array], Array]

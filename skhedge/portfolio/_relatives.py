@@ -18,6 +18,7 @@ from skhedge._tables import (
     is_empty,
     read_table,
     to_relatives,
+    with_columns,
 )
 
 Holds = Literal["prices", "returns", "relatives"]
@@ -27,16 +28,17 @@ class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, Estimator):
     """Turn prices or returns into price relatives, row for row.
 
     The very first prices give relatives of 1, so no period is lost and no row moves.
-    An `OnlinePipeline` carries the last prices from call to call. `transform` goes on
-    from the fitted prices only if the table's dates come after theirs.
+    An `OnlinePipeline` carries the last prices from call to call, and there new named
+    columns beside all the old ones add assets. `transform` goes on from the fitted
+    prices only if the table's dates come after theirs.
 
     Parameters
     ----------
     holds : {"prices", "returns", "relatives"}
         What the table holds. A return of 0.01 is 1%.
     keep_missing : bool, default=False
-        Whether an asset without a price gives NaN, and not 1. `UniversalPortfolio`
-        then gives it no weight. Other learners refuse NaN.
+        Whether an asset without a price gives NaN, and not 1. `UniversalPortfolio`,
+        and an ensemble of those, then give it no weight. Other learners refuse NaN.
 
     Attributes
     ----------
@@ -70,8 +72,12 @@ class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, Estimator):
         if is_empty(X := as_batch(X, self._seen)):
             n_assets = self._seen.n_features_in_ if self._seen else np.shape(X)[-1]
             return np.empty((0, n_assets))
-        last = self.last_prices_ if self._seen else None
-        return self._learn(read_table(X, True), self._seen, last)
+        table, seen = read_table(X, True), self._seen
+        last = self.last_prices_ if seen else None
+        if seen and (places := table.labels.places_of(seen)):
+            seen, n_assets = seen.widened(table.labels), table.labels.n_features_in_
+            last = with_columns(self.last_prices_[None], places, n_assets, np.nan)[0]
+        return self._learn(table, seen, last)
 
     @locked
     def transform(self, X: Any) -> Array:

@@ -4,19 +4,16 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.utils import Tags
 
 from skhedge._driver.decisions import Decision
 from skhedge._driver.state import State
-from skhedge._estimator import locked
 from skhedge._learners.continuum_hedge import ContinuumHedge
-from skhedge._numerics.arrays import Array, Seed
+from skhedge._numerics.arrays import Seed
 from skhedge._rates.schedule import Auto
-from skhedge._tables import Labels, with_columns
+from skhedge._tables import Labels
 from skhedge.losses import NetWealth
 from skhedge.portfolio._limits import read_limits
-from skhedge.portfolio._tradable import Limits
 from skhedge.spaces import ContinuumSpace, Simplex, SparseSimplex, with_limits
 
 
@@ -28,7 +25,8 @@ class UniversalPortfolio(ContinuumHedge):
     relatives; `backtest` and `PriceRelatives` also take prices and returns.
 
     NaN says that an asset has no price. It then gets no weight in the next period, by
-    the rules of `skhedge.portfolio`. A table with new named columns beside all the old
+    the rules of `skhedge.portfolio`; in the very first period, the first row itself
+    says which assets have a price. A table with new named columns beside all the old
     ones adds those assets.
 
     Parameters
@@ -104,72 +102,6 @@ class UniversalPortfolio(ContinuumHedge):
         self.accuracy = accuracy
         self.track_regret = track_regret
         self.random_state = random_state
-
-    def play(self, X: Any, y: Any = None, **options: Any) -> Array | pd.DataFrame:
-        """Go on learning, and return the portfolio chosen before each period.
-
-        Parameters
-        ----------
-        X, y, **options
-            As for `ContinuumHedge.play`.
-
-        Returns
-        -------
-        ndarray or DataFrame of shape (n_periods, n_assets)
-            With no weight on an asset that the row before lacks. For the very first
-            row, that row itself says which assets have a price.
-        """
-        if (rounds := self._read_more(X, y)) is None:
-            return self._no_actions(X)
-        with self._lock:
-            seen, is_unpriced = self._seen, self._unpriced()
-            weights = super().play(rounds, **options)
-            space = self._now().space
-        if (missing := rounds.missing) is None:
-            missing = np.zeros(weights.shape, bool)
-        if seen is None:
-            is_unpriced = missing[:1]
-        elif rounds.labels and (places := rounds.labels.places_of(seen)):
-            is_unpriced = with_columns(is_unpriced, places, space.n_dims, True)
-        if (is_unpriced := np.vstack([is_unpriced, missing[:-1]])).any():
-            weights[:] = Limits.of(space).traded(np.asarray(weights), ~is_unpriced)
-        return weights
-
-    @locked
-    def sample(self, n_samples: int = 1, **options: Any) -> Array:
-        """Portfolios for the coming period, of the assets that have a price.
-
-        Parameters
-        ----------
-        n_samples, **options
-            As for `ContinuumHedge.sample`.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_assets)
-        """
-        return self._of_priced(super().sample(n_samples, **options))
-
-    @property
-    @locked
-    def mean_(self) -> Array:
-        """The mean portfolio, moved to assets with a price, of shape (n_assets,)."""
-        return self._of_priced(super().mean_[None], is_mean=True)[0]
-
-    def _unpriced(self) -> Array:
-        """Which assets the last row lacked, of shape (1, n_assets)."""
-        seen = self._seen or Labels(0)
-        is_unpriced = np.zeros((1, seen.n_features_in_), bool)
-        is_unpriced[0, list(seen.unpriced)] = True
-        return is_unpriced
-
-    def _of_priced(self, weights: Array, is_mean: bool = False) -> Array:
-        if not ((seen := self._seen) and seen.unpriced):
-            return weights
-        limits = Limits.of(self._now().space)
-        if is_mean:  # that of sparse portfolios is not sparse
-            limits = limits._replace(max_active=weights.shape[1], buy_in=0.0)
-        return limits.traded(weights, ~self._unpriced())
 
     def _widened(self, state: State, new: Labels, places: list[int]) -> State:
         if self.space is None and state.labels:

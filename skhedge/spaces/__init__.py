@@ -26,6 +26,7 @@ from skhedge.spaces._intersection import Preimage  # noqa: F401
 from skhedge.spaces._pieces import Piece  # noqa: F401
 from skhedge.spaces._product import ConvexProduct  # noqa: F401
 from skhedge.spaces._supports import Found, Supports, with_limits  # noqa: F401
+from skhedge.spaces._tradable import ROUNDING, Limits, traded_as_given  # noqa: F401
 from skhedge.spaces._units import even_cover, in_units, natural_units  # noqa: F401
 
 __all__ = [

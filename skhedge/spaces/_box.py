@@ -16,6 +16,7 @@ from skhedge._saving import Record
 from skhedge.spaces import _operations
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame
+from skhedge.spaces._errors import EmptySetError
 
 
 class Box(ConvexSpace):
@@ -52,7 +53,7 @@ class Box(ConvexSpace):
         self._widths = self.high - self.low
         if self._widths.min() < 0:
             axis = self._widths.argmin()
-            raise ValueError(
+            raise EmptySetError(
                 f"The box is empty: in coordinate {axis}, low is {self.low[axis]} "
                 f"and high is {self.high[axis]}."
             )

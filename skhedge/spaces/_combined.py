@@ -13,6 +13,7 @@ from skhedge.spaces import _operations
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
 from skhedge.spaces._boxes import BoxUnion, subtract
+from skhedge.spaces._errors import EmptySetError
 from skhedge.spaces._finite import FiniteSpace, as_finite, lies_in
 from skhedge.spaces._pieces import Piece, nearest_of, not_empty, restricted
 
@@ -50,13 +51,13 @@ def _difference(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
     """The points of `a` that are not in `b`."""
     if isinstance(a, FiniteSpace) and a.n_dims == b.n_dims:
         if (removed := lies_in(a, b)).all():
-            raise ValueError(f"The set is empty: {b!r} covers all of {a!r}.")
+            raise EmptySetError(f"The set is empty: {b!r} covers all of {a!r}.")
         return a._subset(~removed)
     _check(a, b, a.intrinsic_dims <= b.intrinsic_dims)
     if a.disjoint_boxes is None or b.disjoint_boxes is None:
         return Difference(a, b)
     if not len(boxes := subtract(a.disjoint_boxes, b.disjoint_boxes)):
-        raise ValueError(f"The set is empty: {b!r} covers all of {a!r}.")
+        raise EmptySetError(f"The set is empty: {b!r} covers all of {a!r}.")
     return BoxUnion([Box(*box) for box in boxes])
 
 

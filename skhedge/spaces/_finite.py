@@ -15,6 +15,7 @@ from skhedge._numerics.pointers import FunctionPointer
 from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box, nearest_in_boxes
+from skhedge.spaces._errors import EmptySetError
 from skhedge.spaces._pieces import Piece
 
 ROUNDING = 1e-12  # relative; np.arange(100, 200, 0.01) is off by a quarter of that
@@ -81,7 +82,7 @@ class FiniteSpace(ContinuumSpace):
                 f"{points.shape}."
             )
         if not points.size:
-            raise ValueError(f"The set is empty: points has shape {points.shape}.")
+            raise EmptySetError(f"The set is empty: points has shape {points.shape}.")
         points = points.reshape(len(points), -1)
         within_limit(points.size, "numbers in a finite set")
         within_limit(points.shape[1], "coordinates")
@@ -93,7 +94,7 @@ class FiniteSpace(ContinuumSpace):
     def _subset(self, kept: Array) -> "FiniteSpace":
         """The points that are `kept`, which need no sorting."""
         if not kept.any():
-            raise ValueError("The set is empty: none of its points is left.")
+            raise EmptySetError("The set is empty: none of its points is left.")
         subset = object.__new__(FiniteSpace)
         subset._hold(self.finite_points[kept])
         return subset

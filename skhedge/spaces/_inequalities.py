@@ -15,6 +15,7 @@ from scipy.optimize import linprog
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.polyhedra import Slabs
 from skhedge.spaces._convex import Frame
+from skhedge.spaces._errors import EmptySetError
 
 _FLAT = 1e-10  # a width under this share of the bounding box is an equality
 _ROUNDING = 1e-15  # relative error of each term of a dot product
@@ -61,7 +62,7 @@ def lowest(direction: Array, A: Array, b: Array) -> Array:
         if result.success:
             return result.x
     if linprog(0 * direction, A, b, bounds=(None, None)).status == _INFEASIBLE:
-        raise ValueError(_EMPTY)
+        raise EmptySetError(_EMPTY)
     ray = linprog(direction, A, 0 * b, bounds=(-1, 1))
     if ray.success and ray.fun < 0 and (A @ ray.x <= _PARALLEL).all():
         raise ValueError(_UNBOUNDED)
@@ -71,7 +72,7 @@ def lowest(direction: Array, A: Array, b: Array) -> Array:
 def shape_of(A: Array, b: Array) -> Shape:
     """The shape of a polytope whose rows have unit length."""
     if not A.any(axis=1).all():
-        raise ValueError(_EMPTY)
+        raise EmptySetError(_EMPTY)
     if not len(A):
         raise ValueError(_UNBOUNDED)
     # A guess from a remote face, or from a rounding error in A or b, can make the set
@@ -167,7 +168,7 @@ def _refined(A: Array, b: Array, origin: Array, units: Array) -> Shape:
     sizes = np.abs(A) @ (extents + np.abs(origin))
     if (A @ origin - b > _SOLVER_ERROR * sizes + _ROUNDING * n * extents.max()).any():
         # The units were so large that the solver took the gap for an equality.
-        raise ValueError(_EMPTY)
+        raise EmptySetError(_EMPTY)
     is_round = thinness.max(initial=0) < _ASPECT
     if is_round and not flat.any():
         axes, scales = np.eye(n), extents

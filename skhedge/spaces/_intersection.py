@@ -12,6 +12,7 @@ from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._box import Box
 from skhedge.spaces._boxes import BoxUnion
 from skhedge.spaces._convex import ConvexSpace
+from skhedge.spaces._errors import EmptySetError
 from skhedge.spaces._finite import ROUNDING, FiniteSpace, as_finite, lies_in
 from skhedge.spaces._mapped import MappedSpace
 from skhedge.spaces._pieces import Piece, restricted
@@ -34,10 +35,8 @@ def _intersection(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace:
         )
     try:
         return _common(a, b)
-    except ValueError as error:
-        if "empty" not in str(error):  # as every space says of itself
-            raise
-        raise ValueError(
+    except EmptySetError as error:
+        raise EmptySetError(
             f"The intersection of {a!r} and {b!r} is empty. {error}"
         ) from error
 
@@ -70,7 +69,7 @@ def _of_boxes(first: Array, second: Array) -> ContinuumSpace:
         return Box(low[0], high[0])
     dims = np.where((low <= high).all(axis=1), (low < high).sum(axis=1), -1)
     if dims.max() < 0:
-        raise ValueError("Every overlap of their boxes is empty.")
+        raise EmptySetError("Every overlap of their boxes is empty.")
     low, high = low[dims == dims.max()], high[dims == dims.max()]
     if len(low) == 1:
         return Box(low[0], high[0])

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from scipy.special import logsumexp, softmax
 
 from skhedge._numerics.arrays import Array
+from skhedge.spaces._errors import EmptySetError
 
 _N_SURVEYED = 2**16  # Sobol points, on which a share is counted to about 0.1%
 _N_LANDMARKS = 2048  # of those are kept, as starts for searches
@@ -181,7 +182,7 @@ def not_empty(pieces: Iterable[Piece]) -> Pieces:
     """The pieces that have volume to integrate over; there must be one."""
     found = tuple(p for p in pieces if not p.is_thin)
     if not found:
-        raise ValueError(
+        raise EmptySetError(
             f"The set is empty, or fills less than 1/{_N_SURVEYED} of the space "
             "that it is cut from."
         )

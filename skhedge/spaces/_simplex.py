@@ -23,6 +23,7 @@ from skhedge._numerics.sobol import sobol
 from skhedge._numerics.vectors import allot
 from skhedge._saving import Record
 from skhedge.spaces._convex import Chart, ConvexSpace, Frame, hull_charts
+from skhedge.spaces._errors import EmptySetError
 
 _SLACK = 1e-12  # the rounding error that a weight may have
 _MOST_PERMUTED = 7  # weights whose 7! orders are listed to find the vertices
@@ -66,12 +67,12 @@ class Simplex(ConvexSpace):
         self._limits = low, high = np.array([np.full(n_dims, x) for x in limits])
         if (clash := low > high).any():
             i = clash.argmax()
-            raise ValueError(
+            raise EmptySetError(
                 f"The simplex is empty: for weight {i}, lower is {low[i]:g} but upper "
                 f"is {high[i]:g}."
             )
         if low.sum() > 1 + _SLACK or high.sum() < 1 - _SLACK:
-            raise ValueError(
+            raise EmptySetError(
                 "The limits leave the simplex empty: weights must sum to 1, but lower "
                 f"sums to {low.sum():g} and upper to {high.sum():g}."
             )

@@ -14,6 +14,7 @@ from skhedge._numerics.arrays import Array, check_count, finite_array
 from skhedge._saving import Record
 from skhedge.spaces._base import ContinuumSpace
 from skhedge.spaces._convex import ConvexSpace
+from skhedge.spaces._errors import EmptySetError
 from skhedge.spaces._pieces import Piece, nearest_of
 from skhedge.spaces._simplex import _SLACK, Simplex
 from skhedge.spaces._supports import Rules, Supports
@@ -110,7 +111,7 @@ class SparseSimplex(ContinuumSpace):
                 if buy_in
                 else ""
             )
-            raise ValueError(
+            raise EmptySetError(
                 "The limits leave the set empty: weights must sum to 1, but upper lets "
                 f"max_active={max_active} assets hold only {reach:g}{dropped}."
             )
@@ -121,7 +122,7 @@ class SparseSimplex(ContinuumSpace):
         self._sizes = self._possible_sizes()
         if not self._sizes:
             groups = " and the limits on groups" if len(b) else ""
-            raise ValueError(
+            raise EmptySetError(
                 "The limits leave the set empty: no portfolio of at most max_active="
                 f"{max_active} assets with buy_in={buy_in:g} is within lower, upper"
                 f"{groups}, or under 1 in {_N_SURVEYED:,} is."

@@ -161,6 +161,42 @@ def test_a_portfolio_gives_no_weight_to_what_has_no_price(limits):
     assert pickle.loads(pickle.dumps(stream)).mean_[2] == 0
 
 
+@pytest.mark.parametrize("decision", ["sample", "mean"])
+def test_nor_does_an_ensemble_of_portfolios(decision):
+    X = RELATIVES.where(PRICES.notna()[1:])[:45]
+    ensemble = skhedge.LearnerEnsemble(
+        learners=[portfolio(), portfolio(discount=0.9)], decision=decision
+    )
+    weights = ensemble.play(X).to_numpy()
+    assert_array_equal(weights[1:] == 0, X.isna()[:-1])
+    assert_allclose(weights.sum(axis=1), 1)
+    assert_array_equal(ensemble.sample()[0] == 0, X.isna().iloc[-1])
+    assert_array_equal(ensemble.mean_ == 0, X.isna().iloc[-1])
+
+
+def test_the_learner_of_a_backtest_goes_on_without_what_is_delisted():
+    learner = backtest(skhedge.OnlineGradientDescent(), prices=PRICES).learner
+    assert learner.sample()[0, 2] == learner.mean_[2] == 0
+    assert learner.mean_.sum() == pytest.approx(1)
+
+
+def test_a_pipeline_adds_assets_as_if_they_had_had_no_price():
+    steps = PriceRelatives("prices", keep_missing=True), portfolio()
+    prices = FULL.assign(b=FULL.b[30:])
+    stream = make_online_pipeline(*steps).fit(prices[:30].drop(columns="b"))
+    whole = make_online_pipeline(*steps).fit(prices[:30])
+    pd.testing.assert_frame_equal(stream.play(prices[30:]), whole.play(prices[30:]))
+    assert list(stream.feature_names_in_) == list("abcde")
+
+
+def test_a_step_that_cannot_add_columns_leaves_the_pipeline_as_it_was():
+    steps = PriceRelatives("prices"), portfolio(space=Simplex(4))
+    pipeline = make_online_pipeline(*steps).fit(FULL[:30][list("abcd")])
+    with pytest.raises(ValueError, match=r"cannot add \['e'\]"):
+        pipeline.partial_fit(FULL[30:])
+    assert pipeline.partial_fit(FULL[30:][list("abcd")]).n_rounds_ == len(FULL)
+
+
 def test_a_pipeline_passes_on_what_is_missing():
     steps = PriceRelatives("prices", keep_missing=True), portfolio()
     weights = make_online_pipeline(*steps).play(PRICES).to_numpy()

@@ -220,3 +220,12 @@ def test_a_classifier_learns_a_threshold_under_the_zero_one_loss():
     model = OnlineClassifier(model.learner).fit(x, x[:, 0] > 0.7)
     assert model.score(x, x[:, 0] > 0.7) == 1
     assert model.intercept_ == pytest.approx(-0.7, abs=0.02)
+
+
+def test_the_warm_up_takes_its_share_of_the_sample_weights():
+    rng = np.random.default_rng(0)
+    forecasts, y, weights = rng.random((30, 3)), rng.random(30), rng.random(30)
+    pipeline = make_online_pipeline("passthrough", ExpertAggregator(), warm_up=5)
+    pipeline.fit(forecasts, y, sample_weight=weights)
+    alone = ExpertAggregator().fit(forecasts[5:], y[5:], sample_weight=weights[5:])
+    assert_allclose(pipeline.weights_, alone.weights_)

@@ -6,7 +6,11 @@ import numpy as np
 from scipy.optimize import linprog, minimize
 
 from skhedge._numerics.arrays import Array
-from skhedge.spaces import ContinuumSpace, Polytope, Simplex, SparseSimplex
+from skhedge._numerics.vectors import allot
+from skhedge.spaces._base import ContinuumSpace
+from skhedge.spaces._polytope import Polytope
+from skhedge.spaces._simplex import Simplex
+from skhedge.spaces._sparse import SparseSimplex
 
 ROUNDING = 1e-8  # by so much a sum of weights may miss
 _TOLERANCE = 1e-13  # of a squared distance, which rounding still lets a search reach
@@ -126,12 +130,10 @@ def traded_as_given(targets: Array, is_priced: Array, kept: Array) -> Array:
 
 def _shifted(wish: Array, low: Array, high: Array, budget: float) -> Array:
     """`wish` plus a constant, within its limits, with the sum nearest to `budget`."""
-    # The sum is linear in the constant between those at which a weight meets a limit.
-    kinks = np.concatenate([low - wish, high - wish])
-    order = kinks.argsort()
-    kinks, slopes = kinks[order], np.where(order < len(wish), 1, -1).cumsum()
-    sums = low.sum() + np.append(0, (slopes[:-1] * np.diff(kinks)).cumsum())
-    return np.clip(wish + np.interp(budget, sums, kinks), low, high)
+    rest = [1 - budget]  # as one more weight, which is fixed, so that all sum to 1
+    weights = np.concatenate([wish, rest])
+    allot(weights, np.concatenate([low, rest, high, rest]), False)
+    return weights[:-1]
 
 
 def _within_groups(

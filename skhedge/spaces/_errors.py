@@ -1,0 +1,5 @@
+"""The errors of spaces."""
+
+
+class EmptySetError(ValueError):
+    """A set has no point."""
