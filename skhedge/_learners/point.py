@@ -151,8 +151,10 @@ class Played:
 
     def whole(self, wanted: Wanted) -> Trace:
         """The trace."""
-        losses, table = self.charged(self.loss, [self]), self.table
-        actions, runs = table[:, :RATE], losses[:, None].repeat(wanted.n_runs, axis=1)
+        table, losses, actions = self.table, self._losses, self.table[:, :RATE]
+        if losses is None:
+            losses = self.loss.values_played(actions)
+        runs = losses[:, None].repeat(wanted.n_runs, axis=1)
         return Trace(losses, table[:, RATE], actions, actions, runs, table[:, NORM])
 
 

@@ -106,6 +106,10 @@ class Squared(Envelope):
     is_quadratic = True
     kernel_parameters = (-np.inf, np.inf, 0.5)
 
+    def value(self, z: Array, y: Array) -> Array:
+        """The loss at predictions `z`."""
+        return np.subtract(z, y, dtype=float) ** 2
+
     def exp_concavity_on(self, steepest: Array) -> Array:
         return 2 / np.maximum(steepest, 1e-100) ** 2
 
