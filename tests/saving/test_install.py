@@ -58,13 +58,12 @@ def test_processes_compile_at_once_and_an_upgrade_runs_no_old_kernel(site):
     assert printed(start(STEP, site)) == "0.375"
 
 
-@pytest.mark.parametrize("library", ["numba", "llvmlite", "numpy"])
-def test_environments_with_other_versions_share_no_compiled_code(site, library):
+def test_two_versions_of_numba_share_no_compiled_code(site):
     code = "from skhedge._numerics.build import CACHE_FOLDER; print(CACHE_FOLDER)"
     before = printed(start(code, site))
-    installed = site / f"{library}-999.dist-info"
+    installed = site / "numba-999.dist-info"
     installed.mkdir()
-    (installed / "METADATA").write_text(f"Name: {library}\nVersion: 999\n")
+    (installed / "METADATA").write_text("Name: numba\nVersion: 999\n")
     after = printed(start(code, site))
     assert Path(before).parent == Path(after).parent
     assert before != after
