@@ -4,14 +4,12 @@ import threading
 from collections.abc import Callable
 from copy import copy
 from functools import wraps
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, cast
 
 from sklearn.base import BaseEstimator
 
 from skhedge._numerics.snapshot import CopiesItself, Snapshots, holds_resource
 from skhedge._saving import Saved
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # Seconds: far longer than any change in place, which is that of a single round.
 _SNAPSHOT_TIMEOUT = 0.2
@@ -36,11 +34,11 @@ class _OwnLock:
         return vars(instance).setdefault(self.name, _Lock())  # one atomic step
 
 
-def locked(method: F) -> F:
+def locked[F: Callable[..., Any]](method: F) -> F:
     """Run a method of an estimator while no other thread changes the estimator."""
 
     @wraps(method)
-    def call(self: "Estimator", *arguments: Any, **options: Any) -> Any:
+    def call(self: Estimator, *arguments: Any, **options: Any) -> Any:
         with self._lock:
             return method(self, *arguments, **options)
 
@@ -111,7 +109,7 @@ class Estimator(Saved, CopiesItself, BaseEstimator):
                     return False
             try:
                 return hasattr(self, name)
-            except (TypeError, ValueError):  # a bad parameter, which `fit` will name
+            except TypeError, ValueError:  # a bad parameter, which `fit` will name
                 return False
 
         return list(filter(is_listed, object.__dir__(self)))

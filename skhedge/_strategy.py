@@ -45,12 +45,12 @@ class Trace(NamedTuple):
     log_masses: Array = np.empty(0)  # log ∫ exp(-η L), if wanted and known
     values: Array = np.empty(0)  # of the losses on `Density.shared_nodes`, if wanted
 
-    def whole(self, wanted: Wanted) -> "Trace":
+    def whole(self, wanted: Wanted) -> Trace:
         """Itself. What a point reports works out its fields only here."""
         return self
 
     @staticmethod
-    def charged(loss: Loss, blocks: list["Trace"]) -> Array:
+    def charged(loss: Loss, blocks: list[Trace]) -> Array:
         """The learner's loss in each round of `blocks`."""
         return np.concatenate([block.losses for block in blocks])
 
@@ -60,7 +60,7 @@ class Trace(NamedTuple):
         return len(self.losses)
 
     @classmethod
-    def joined(cls, traces: list["Trace"]) -> "Trace":
+    def joined(cls, traces: list[Trace]) -> Trace:
         """The traces, one after the other, in new arrays."""
         parts = ([part for part in parts if len(part)] for parts in zip(_NONE, *traces))
         return cls(*(np.concatenate(some or [np.empty(0)]) for some in parts))
@@ -143,14 +143,14 @@ class Strategy(Value, ABC):
         """The learning rate."""
 
     @abstractmethod
-    def advance(self, loss: Loss, wanted: Wanted) -> tuple["Strategy", Any]:
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Strategy, Any]:
         """Learn from the first rounds of `loss`; the trace says how many."""
 
-    def suited_to(self, loss: Loss) -> "Strategy":
+    def suited_to(self, loss: Loss) -> Strategy:
         """The first strategy, with defaults that follow from the kind of loss."""
         return self
 
-    def advance_held(self, loss: Loss, wanted: Wanted) -> tuple["Strategy", Any]:
+    def advance_held(self, loss: Loss, wanted: Wanted) -> tuple[Strategy, Any]:
         """As `advance`, with actions that change as rarely as they can."""
         return self.advance(loss, wanted)
 
@@ -189,7 +189,7 @@ class Strategy(Value, ABC):
         """What is saved. Under "functions", snapshots of parameters by their names."""
 
     @abstractmethod
-    def restored(self, record: Record) -> "Strategy":
+    def restored(self, record: Record) -> Strategy:
         """The strategy in `record`, given that this is the same learner's first one."""
 
     def mode(self) -> Array:

@@ -34,7 +34,7 @@ from skhedge._transformers import Steps, dense, names_out, takes_nan, transforme
 __all__ = ["OnlinePipeline", "make_online_pipeline"]
 
 
-def _last_step_has(name: str) -> Callable[["OnlinePipeline"], bool]:
+def _last_step_has(name: str) -> Callable[[OnlinePipeline], bool]:
     return lambda pipeline: hasattr(pipeline._last_step, name)
 
 

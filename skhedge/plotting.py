@@ -4,22 +4,19 @@
 it again, and it keeps what it drew as ``ax_`` and ``figure_``.
 """
 
-from __future__ import annotations
-
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
+lazy from matplotlib import pyplot as plt
+lazy from matplotlib.axes import Axes
 
 from skhedge._driver.access import current_state
 from skhedge._numerics.arrays import Array, check_count
 from skhedge.metrics import regret_curve
 from skhedge.pipeline import as_online
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 __all__ = [
     "DensityDisplay",
@@ -35,8 +32,6 @@ _TRIANGLE = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
 
 class _Display:
     def _axes(self, ax: Axes | None) -> Axes:
-        import matplotlib.pyplot as plt  # an optional dependency
-
         self.ax_ = ax or plt.subplots(layout="constrained")[1]
         self.figure_ = self.ax_.figure
         return self.ax_
@@ -107,7 +102,7 @@ class RegretDisplay(_Display):
                 ax.plot(own["bound"] / own.index, "--", color=color, linewidth=1)
         ax.set(xscale="log", xlabel="round $t$", ylabel="regret per round")
         # A logarithmic axis would hide a learner that is ahead of every fixed action.
-        ahead = any(np.min(line.get_ydata()) < 0 for line in ax.lines)
+        ahead = any(np.asarray(line.get_ydata()).min() < 0 for line in ax.lines)
         if ahead or not curve["average_regret"].any():
             ax.set_yscale("symlog", linthresh=curve["loss"].std() / 100 or 1)
         else:

@@ -28,7 +28,7 @@ class Journal:
         self._buffer, self.size, self._ticket = rows, size, [True]
 
     @classmethod
-    def of(cls, rows: Array) -> "Journal":
+    def of(cls, rows: Array) -> Journal:
         """The journal of `rows`, which others may hold too."""
         journal = cls(rows, len(rows))
         journal._ticket.clear()
@@ -39,7 +39,7 @@ class Journal:
         """The rows so far."""
         return self._buffer[: self.size]
 
-    def extended(self, rows: Array, kept: Callable[[Array], Array]) -> "Journal":
+    def extended(self, rows: Array, kept: Callable[[Array], Array]) -> Journal:
         """The journal with more rows. A copy holds only what `kept` selects."""
         buffer, size, n_more = self._buffer, self.size, len(rows)
         try:

@@ -100,7 +100,7 @@ class Grid(Value):
     def _actions(self, z: Array) -> Array:
         return np.ascontiguousarray(self.space.to_actions(self.coordinates.points(z)))
 
-    def draw(self, chances: Array, key: "Key") -> tuple[Array, Array]:
+    def draw(self, chances: Array, key: Key) -> tuple[Array, Array]:
         """For each row of `chances`, a cell and a uniform point in it."""
         cells, z = choose(chances, key), np.empty((len(chances), self.corners.shape[2]))
         missing, attempt = np.arange(len(z)), 0

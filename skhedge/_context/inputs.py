@@ -31,7 +31,7 @@ class Inputs(NamedTuple):
     is_category: Array  # by column of the table
 
     @classmethod
-    def of(cls, table: Array, columns: Array, is_category: Array) -> "Inputs":
+    def of(cls, table: Array, columns: Array, is_category: Array) -> Inputs:
         """Knots that suit these `columns` of a table."""
         knots, trends = [np.empty(0)], [np.empty(0)]
         for j in columns:
@@ -46,7 +46,7 @@ class Inputs(NamedTuple):
         """The rows of input j."""
         return slice(self.starts[j], self.starts[j + 1])
 
-    def carried(self, weights: Array, j: int, new: "Inputs", k: int) -> Array:
+    def carried(self, weights: Array, j: int, new: Inputs, k: int) -> Array:
         """Weights for input k of `new` that embed values as these do for input j."""
         old, knots = weights[self.rows_of(j)], new.knots[new.rows_of(k)][:-2]
         if self.is_category[self.columns[j]]:  # a new category starts as a missing one

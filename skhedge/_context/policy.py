@@ -26,7 +26,7 @@ class Rounds(NamedTuple):
     y: Array
     is_category: Array
 
-    def take(self, rows: slice) -> "Rounds":
+    def take(self, rows: slice) -> Rounds:
         """Some of them."""
         return Rounds(self.X[rows], self.y[rows], self.is_category)
 

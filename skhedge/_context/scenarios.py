@@ -40,7 +40,7 @@ class Scenarios(NamedTuple):
     is_whole: Array  # (n_targets,), whether all values have been whole numbers
 
     @classmethod
-    def of(cls, y: Array, past: Array) -> "Scenarios":
+    def of(cls, y: Array, past: Array) -> Scenarios:
         """For targets like `y`, from `past` rows as `follow` gives them."""
         n_targets, past = y.shape[1], past[-_MOST_ERRORS:]
         tracking, edges = np.zeros((n_targets, 2)), np.empty(0)

@@ -32,7 +32,7 @@ _DEFAULT_RATE: Any = SimpleNamespace(
 
 def mixed_discounts(
     first_strategy: Callable[[float, int], Strategy], decision: str, seed: int
-) -> "Discounts":
+) -> Discounts:
     """The mixture of ``first_strategy(discount, seed)`` over `DISCOUNTS`."""
 
     def member(k: int) -> State:

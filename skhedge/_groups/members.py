@@ -30,7 +30,7 @@ class Call(NamedTuple):
     options: dict[str, Any]  # the others
     seeds: Array  # for each slot, the `random_state` of its learner
 
-    def of_keys(self, first: int, last: int) -> "Call":
+    def of_keys(self, first: int, last: int) -> Call:
         """The part for ``slots[first:last]``."""
         starts = self.starts[first : last + 1]
         rows = slice(starts[0], starts[-1])
@@ -45,7 +45,7 @@ class Call(NamedTuple):
             self.seeds[first:last],
         )
 
-    def parts(self, n_keys: int) -> list["Call"]:
+    def parts(self, n_keys: int) -> list[Call]:
         """Parts of at most so many keys."""
         firsts = range(0, len(self.slots), n_keys)
         return [self.of_keys(first, first + n_keys) for first in firsts]

@@ -23,7 +23,7 @@ class Ragged:
         self.vectors = vectors
 
     @classmethod
-    def of(cls, values: Array, ends: Array) -> "Ragged":
+    def of(cls, values: Array, ends: Array) -> Ragged:
         """Undo `flat`."""
         return cls(_split(np.array(values, float), np.array(ends, np.int64)))
 
@@ -31,11 +31,11 @@ class Ragged:
         """All values, and where each vector ends."""
         return _joined(self.vectors)
 
-    def take(self, slots: Array, default: Array) -> "Ragged":
+    def take(self, slots: Array, default: Array) -> Ragged:
         """The vectors in `slots`, and `default` for slots past the end."""
         return Ragged(_taken(self.vectors, slots, default))
 
-    def put(self, slots: Array, new: "Ragged") -> None:
+    def put(self, slots: Array, new: Ragged) -> None:
         """Set the vectors in these `slots`."""
         _put(self.vectors, slots, new.vectors)
 

@@ -22,7 +22,7 @@ class Route(NamedTuple):
     new_keys: list[Hashable]  # which take the next slots
 
     @classmethod
-    def of(cls, table: LongTable, known: dict[Hashable, int]) -> "Route":
+    def of(cls, table: LongTable, known: dict[Hashable, int]) -> Route:
         """For a table, given the slots of the `known` keys."""
         keys, new_keys = _keys(table), []
         by_row = np.fromiter(map(known.get, keys, repeat(-1)), np.int64, len(keys))

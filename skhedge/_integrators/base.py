@@ -1,7 +1,7 @@
 """The interface of a density."""
 
 from abc import abstractmethod
-from typing import NamedTuple, Self, TypeVar, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from skhedge._strategy import Trace, Wanted, Within
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace, even_cover
-
-Heir = TypeVar("Heir", bound="Density")
 
 NOT_WANTED = np.empty((0, 0))  # stands in a trace for what was not asked for
 _MOST_CELL_DIMS = 3  # above this, a cell has too many nodes
@@ -75,7 +73,7 @@ class SharedNodes(NamedTuple):
     log_base: Array  # as in `hedge.play`
 
     @classmethod
-    def of_cover(cls, setting: Setting) -> "SharedNodes":
+    def of_cover(cls, setting: Setting) -> SharedNodes:
         """Even points that belong to no density."""
         space = setting.space
         n_points = _N_COVER * max(space.intrinsic_dims, 1) * setting.accuracy
@@ -101,7 +99,7 @@ class Density(StickyStrategy):
         """The learning rate."""
         return rate(self.setting.rate.numerators(self.n_rounds, 1)[0], self.scale)
 
-    def advance(self, loss: Loss, wanted: Wanted) -> tuple["Density", Trace]:
+    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Density, Trace]:
         """Learn from the first rounds of `loss`; the trace says how many."""
         if self._user_rate is None:
             density, log, trace = self._play(loss, wanted)
@@ -113,7 +111,7 @@ class Density(StickyStrategy):
         return density._resolved(), trace
 
     @abstractmethod
-    def _play(self, loss: Loss, wanted: Wanted) -> tuple["Density", RoundLog, Trace]:
+    def _play(self, loss: Loss, wanted: Wanted) -> tuple[Density, RoundLog, Trace]:
         """The density after the first rounds of `loss`, and what they gave."""
 
     def _at_scale(self, scale: float) -> Self:
@@ -189,7 +187,7 @@ class ContinuousDensity(Density):
         """Whether `Memories` can stand for this rule under other discounts."""
         return super().can_share_nodes and self.setting.suits_cells
 
-    def hand_over(
+    def hand_over[Heir: Density](
         self, successor: Heir, loss: Loss, wanted: Wanted
     ) -> tuple[Heir, RoundLog, Trace]:
         """Play one round by `successor`: this density, integrated to suit the loss."""
@@ -245,5 +243,5 @@ class ContinuousDensity(Density):
         )
 
     @abstractmethod
-    def _on_subset(self, subset: ContinuumSpace) -> "Density":
+    def _on_subset(self, subset: ContinuumSpace) -> Density:
         """The density of the same L and η on a subset, integrated anew."""

@@ -227,5 +227,5 @@ def draw_nodes(
                 points[inside],
                 log_density[inside],
             )
-        doublings = np.ceil(np.log2(_AIMED_INSIDE * size / max(inside.sum(), 1)))
+        doublings = np.ceil(np.log2(_AIMED_INSIDE * size / max(int(inside.sum()), 1)))
         n_draws = min(n_draws * 2 ** int(doublings), _MOST_DRAWS)

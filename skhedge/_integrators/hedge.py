@@ -49,12 +49,12 @@ class RoundLog(NamedTuple):
     log_masses: Array  # log ∫ exp(-η L), before the round
 
     @classmethod
-    def empty(cls, n_rounds: int) -> "RoundLog":
+    def empty(cls, n_rounds: int) -> RoundLog:
         """Room for `n_rounds`."""
         n, empty = n_rounds, np.empty
         return cls(empty(n), empty(n), empty(n), empty(n), empty(n))
 
-    def head(self, n_rounds: int) -> "RoundLog":
+    def head(self, n_rounds: int) -> RoundLog:
         """The first rounds."""
         return RoundLog(*[column[:n_rounds] for column in self])
 

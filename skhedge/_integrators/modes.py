@@ -42,7 +42,7 @@ class Mode(NamedTuple):
     scanned: bool = False  # whether it comes from `with_axis_minima`
 
     @classmethod
-    def around(cls, spot: Spot, model: Model | None = None) -> "Mode":
+    def around(cls, spot: Spot, model: Model | None = None) -> Mode:
         """A mode of the size that `model` gives, or else as large as it could be."""
         body = spot.piece.body
         if model is None:
@@ -50,7 +50,7 @@ class Mode(NamedTuple):
         lengths = _GAUSSIAN_WIDTH * widths(*model[1:])[0]
         return cls(spot, np.log(lengths).sum() + body.local_frame.log_jacobian)
 
-    def at(self, value: float) -> "Mode":
+    def at(self, value: float) -> Mode:
         """The same mode, now with this energy."""
         return self._replace(spot=self.spot._replace(value=value))
 

@@ -35,7 +35,7 @@ class MultistartSearch(NamedTuple):
     due: int = 1
     found: Sequence[Spot] = ()
 
-    def skipped(self, total: CumulativeLoss) -> "MultistartSearch":
+    def skipped(self, total: CumulativeLoss) -> MultistartSearch:
         """Skip this turn."""
         t = total.n_rounds
         return MultistartSearch(
@@ -52,7 +52,7 @@ class MultistartSearch(NamedTuple):
         total: CumulativeLoss,
         pieces: Sequence[Piece],
         is_one_basin: bool,
-    ) -> "MultistartSearch":
+    ) -> MultistartSearch:
         """Search now. If the density is one basin, there is no other to find."""
         space, recent = setting.space.parameter_space, self.recent(total)
         if not space.intrinsic_dims or is_one_basin:

@@ -80,7 +80,7 @@ class TruncatedGaussianProposal(Value):
         self.gaussian = TruncatedGaussian(hessian, gradient, frame.slabs, sites)
         self._hessian, self._gradient = hessian, gradient
 
-    def after(self, before: "TruncatedGaussianProposal") -> Self:
+    def after(self, before: TruncatedGaussianProposal) -> Self:
         """The same proposal, but wider along its move if `before` moved the same way.
 
         A drifting density runs into the tail of its nodes. They then lag behind it, so

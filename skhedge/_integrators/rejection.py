@@ -73,12 +73,12 @@ class Evaluated(NamedTuple):
     totals: Array
 
     @classmethod
-    def none(cls, seen: int, n_dims: int) -> "Evaluated":
+    def none(cls, seen: int, n_dims: int) -> Evaluated:
         """No candidates."""
         empty = np.empty(0)
         return cls(seen, np.empty(0, int), np.empty((0, n_dims)), empty, empty, empty)
 
-    def updated(self, total: CumulativeLoss) -> "Evaluated":
+    def updated(self, total: CumulativeLoss) -> Evaluated:
         """Those of the coming round and later ones, with L as it is now."""
         t = total.n_rounds
         start = self.rounds.searchsorted(t)
@@ -89,7 +89,7 @@ class Evaluated(NamedTuple):
             t, self.rounds[start:], points, self.log_base[start:], past, totals
         )
 
-    def joined(self, later: "Evaluated") -> "Evaluated":
+    def joined(self, later: Evaluated) -> Evaluated:
         """These, with the `later` candidates of each round behind its own."""
         columns = [np.concatenate(pair) for pair in zip(self[1:], later[1:])]
         order = np.argsort(columns[0], kind="stable")

@@ -28,7 +28,7 @@ class Shape(NamedTuple):
     log_peak: float = 0.0
     least: float = 0.0
 
-    def fitted(self, log_base: Array, totals: Array) -> tuple["Shape", Array]:
+    def fitted(self, log_base: Array, totals: Array) -> tuple[Shape, Array]:
         """The shape that integrates to 1 on these nodes, and their weights."""
         if (least := totals.min()) == np.inf:
             raise ValueError(RULED_OUT)

@@ -23,7 +23,7 @@ class Block(NamedTuple):
     index: Any
 
     @classmethod
-    def joined(cls, *blocks: "Block") -> "Block":
+    def joined(cls, *blocks: Block) -> Block:
         """One after the other."""
         first, *others = indices = [block.index for block in blocks]
         index = None if any(own is None for own in indices) else first.append(others)
@@ -41,7 +41,7 @@ class Block(NamedTuple):
         }
 
     @classmethod
-    def restored(cls, record: Record) -> "Block":
+    def restored(cls, record: Record) -> Block:
         """Undo `record`. Without sample weights, all are 1."""
         X, ones = record["experts"], np.ones(len(record["experts"]))
         sample_weights = record.get("sample_weights", ones)
@@ -49,14 +49,14 @@ class Block(NamedTuple):
             X, record["outcomes"], record["weights"], sample_weights, record["index"]
         )
 
-    def widened(self, places: list[int], n_experts: int) -> "Block":
+    def widened(self, places: list[int], n_experts: int) -> Block:
         """With the experts at `places`, and others that are absent."""
         X, notes = with_columns(self.X, places, n_experts, np.nan), self.notes.copy()
         notes[:, 2:] += levels(self.X) - levels(X)  # the columns may have moved
         weights = with_columns(self.weights, places, n_experts, 0.0)
         return Block(X, notes, weights, self.sample_weights, self.index)
 
-    def rows(self, key: slice) -> "Block":
+    def rows(self, key: slice) -> Block:
         """Some of the rounds."""
         X, notes, weights, sample_weights = (part[key] for part in self[:4])
         return Block(X, notes, weights, sample_weights, None)
@@ -70,7 +70,7 @@ class Fan(NamedTuple):
     n_rounds: int = 0
 
     @classmethod
-    def new(cls, quantile_levels: tuple[float, ...], n_experts: int) -> "Fan":
+    def new(cls, quantile_levels: tuple[float, ...], n_experts: int) -> Fan:
         """Before any round, for rising levels."""
         tracker = Tracker.new(np.array(quantile_levels), n_experts)
         return cls(tracker, np.empty((0, tracker.row_size)))
@@ -78,7 +78,7 @@ class Fan(NamedTuple):
     def _quantiles(self, rows: Array) -> Array:
         return rows[:, -len(self.tracker.levels) :]
 
-    def after(self, progress: "Progress") -> tuple["Fan", Array]:
+    def after(self, progress: Progress) -> tuple[Fan, Array]:
         """Once it has caught up, and the quantiles of the rounds that were new."""
         n_new, n_waiting = progress.n_rounds - self.n_rounds, len(self.waiting)
         if not n_new:
@@ -115,7 +115,7 @@ class Progress(NamedTuple):
     n_rounds: int = 0
     blocks: tuple[Block, ...] = ()
 
-    def widened(self, new: Labels, places: list[int]) -> "Progress":
+    def widened(self, new: Labels, places: list[int]) -> Progress:
         """As if the experts that are `new` had been absent from every round so far."""
         n = new.n_features_in_
         return self._replace(
@@ -145,7 +145,7 @@ class Progress(NamedTuple):
 
     def after(
         self, X: Array, y: Array, sample_weights: Array, index: Any
-    ) -> tuple["Progress", Array]:
+    ) -> tuple[Progress, Array]:
         """The progress after these rounds, and their point forecasts."""
         n, n_waiting = len(X), len(self.waiting.X) if self.waiting else 0
         due = self.settings.due(self.n_rounds, n_waiting, n)

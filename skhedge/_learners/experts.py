@@ -59,12 +59,12 @@ class Bank(NamedTuple):
     histories: Array  # for clipping: of a round's largest regret, and its largest error
 
     @classmethod
-    def new(cls, n_experts: int) -> "Bank":
+    def new(cls, n_experts: int) -> Bank:
         """Before any round."""
         sums = np.zeros((2, len(SETTINGS), max(n_experts, N_LEARNERS)))
         return cls(sums[0], sums[1], np.zeros((len(SETTINGS), 5)), np.zeros((2, 2)))
 
-    def widened(self, places: list[int], n_experts: int) -> "Bank":
+    def widened(self, places: list[int], n_experts: int) -> Bank:
         """With the old experts at `places`, and new ones that were absent so far.
 
         Those have no regret, and their Q has grown by the mean of the others'.

@@ -250,7 +250,7 @@ class _Newton(Stepper):
             )
             descend(active, self._faces, sums, epsilon)
 
-    def rule(self) -> tuple["NewtonRule", Code]:
+    def rule(self) -> tuple[NewtonRule, Code]:
         space = self.scaled_space
         is_curved = space.is_bounded and len(self._faces.low) == len(
             space.flat_directions

@@ -142,7 +142,7 @@ class Played:
         self._losses = None if loss.is_builtin else loss.values_played(table[:, :RATE])
 
     @staticmethod
-    def charged(loss: Loss, blocks: list["Played"]) -> Array:
+    def charged(loss: Loss, blocks: list[Played]) -> Array:
         """The loss of each action of `blocks`."""
         if blocks[0]._losses is not None:
             return np.concatenate([block._losses for block in blocks])
@@ -395,7 +395,7 @@ class Stepper(ScaledPoint):
         )
 
     @cached_property
-    def _loop(self) -> "_Loop":
+    def _loop(self) -> _Loop:
         return _Loop(self)
 
     @property

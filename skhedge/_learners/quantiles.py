@@ -54,7 +54,7 @@ class Tracker(NamedTuple):
     coefficients: Array  # (2, n_features), for the centre and the log of the scale
 
     @classmethod
-    def new(cls, levels: Array, n_experts: int) -> "Tracker":
+    def new(cls, levels: Array, n_experts: int) -> Tracker:
         """Before any round."""
         logits, sums = logit(levels), np.zeros(N_SUMS)
         near = np.exp(-np.abs(logits - logits[:, None]) / _NEIGHBOURS)

@@ -23,7 +23,7 @@ class Scaling(NamedTuple):
     means: Array = np.empty(0)
 
     @classmethod
-    def of_units(cls, units: Array) -> "Scaling":
+    def of_units(cls, units: Array) -> Scaling:
         """Without an intercept."""
         return cls() if (units == 1).all() else cls(units, np.zeros(len(units)))
 

@@ -32,7 +32,7 @@ class ActiveSet(NamedTuple):
     work: Array
 
     @classmethod
-    def inside(cls, faces: Slabs) -> "ActiveSet":
+    def inside(cls, faces: Slabs) -> ActiveSet:
         """At the origin, which only the equalities touch. `refactor` must follow."""
         m, n = faces.normals.shape
         return cls(

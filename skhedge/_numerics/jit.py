@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -10,9 +10,6 @@ from numba import config, float64, njit, typeof
 from numba.extending import intrinsic
 
 from skhedge._numerics.build import CACHE_FOLDER
-
-F = TypeVar("F", bound=Callable[..., Any])
-
 
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
@@ -38,32 +35,32 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
         settings["CACHE_DIR"] = users_folder
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile with IEEE arithmetic."""
     return compiled(function, fastmath=False)
 
 
-def allocation_free_kernel(function: F) -> F:
+def allocation_free_kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a `kernel` that makes no array, and so need not count references."""
     return compiled(function, fastmath=False, _nrt=False)
 
 
-def vector_kernel(function: F) -> F:
+def vector_kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile so that sums vectorise. Infinities work; NaN must not occur."""
     return compiled(function, fastmath=_VECTOR)
 
 
-def nan_safe_vector_kernel(function: F) -> F:
+def nan_safe_vector_kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a `vector_kernel` that may test for NaN."""
     return compiled(function, fastmath=_VECTOR - {"nnan"})
 
 
-def vector_inline(function: F) -> F:
+def vector_inline[F: Callable[..., Any]](function: F) -> F:
     """Compile a short loop, as `vector_kernel` does, into the loops that call it."""
     return compiled(function, fastmath=_VECTOR, **_INLINE)
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """Compile a scalar helper into the loops that call it."""
     return compiled(function, fastmath={"contract"}, **_INLINE)
 

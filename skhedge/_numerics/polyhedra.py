@@ -19,7 +19,7 @@ class Slabs(NamedTuple):
     low: Array
     high: Array
 
-    def seen_from(self, z: Array) -> "Slabs":
+    def seen_from(self, z: Array) -> Slabs:
         """The same set with its origin moved to z."""
         shift = self.normals @ z
         return Slabs(self.normals, self.low - shift, self.high - shift)

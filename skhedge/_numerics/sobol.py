@@ -3,14 +3,13 @@
 from functools import lru_cache
 
 import numpy as np
+lazy from scipy.stats import qmc  # slow to import, and often not needed
 
 from skhedge._numerics.arrays import Array
 
 
 @lru_cache(maxsize=16)
 def _net(log2_size: int, n_dims: int) -> Array:
-    from scipy.stats import qmc  # slow to import, and often not needed
-
     engine = qmc.Sobol(n_dims, rng=0, bits=30)
     return (engine.random_base2(log2_size) * 2**30).astype(np.uint32)
 

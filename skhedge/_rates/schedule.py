@@ -71,7 +71,7 @@ class RateSchedule:
         self.is_default = law is adaptive
 
     @classmethod
-    def for_hedge(cls, learner: _Tuned, complexity: float) -> "RateSchedule":
+    def for_hedge(cls, learner: _Tuned, complexity: float) -> RateSchedule:
         """AdaHedge's c / (sum of the mixability gaps), or θ = √(8c) / range."""
         return cls(learner, RateLaw(GAP, complexity), math.sqrt(8 * complexity))
 

@@ -41,7 +41,7 @@ class _Jumps(NamedTuple):
     ends: Array
     rises: Array
 
-    def select(self, rows: Array) -> "_Jumps":
+    def select(self, rows: Array) -> _Jumps:
         return _Jumps(self.starts[rows], self.ends[rows], self.rises[rows])
 
 

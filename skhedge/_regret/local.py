@@ -6,7 +6,7 @@ their values, and `together` evaluates the points of all searches at once.
 """
 
 from collections.abc import Generator, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -16,8 +16,7 @@ from skhedge._numerics.regression import fit_quadratic
 from skhedge._summaries.cumulative import Expansion
 from skhedge.spaces import ContinuumSpace, ConvexSpace, Piece
 
-T = TypeVar("T")
-Search = Generator[Array, Array, T]
+type Search[T] = Generator[Array, Array, T]
 
 _FRACTIONS = 0.25 ** np.arange(24)  # of the Newton step
 _N_BLACK_BOX_FRACTIONS = 8  # differences are too coarse for shorter steps
@@ -92,7 +91,7 @@ class Spot(NamedTuple):
     value: float
 
 
-def together(objective: Objective, searches: Sequence[Search[T]]) -> list[T]:
+def together[T](objective: Objective, searches: Sequence[Search[T]]) -> list[T]:
     """Run searches in step, and give their results."""
     results: dict[int, T] = {}
     answers: dict[int, Any] = dict.fromkeys(range(len(searches)))

@@ -31,7 +31,7 @@ class Sums(NamedTuple):
     offsets: float = 0.0
     gain: float = 0.0  # by how much the decisions have beaten the baselines of the sum
 
-    def plus(self, loss: Loss, charged: Array) -> "Sums":
+    def plus(self, loss: Loss, charged: Array) -> Sums:
         """The sums after more rounds."""
         baselines = np.where(charged < np.inf, charged, 0)
         total = self.total and self.total.add(loss, baselines).settled()
@@ -53,7 +53,7 @@ class RegretRecord:
         self._sums: Sums | None = None
         self.results: Any = None  # for the driver: what has been worked out from it
 
-    def add(self, loss: Loss, n_rounds: int, charge: Charge) -> "RegretRecord":
+    def add(self, loss: Loss, n_rounds: int, charge: Charge) -> RegretRecord:
         """The record after a block of rounds."""
         room = self._room - n_rounds
         new = RegretRecord(self._earlier, (self._waiting, loss, charge), room)
@@ -62,16 +62,16 @@ class RegretRecord:
         most = _MOST_WAITING_NUMBERS // (loss.n_dims or 1) ** 2
         return RegretRecord(new.sums, None, min(most, _MOST_WAITING))
 
-    def settled(self) -> "RegretRecord":
+    def settled(self) -> RegretRecord:
         """The record with no block waiting."""
         return RegretRecord(self.sums)
 
-    def with_loss(self, loss: float) -> "RegretRecord":
+    def with_loss(self, loss: float) -> RegretRecord:
         """The record after rounds of which only the learner's own loss is known."""
         total, so_far, offsets, gain = self.sums if self._waiting else self._earlier
         return RegretRecord(Sums(total, so_far + loss, offsets, gain))
 
-    def with_gain(self, gain: float) -> "RegretRecord":
+    def with_gain(self, gain: float) -> RegretRecord:
         """The record once the decisions have gained more on the baselines."""
         earlier = self._earlier._replace(gain=self._earlier.gain + gain)
         return RegretRecord(earlier, self._waiting, self._room)
@@ -102,7 +102,7 @@ class RegretRecord:
             "gain_of_mean": gain,
         }
 
-    def restored(self, record: Record) -> "RegretRecord":
+    def restored(self, record: Record) -> RegretRecord:
         """The one in `record`, given that this is the same learner's first."""
         total = self._earlier.total and self._earlier.total.restored(record["losses"])
         sums = record["loss"], record["offsets"], record["gain_of_mean"]

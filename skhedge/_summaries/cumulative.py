@@ -33,7 +33,7 @@ class Expansion(NamedTuple):
     hessian: Array
 
     @classmethod
-    def unpack(cls, row: Array, n_dims: int) -> "Expansion":
+    def unpack(cls, row: Array, n_dims: int) -> Expansion:
         """Read a row of `Loss.taylor_rows`."""
         row = padded(row, 1 + n_dims + n_dims**2)
         return cls(row[0], row[1 : 1 + n_dims], row[1 + n_dims :].reshape(n_dims, -1))

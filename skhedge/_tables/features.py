@@ -38,7 +38,7 @@ class Features(NamedTuple):
     are_numbers: bool  # whether all columns are known to hold numbers
 
     @classmethod
-    def of(cls, labels: Labels, kinds: tuple[Any, ...]) -> "Features":
+    def of(cls, labels: Labels, kinds: tuple[Any, ...]) -> Features:
         """From the kind of each column."""
         is_category = np.array([isinstance(kind, dict) for kind in kinds], bool)
         return cls(labels, kinds, is_category, all(kind == _NUMBER for kind in kinds))
@@ -49,7 +49,7 @@ class Features(NamedTuple):
         return {"labels": self.labels.record(), "kinds": kinds}
 
     @classmethod
-    def restored(cls, record: Record) -> "Features":
+    def restored(cls, record: Record) -> Features:
         """Undo `record`."""
         kinds = (
             kind if isinstance(kind, str) else {name: i for i, name in enumerate(kind)}
@@ -160,7 +160,7 @@ def _read_column(
         try:
             out[~is_missing] = _numbers(known)
             return _NUMBER
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             looks = {value: _looks_numeric(value) for value in values}
         # By rows, and by distinct values, since a mark for a gap may fill many rows.
         shares = np.mean([looks[v] for v in values]), np.mean([*looks.values()])
@@ -196,7 +196,7 @@ def _category(value: Any) -> Any:
 def _is_number(value: Any) -> bool:
     try:
         _numbers(np.array([value], object))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return True
 

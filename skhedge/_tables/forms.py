@@ -43,7 +43,7 @@ class _Moves(NamedTuple):
     n_known: Array  # the number of values
     n_steps: Array  # the number of changes
 
-    def select(self, columns: Array) -> "_Moves":
+    def select(self, columns: Array) -> _Moves:
         return _Moves(*(field[columns] for field in self))
 
 

@@ -36,12 +36,12 @@ class Labels(NamedTuple):
         }
 
     @classmethod
-    def restored(cls, record: Record) -> "Labels":
+    def restored(cls, record: Record) -> Labels:
         """Undo `record`."""
         labels = cls(record["n_features"], record["columns"], record["dates"])
         return labels._replace(unpriced=tuple(record.get("unpriced", ())))
 
-    def places_of(self, seen: "Labels | None") -> list[int] | None:
+    def places_of(self, seen: Labels | None) -> list[int] | None:
         """Where the columns `seen` are, if these are all of them and more, by name."""
         if seen is None or self.n_features_in_ <= seen.n_features_in_:
             return None
@@ -57,17 +57,17 @@ class Labels(NamedTuple):
         n, columns = self.n_features_in_, self.columns or ()
         return len(set(columns)) == n and columns != tuple(range(n))
 
-    def widened(self, new: "Labels") -> "Labels":
+    def widened(self, new: Labels) -> Labels:
         """These labels, had they had the columns of `new` all along."""
         return self._replace(n_features_in_=new.n_features_in_, columns=new.columns)
 
-    def follows(self, seen: "Labels") -> bool:
+    def follows(self, seen: Labels) -> bool:
         """Whether both have dates, and these start after those `seen`."""
         if not (self.dates and seen.dates):
             return False
         return is_later(self.dates[0], seen.dates[1], self.dates_may_repeat)
 
-    def after(self, seen: "Labels | None", owner: str) -> "Labels":
+    def after(self, seen: Labels | None, owner: str) -> Labels:
         """The labels to remember, once these are known to follow those `seen`."""
         if seen is None or (self is seen and not self.dates):
             return self
@@ -90,7 +90,7 @@ class Labels(NamedTuple):
         dates = self.dates or seen.dates
         return Labels(self.n_features_in_, columns, dates, unpriced=self.unpriced)
 
-    def _columns_after(self, seen: "Labels") -> tuple[Hashable, ...] | None:
+    def _columns_after(self, seen: Labels) -> tuple[Hashable, ...] | None:
         """Names prevail over the numbers 0, 1, ... that pandas gives by default."""
         old, new, plain = seen.columns, self.columns, tuple(range(self.n_features_in_))
         if old == plain and hasattr(self, "feature_names_in_"):
@@ -127,7 +127,7 @@ class Table(NamedTuple):
         name = f" ({self.labels.columns[column]!r})" if self.labels.columns else ""
         return f"row {row}{at}, column {column}{name}"
 
-    def finite(self, name: str = "X", missing: bool = False) -> "Table":
+    def finite(self, name: str = "X", missing: bool = False) -> Table:
         """The table, if it has no infinity, nor NaN unless values may be `missing`."""
         values = self.values
         if (first := first_not_finite(values.ravel())) >= 0 and missing:

@@ -167,7 +167,7 @@ class Loss(SavedValue, ABC):
         """Number of rounds held."""
         try:
             return len(self._rows[0])
-        except (AttributeError, IndexError):
+        except AttributeError, IndexError:
             raise TypeError(
                 f"{type(self).__name__}.__init__ must call set_rows with at least one "
                 "parameter, as in self.set_rows(target=(target, 1))."

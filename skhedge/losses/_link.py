@@ -100,7 +100,7 @@ class Link(PubliclyNamed, ABC):
             )
         return total
 
-    def smoothed(self, width: float) -> "Link":
+    def smoothed(self, width: float) -> Link:
         """A smooth lower bound that differs only within about `width` of a kink."""
         return self
 
@@ -108,7 +108,7 @@ class Link(PubliclyNamed, ABC):
         """Raise ValueError for rows that this link has no meaning for."""
         return
 
-    def __call__(self, X: ArrayLike, y: ArrayLike | None = None) -> "LinkLoss":
+    def __call__(self, X: ArrayLike, y: ArrayLike | None = None) -> LinkLoss:
         """The losses of the rows of `X`."""
         return LinkLoss(self, X, y)
 

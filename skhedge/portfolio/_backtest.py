@@ -93,7 +93,7 @@ class Backtest(Saved):
             traded = Limits.of(fitted_state(self.learner).space).traded
         return self._market.ledger(targets, self._is_due, traded, self._fee)
 
-    def _of_mix(self, mix: Array, learner: OnlineLearner | None) -> "Backtest":
+    def _of_mix(self, mix: Array, learner: OnlineLearner | None) -> Backtest:
         """A constant mix, within the limits of `learner`, traded by the same rules."""
         targets = np.tile(mix, (len(self._is_due), 1))
         return Backtest(learner, self._market, targets, self._is_due, self._fee)

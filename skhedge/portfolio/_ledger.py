@@ -34,7 +34,7 @@ class Market(NamedTuple):
     is_listed: Array  # priced, or in a pause that is still short
 
     @classmethod
-    def of(cls, table: Table, holds: str, patience: int) -> "Market":
+    def of(cls, table: Table, holds: str, patience: int) -> Market:
         """The market in a table of prices, returns or relatives."""
         values = to_relatives(table, holds)[0]
         relatives = pd.DataFrame(values, table.index, table.labels.columns)
@@ -49,7 +49,7 @@ class Market(NamedTuple):
         last_priced = np.maximum.accumulate(np.where(is_priced, rows, -np.inf))
         return cls(relatives, is_priced, rows - last_priced < patience)
 
-    def since(self, start: int) -> "Market":
+    def since(self, start: int) -> Market:
         """Without the periods before `start`."""
         return Market(
             self.relatives.iloc[start:], self.is_priced[start:], self.is_listed[start:]

@@ -349,7 +349,7 @@ class ContinuumSpace(SavedValue, ABC):
         return None
 
     @property
-    def parameter_space(self) -> "ContinuumSpace":
+    def parameter_space(self) -> ContinuumSpace:
         """The set in which to integrate and search, which `to_actions` maps here."""
         return self
 
@@ -396,22 +396,22 @@ class ContinuumSpace(SavedValue, ABC):
         """What two spaces of one class must share to be equal."""
         return id(self)
 
-    def __or__(self, other: "ContinuumSpace") -> "ContinuumSpace":
+    def __or__(self, other: ContinuumSpace) -> ContinuumSpace:
         if not isinstance(other, ContinuumSpace):
             return NotImplemented
         return _operations.union(self, other)
 
-    def __sub__(self, other: "ContinuumSpace") -> "ContinuumSpace":
+    def __sub__(self, other: ContinuumSpace) -> ContinuumSpace:
         if not isinstance(other, ContinuumSpace):
             return NotImplemented
         return _operations.difference(self, other)
 
-    def __and__(self, other: "ContinuumSpace") -> "ContinuumSpace":
+    def __and__(self, other: ContinuumSpace) -> ContinuumSpace:
         if not isinstance(other, ContinuumSpace):
             return NotImplemented
         return _operations.intersection(self, other)
 
-    def __mul__(self, other: "ContinuumSpace") -> "ContinuumSpace":
+    def __mul__(self, other: ContinuumSpace) -> ContinuumSpace:
         if not isinstance(other, ContinuumSpace):
             return NotImplemented
         return _operations.product(self, other)

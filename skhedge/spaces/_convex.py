@@ -36,14 +36,14 @@ class Frame(NamedTuple):
     slabs: Slabs
 
     @classmethod
-    def build(cls, origin: Array, axes: Array, scales: Array, slabs: Slabs) -> "Frame":
+    def build(cls, origin: Array, axes: Array, scales: Array, slabs: Slabs) -> Frame:
         """From orthonormal `axes`, the extent along each, and slabs on the points."""
         basis = axes * scales[:, None]
         normals, low, high = slabs.seen_from(origin)
         inner = Slabs(normals @ basis.T, low, high)
         return cls(origin, basis, axes.T / scales, np.log(scales).sum(), inner)
 
-    def moved_to(self, point: Array) -> "Frame":
+    def moved_to(self, point: Array) -> Frame:
         """The same axes, with their origin at `point`."""
         return self._replace(origin=point, slabs=self.slabs.seen_from(self.to_z(point)))
 
@@ -107,7 +107,7 @@ class ConvexSpace(ContinuumSpace):
         """The step z from `point` that minimises z H z / 2 + g z within the body."""
         return solve_qp(hessian, gradient, self.local_frame.moved_to(point).slabs)
 
-    def _encloses(self, other: "ConvexSpace") -> bool:
+    def _encloses(self, other: ConvexSpace) -> bool:
         """Whether `other` is proven to lie within this body."""
         normals = self.local_frame.slabs.normals @ self.local_frame.inverse.T
         return bool(
@@ -116,7 +116,7 @@ class ConvexSpace(ContinuumSpace):
             ).all()
         )
 
-    def _misses(self, other: "ConvexSpace") -> bool:
+    def _misses(self, other: ConvexSpace) -> bool:
         """Whether a plane is found that has the two bodies on different sides."""
         near = self.local_frame.origin[None]
         for _ in range(_N_ALTERNATIONS):

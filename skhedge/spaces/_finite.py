@@ -91,7 +91,7 @@ class FiniteSpace(ContinuumSpace):
     def _hold(self, points: Array) -> None:
         self.finite_points, self.is_convex = points, len(points) == 1
 
-    def _subset(self, kept: Array) -> "FiniteSpace":
+    def _subset(self, kept: Array) -> FiniteSpace:
         """The points that are `kept`, which need no sorting."""
         if not kept.any():
             raise EmptySetError("The set is empty: none of its points is left.")

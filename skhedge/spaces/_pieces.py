@@ -28,11 +28,11 @@ class Region(Protocol):
     """What pieces need of a space."""
 
     @property
-    def disjoint_pieces(self) -> "Pieces":
+    def disjoint_pieces(self) -> Pieces:
         """Parts that do not overlap."""
 
     @property
-    def covering_pieces(self) -> "Pieces":
+    def covering_pieces(self) -> Pieces:
         """Parts that hold every point."""
 
     @property
@@ -73,7 +73,7 @@ class Piece:
             inside[inside] = self.keeps(points[inside])
         return inside
 
-    def without(self, hole: Region) -> "Piece":
+    def without(self, hole: Region) -> Piece:
         """The piece with `hole` cut out."""
         if all(self.body._misses(part.body) for part in hole.covering_pieces):
             return self

@@ -50,7 +50,7 @@ class Rules(NamedTuple):
         """Which points obey ``A s <= b``."""
         return np.asarray((points @ self.A.T <= self.b + 1e-9).all(axis=-1))
 
-    def face(self, point: Array) -> "Branch":
+    def face(self, point: Array) -> Branch:
         """The portfolios that hold what `point` holds, on the same sides."""
         held = np.abs(point) > _ZERO
         low, high = self.low * held, self.high * held
@@ -75,7 +75,7 @@ class Branch(NamedTuple):
         except ValueError:
             return None
 
-    def split(self, rules: Rules, i: int) -> list["Branch"]:
+    def split(self, rules: Rules, i: int) -> list[Branch]:
         """Asset i is held long, or short, or not at all."""
         low, high, least = self.low[i], self.high[i], rules.buy_in
         sides = [(least, high), (low, -least)] if least else [(low, high)]

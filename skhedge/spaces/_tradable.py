@@ -30,7 +30,7 @@ class Limits(NamedTuple):
     b: Array
 
     @classmethod
-    def of(cls, space: ContinuumSpace) -> "Limits":
+    def of(cls, space: ContinuumSpace) -> Limits:
         """Those of a space. Of other kinds than these three, only the bounds."""
         if isinstance(space, SparseSimplex):
             return cls(*space._rules)

@@ -53,7 +53,7 @@ class Stream(NamedTuple):
     def arguments(self) -> tuple[Any, ...]:
         return (self.X,) if self.y is None else (self.X, self.y)
 
-    def part(self, start: int, stop: int | None = None) -> "Stream":
+    def part(self, start: int, stop: int | None = None) -> Stream:
         return Stream(*(rounds[start:stop] for rounds in self.arguments))
 
 

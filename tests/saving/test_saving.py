@@ -3,7 +3,6 @@
 import copy
 import gzip
 import io
-import os
 import pickle
 import sys
 from functools import partial
@@ -28,11 +27,9 @@ from skhedge.portfolio import Fee, UniversalPortfolio, backtest
 from skhedge.spaces import Ball, Box, ImplicitSpace, MappedSpace, Simplex
 
 SAVED = Path(__file__).parents[1] / "saved"
-# .ci/run adds the folders that other versions of Python and the libraries wrote.
-FOLDERS = [
-    SAVED / "1-with-readings",
-    *map(Path, os.environ.get("SKHEDGE_SAVED_FOLDERS", "").split()),
-]
+FOLDER = SAVED / "1-with-readings"
+# Functions load only in the Python that saved them, so those cases are there twice.
+FILES = sorted([*FOLDER.iterdir(), *(SAVED / "1-python-3.15").iterdir()])
 
 
 class PublicOnly(pickle.Unpickler):
@@ -104,18 +101,17 @@ def test_another_build_resumes_from_the_record(name):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-@pytest.mark.parametrize("name", CASES)
-def test_saved_files_open_whole_and_go_on(name, folder):
-    case = CASES[name]
-    with gzip.open(folder / f"{name}.pickle.gz") as file:
+@pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}/{p.name}")
+def test_saved_files_open_whole_and_go_on(path):
+    case = CASES[path.name.removesuffix(".pickle.gz")]
+    with gzip.open(path) as file:
         python, pickled, now, later = pickle.load(file)
     if case.has_functions and python != sys.version_info[:2]:
         with pytest.raises(pickle.UnpicklingError, match=r"Python 3\.\d+, and loads"):
             pickle.loads(pickled)
         return
     model = pickle.loads(pickled)
-    if isinstance(model, skhedge.BanditHedge) and folder == FOLDERS[0]:
+    if isinstance(model, skhedge.BanditHedge):
         return  # it goes on by today's method; see the next test
     assert_same(readings(model), now, case)
     assert_same(case.later(pickle.loads(pickle.dumps(model))), later, case, later=True)
@@ -124,7 +120,7 @@ def test_saved_files_open_whole_and_go_on(name, folder):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("name", ["bandit", "bandit-union", "bandit-open"])
 def test_a_bandit_of_format_1_learns_its_log_anew(name):
-    with gzip.open(FOLDERS[0] / f"{name}.pickle.gz") as file:
+    with gzip.open(FOLDER / f"{name}.pickle.gz") as file:
         _, pickled, now, later = pickle.load(file)
     model, case = pickle.loads(pickled), CASES[name]
     estimates = {"mean_", "learning_rate_"}
