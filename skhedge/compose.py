@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Iterator
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
-from sklearn.base import MetaEstimatorMixin
+from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
@@ -13,7 +14,7 @@ from skhedge._estimator import Estimator, locked
 from skhedge._groups.streams import Streams
 from skhedge._numerics.arrays import Array
 from skhedge._saving import Record
-from skhedge._tables import as_batch, is_empty, split_long
+from skhedge._tables import LongTable, as_batch, is_empty, split_long
 
 __all__ = ["ByGroup"]
 
@@ -100,10 +101,14 @@ class ByGroup(MetaEstimatorMixin, Estimator):
 
         The result has the index of `X`, if that is a pandas table.
         """
-        result, index = self._call(self._going(), "play", X, y, groups, options)
-        if index is None:
+        result, table = self._call(self._going(), "play", X, y, groups, options)
+        if table.index is None:
             return result
-        return (pd.Series if result.ndim == 1 else pd.DataFrame)(result, index)
+        if result.ndim == 1:
+            return pd.Series(result, table.index)
+        own = clone(self.estimator).play(table.X[:0], [])  # for its column names
+        has_names = isinstance(own, pd.DataFrame) and own.shape[1] == result.shape[1]
+        return pd.DataFrame(result, table.index, own.columns if has_names else None)
 
     @available_if(_estimator_has("sample"))
     @locked
@@ -112,6 +117,11 @@ class ByGroup(MetaEstimatorMixin, Estimator):
 
         `X` holds the features, for learners that take them.
         """
+        if isinstance(X, int) or "n_samples" in options:
+            raise TypeError(
+                "ByGroup.sample gives one action for each key in groups. For more, "
+                "repeat the key."
+            )
         return self._call(self._going(), "sample", X, None, groups, options)[0]
 
     @available_if(_estimator_has("predict"))
@@ -132,22 +142,26 @@ class ByGroup(MetaEstimatorMixin, Estimator):
         ]
 
     @locked
-    def score(self, X: Any, y: Any = None, *, groups: Any = None) -> float:
-        """The keys' own scores on their rows, weighted by the number of those."""
-        scores = self._call(self._going(), "score", X, y, groups, {})[0]
-        return float(scores.mean())
+    def score(
+        self, X: Any, y: Any = None, *, groups: Any = None, **options: Any
+    ) -> float:
+        """The keys' own scores on their rows, weighted by the number of those.
+
+        A key whose score is undefined, as R² is on one row, is left out.
+        """
+        scores = self._call(self._going(), "score", X, y, groups, options)[0]
+        return float(np.nanmean(scores))
 
     def _call(
         self, streams: Streams, method: str, X: Any, y: Any, groups: Any, options: Any
-    ) -> tuple[Any, Any]:
-        """The result in the order of the rows, and their index."""
-        table = split_long(
-            as_batch(X), y, groups, method in ("partial_fit", "play", "score")
-        )
+    ) -> tuple[Any, LongTable]:
+        """The result in the order of the rows, and the table."""
+        takes_y = method in ("partial_fit", "play", "score")
+        table = split_long(as_batch(X), y, groups, takes_y, streams.needs_y)
         result = streams.run(method, table, options, self.n_jobs)
         if method in ("partial_fit", "play", "sample"):
             self._streams = streams
-        return result, table.index
+        return result, table
 
     def _going(self) -> Streams:
         """The streams to go on from."""

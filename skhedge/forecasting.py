@@ -22,6 +22,7 @@ from skhedge._tables import (
     Labels,
     Table,
     as_batch,
+    check_aligned,
     is_empty,
     read_table,
     read_target,
@@ -48,7 +49,8 @@ class ExpertAggregator(RegressorMixin, Estimator):
     they had been absent so far: they start level with the aggregate.
 
     If targets come late, call `predict` when the forecasts are due and `partial_fit`
-    when the targets are there. `delay` and `block` replay that on past data.
+    when the targets are there. On past data, `delay` and `block` hold the targets back
+    in the same way, and learn from the forecasts as they were issued.
 
     Parameters
     ----------
@@ -219,6 +221,7 @@ class ExpertAggregator(RegressorMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the forecasts; for many quantiles, minus their `metrics.crps`."""
+        check_aligned(X, y)
         if quantiles := self._settings().quantiles:
             return -crps(y, self.predict(X), quantiles, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)
@@ -390,7 +393,7 @@ class ExpertAggregator(RegressorMixin, Estimator):
             Block.joined(*progress.blocks),
         )
         forecasts, y = (
-            Fan.new(levels, self.n_features_in_).after(progress)[1],
+            Fan.new(levels, progress).after(progress)[1],
             rounds.notes[:, 0],
         )
         return crps(y, forecasts, levels, sample_weight=rounds.sample_weights) / 2

@@ -45,9 +45,9 @@ class OnlinePipeline(Estimator):
     row with ``partial_fit`` and transforms it. scikit-learn's ``Pipeline`` fits on all
     rows first, so that a scaler lets later rounds into earlier decisions.
 
-    The pipeline has those of ``play``, ``sample``, ``predict``, ``predict_proba`` and
-    ``decision_function`` that its last step has, and passes on their options, such as
-    ``within`` and ``actions``. Sparse output is made dense.
+    The pipeline has those of ``play``, ``sample``, ``estimate_loss`` and the methods of
+    prediction that its last step has, and passes on their options, such as ``within``
+    and ``actions``. Sparse output is made dense.
 
     Parameters
     ----------
@@ -160,6 +160,18 @@ class OnlinePipeline(Estimator):
         """The last step's ``decision_function``."""
         model, X = self._model_and_features(X)
         return model.decision_function(X)
+
+    @available_if(_last_step_has("predict_interval"))
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
+        """The last step's ``predict_interval``."""
+        model, X = self._model_and_features(X)
+        return model.predict_interval(X, coverage)
+
+    @available_if(_last_step_has("estimate_loss"))
+    def estimate_loss(self, X: Any, y: Any, **options: Any) -> Any:
+        """The last step's ``estimate_loss`` from a log."""
+        model, X = self._model_and_features(X)
+        return model.estimate_loss(X, y, **options)
 
     def score(
         self,

@@ -27,7 +27,6 @@ _LEAK = 0.05  # of the second layer; without it all units can die, and play gets
 _FEATURE_STEP, _ACTION_STEP, _DENSE_STEP, _HEAD_STEP = 0.015, 0.006, 0.02, 0.006
 _SQUARES_RATE = 0.002  # those means are over about 500 steps
 _HUBER = 2.0  # scales, beyond which an error pulls no harder on the location
-_MOST_SCALE_PULL = 4.0  # likewise on the scale
 _SCALE_WEIGHT = 0.25  # of the scale's gradient, so that it cannot spoil the location
 _TINY = 1e-12
 
@@ -168,7 +167,7 @@ def _descend(
 
 
 @vector_inline
-def _errors(outputs: Array, targets: Array) -> None:
+def _errors(outputs: Array, targets: Array, most_pulls: Array) -> None:
     """Replace the outputs by the derivatives of the training loss.
 
     That is the squared error of a lone output. Otherwise outputs are pairs of a
@@ -181,7 +180,7 @@ def _errors(outputs: Array, targets: Array) -> None:
         log_scale = min(max(outputs[2 * k + 1], LOG_SCALES[0]), LOG_SCALES[1])
         error = (outputs[2 * k] - targets[k]) * np.exp(-log_scale)
         outputs[2 * k] = min(max(error, -_HUBER), _HUBER)
-        pull = max(1 - abs(error), -_MOST_SCALE_PULL)
+        pull = max(1 - abs(error), -most_pulls[k])
         is_held = pull > 0 and log_scale == LOG_SCALES[0]
         outputs[2 * k + 1] = 0.0 if is_held else _SCALE_WEIGHT * pull
 
@@ -193,6 +192,7 @@ def train(
     weights: Weights,
     squares: Array,
     samples: Samples,
+    most_pulls: Array,
     order: Array,
     pace: float,
     decay: float,
@@ -200,7 +200,7 @@ def train(
     """Take a step, in place, for each of the `samples` in `order`.
 
     `pace` multiplies all steps. `squares` has a row for the features, the actions, the
-    dense layer and each head.
+    dense layer and each head. `most_pulls` limit the gradient of each target's scale.
     """
     layers, n_outputs = weights.layers, len(weights.layers) - HEADS
     rows = np.empty(N_ENTRIES * len(features.columns), np.int64)
@@ -225,7 +225,7 @@ def train(
             for i in range(2 * WIDTH):
                 heads[output, i] = action[i] + layers[HEADS + output, i]
             errors[output] = _output(units, heads[output])
-        _errors(errors, samples.y[t])
+        _errors(errors, samples.y[t], most_pulls)
 
         # Back through the heads. `by_head` and `by_units` are gradients.
         for i in range(2 * WIDTH):

@@ -12,6 +12,7 @@ from skhedge.losses import Absolute, Link, Loss, Squared, function_takes_y
 _NAMED = {"squared": Squared(), "absolute": Absolute()}
 _MOST_VALUES = 2**14  # in one call, so that NumPy's temporaries stay in the cache
 LARGEST = 1e100  # squares of losses are summed
+_CERTAIN = np.empty((0, 1))  # the chances where each row has one y
 _DIAGONAL = 48  # rows at a time, each with its own action
 
 
@@ -46,16 +47,21 @@ class ContextLoss:
             return self._function(points, X)
         return self._function(points, X, y[:, 0] if y.shape[1] == 1 else y)
 
-    def means(self, points: Array, X: Array, y: Array, n_repeats: int = 1) -> Array:
-        """The mean for each row of X over its `n_repeats` rows of `y`, checked."""
-        out = np.empty((len(X), len(points)))
+    def means(
+        self, points: Array, X: Array, y: Array, chances: Array = _CERTAIN
+    ) -> Array:
+        """The mean for each row of X over its rows of `y`, checked.
+
+        `chances` has a column for each of those, and a row for each row of X or none.
+        """
+        out, n_repeats = np.empty((len(X), len(points))), chances.shape[1]
         size = max(_MOST_VALUES // (n_repeats * len(points)), 1)
         for start in range(0, len(X), size):
             rows, part = X[start : start + size], out[start : start + size]
             own = y[start * n_repeats : (start + size) * n_repeats]
             values = self.values(points, rows.repeat(n_repeats, axis=0), own)
-            values = for_kernels(values)
-            if not entry_point(_average, values, part)(values, part):
+            arguments = for_kernels(values), chances[start : start + size], part
+            if not entry_point(_average, *arguments)(*arguments):
                 t, i = np.argwhere(~(np.abs(part) < LARGEST))[0]
                 guessed = " and a y that the model thinks possible" * (n_repeats > 1)
                 raise ValueError(
@@ -74,15 +80,15 @@ class ContextLoss:
 
 
 @kernel
-def _average(values: Array, out: Array) -> bool:
+def _average(values: Array, chances: Array, out: Array) -> bool:
     """Average the same number of rows into each of `out`; say if all are moderate."""
-    n_repeats, n_bad = len(values) // len(out), 0
+    n_repeats, n_bad = chances.shape[1], 0
     for t in range(len(out)):
         out[t] = 0.0
-        for row in range(t * n_repeats, (t + 1) * n_repeats):
+        for k in range(n_repeats):
+            chance = chances[t, k] if len(chances) else 1.0
             for i in range(out.shape[1]):
-                out[t, i] += values[row, i]
+                out[t, i] += chance * values[t * n_repeats + k, i]
         for i in range(out.shape[1]):
-            out[t, i] /= n_repeats
             n_bad += not abs(out[t, i]) < LARGEST
     return n_bad == 0

@@ -29,6 +29,8 @@ _LARGEST = 1e6  # of a standardised target, so that its square fits a float32
 # If the targets' spread shrinks by more, as when wild ones are forgotten, the weights
 # are too large in the new units to be unlearnt, and the network starts afresh.
 _MOST_SHRINKING = 30.0
+_MOST_PULL = 4.0  # scales, beyond which an error pulls no harder on the scale
+_LAPLACE_RATIO = 2.0  # E d² / (E |d|)² of that law
 _NO_POINTS = np.empty((1, 0))
 
 
@@ -42,6 +44,7 @@ class Network(Value):
     squares: Array  # as in `layers.train`
     centre: Array  # of the targets
     spread: Array
+    most_pulls: Array  # as in `layers.train`
     is_fitted = False  # until the targets have varied
     discount = 1.0
 
@@ -90,6 +93,7 @@ class Network(Value):
         else:
             new = self._started(samples, is_category, rng)
             new.centre, new.spread = centre, spread
+        new.most_pulls = _most_pulls(samples.y / spread)
         used = new.support(len(is_category))
         if not used.all():
             recent = Samples(*(part[-_MOST_SCREENED:] for part in samples))
@@ -198,6 +202,7 @@ class Network(Value):
                 weights,
                 squares,
                 samples._replace(y=y),
+                self.most_pulls,
                 order,
                 pace,
                 _DECAY / memory,
@@ -215,6 +220,7 @@ class Network(Value):
         return parts | {
             "centre": self.centre,
             "spread": self.spread,
+            "most_pulls": self.most_pulls,
             "squares": self.squares,
         }
 
@@ -229,6 +235,18 @@ class Network(Value):
 
 
 _PARTS = {"features": Inputs, "actions": Inputs, "weights": Weights, "average": Weights}
+
+
+def _most_pulls(y: Array) -> Array:
+    """For each target, the limit on an error's pull on the scale.
+
+    If a share p of the rounds makes all the spread, as sales do, each of them is 1 / p
+    scales off. Under a lower limit the scale would collapse, and tell nothing.
+    """
+    distances = np.abs(y - np.median(y, axis=0))
+    sizes = distances.mean(axis=0)
+    ratios = np.mean((distances / np.where(sizes > 0, sizes, 1)) ** 2, axis=0)
+    return _MOST_PULL * np.maximum(ratios / _LAPLACE_RATIO, 1)
 
 
 def _carried(

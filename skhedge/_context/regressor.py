@@ -11,8 +11,10 @@ from skhedge._context.layers import Samples
 from skhedge._numerics.arrays import Array, Value
 from skhedge._saving import Record
 
-_MOST_LEVELS = 64  # of a category that get a column; the rarer ones get none
-_MOST_PREDICTED = 2**16  # rows at a time
+# Columns for the levels of all categories together, which bounds the table's size. If
+# there are more, the rarest get none.
+_MOST_LEVELS = 2048
+_MOST_PREDICTED = 2**22  # cells at a time
 _LEAST_SAMPLES = 16  # enough for the default neighbours and folds of scikit-learn
 _AMPLE_SAMPLES = 128  # below this, an estimator that fails may only need more rounds
 
@@ -61,7 +63,8 @@ class Regressor(Value):
         design, predict = self._design(X), self.fits[0].predict
         if is_paired:
             return predict(np.hstack([design, points])).reshape(-1, 1)
-        size, parts = 1 + _MOST_PREDICTED // len(points), []
+        n_cells = len(points) * (design.shape[1] + points.shape[1])
+        size, parts = 1 + _MOST_PREDICTED // n_cells, []
         for start in range(0, len(X), size):
             rows = design[start : start + size]
             pairs = rows.repeat(len(points), axis=0), np.tile(points, (len(rows), 1))
@@ -82,12 +85,8 @@ class Regressor(Value):
         X, actions, y = samples
         if len(y) < _LEAST_SAMPLES or not np.ptp(y, axis=0).any():
             return self
-        new = self.replace(is_category=is_category, levels={}, fills=None)
-        for j in np.flatnonzero(is_category):
-            levels, counts = np.unique(X[:, j], return_counts=True)
-            new.levels[int(j)] = levels[
-                np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-            ]
+        new = self.replace(is_category=is_category, fills=None)
+        new.levels = _commonest_levels(X, is_category)
         is_known = ~np.isnan(numbers := X[:, ~is_category])
         new.has_gaps = np.any(~is_known, axis=0)
         if not (
@@ -136,3 +135,14 @@ class Regressor(Value):
     def restored(self, record: Record) -> Self:
         """The regressor in `record`."""
         return self.replace(**record)
+
+
+def _commonest_levels(X: Array, is_category: Array) -> dict[int, Array]:
+    """For each category, the levels that get a column."""
+    counted = {
+        int(j): np.unique(X[~np.isnan(X[:, j]), j], return_counts=True)
+        for j in np.flatnonzero(is_category)
+    }
+    counts = sorted((n for _, own in counted.values() for n in own), reverse=True)
+    too_few = counts[_MOST_LEVELS] if len(counts) > _MOST_LEVELS else 0
+    return {j: levels[own > too_few] for j, (levels, own) in counted.items()}

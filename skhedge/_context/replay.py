@@ -18,6 +18,9 @@ _ERROR_DISCOUNT = 0.998  # those models are judged on about 500 rounds
 _AUTO_MEMORY = 640  # rounds; with a longer memory they would be refitted too seldom
 # Rounds that are kept. The network remembers more than these, a regressor does not.
 _CAPACITY, _REGRESSOR_CAPACITY = 8192, 32_768
+# Without a discount, this share of them is a uniform sample of all earlier rounds. Else
+# a table that is sorted by store would leave nothing of the first stores.
+_RESERVOIR = 0.25
 _LEAST_CAPACITY, _KEPT_MEMORIES = 512, 8  # under a discount; the rest has no weight
 _BLOCK_SHARE, _LEAST_BLOCK, _MOST_BLOCK = 0.05, 8, 256  # rounds between refits
 _REBUILDING_GROWTH = 0.3  # of the rounds that are kept, between new knots and columns
@@ -42,7 +45,9 @@ class Replay(Value):
         self.models = [model.replace(discount=discount) for discount in discounts]
         self.errors, self.seed = np.zeros(len(discounts)), seed
         self.capacity = _CAPACITY if estimator is None else _REGRESSOR_CAPACITY
+        self._reservoir_size = int(_RESERVOIR * self.capacity)
         if max(discounts) < 1:
+            self._reservoir_size = 0
             wanted = int(_KEPT_MEMORIES / (1 - max(discounts)))
             self.capacity = min(max(wanted, _LEAST_CAPACITY), self.capacity)
         self._set_leader()
@@ -74,24 +79,41 @@ class Replay(Value):
     def refitted(self, is_category: Array) -> Self:
         """Once the models have learnt the block, which is full."""
         block, t = joined(self.block()), self.n_rounds
-        samples = block
+        rng, samples = np.random.default_rng([self.seed, t]), block
         if self.samples is not None:
-            n_kept = self.capacity - len(block.y)
-            samples = joined([Samples(*(old[-n_kept:] for old in self.samples)), block])
+            samples = joined([*self._kept(self.samples, len(block.y), rng), block])
         new = self.replace(samples=samples, _block=None, n_fitted=t)
-        samples = samples._replace(y=_without_outliers(samples.y))
+        samples = samples._replace(y=without_outliers(samples.y))
         block = block._replace(y=samples.y[-len(block.y) :])
         if len(self.models) > 1 and all(model.is_fitted for model in self.models):
             errors = [_squared_error(model, block, samples) for model in self.models]
             new.errors = _ERROR_DISCOUNT ** len(block.y) * self.errors + errors
         new.was_rebuilt = t >= self.next_rebuild or not self.model.is_fitted
-        rng = np.random.default_rng([self.seed, t])
         if new.was_rebuilt:
             new.next_rebuild = t + int(_REBUILDING_GROWTH * len(samples.y))
             new.models = [one.rebuilt(samples, is_category, rng) for one in new.models]
         new.models = [one.refitted(samples, len(block.y), rng) for one in new.models]
         new._set_leader()
         return new
+
+    def _kept(
+        self, samples: Samples, n_new: int, rng: np.random.Generator
+    ) -> list[Samples]:
+        """The parts of `samples` that leave room for more. The reservoir comes first.
+
+        A round that leaves the recent ones may take a place there (Vitter, 1985).
+        """
+        if (n_leaving := len(samples.y) + n_new - self.capacity) <= 0:
+            return [samples]
+        size = self._reservoir_size
+        n_left = self.n_fitted - len(samples.y) + size  # so far, the reservoir's too
+        places = rng.integers(n_left + np.arange(1, n_leaving + 1))
+        rows, stays = np.arange(size), places < size
+        rows[places[stays]] = size + np.flatnonzero(stays)
+        return [
+            Samples(*(part.take(rows, axis=0) for part in samples)),
+            Samples(*(part[size + n_leaving :] for part in samples)),
+        ]
 
     def record(self) -> Record:
         """What is saved."""
@@ -130,7 +152,7 @@ def joined(parts: list[Samples]) -> Samples:
     return Samples(*map(np.concatenate, zip(*parts)))
 
 
-def _without_outliers(y: Array) -> Array:
+def without_outliers(y: Array) -> Array:
     """Clip a few wild targets, which would set the units for all the others."""
     n_outliers = min(_MOST_OUTLIERS, len(y) // _LEAST_BLOCK)
     ends = [n_outliers, len(y) - 1 - n_outliers]

@@ -10,7 +10,7 @@ from skhedge._context.layers import Samples
 from skhedge._context.losses import ContextLoss
 from skhedge._context.policy import Outcome, Policy, Rounds
 from skhedge._context.replay import unlinked
-from skhedge._context.scenarios import MEANS, N_COLUMNS, N_SCENARIOS, Scenarios, follow
+from skhedge._context.scenarios import MEANS, N_COLUMNS, Scenarios, follow
 from skhedge._integrators.hedge import expected_loss, hedge_step, weigh
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import entry_point, vector_kernel
@@ -61,8 +61,7 @@ class WholeLossPolicy(Policy):
             return np.zeros((len(X), len(points)))
         if self.scenarios is None:  # the targets have not varied, or are still few
             return self.loss.means(points, X, self.replay.samples.y[[-1] * len(X)])
-        guesses = self.scenarios.forecast(targets, means)
-        return self.loss.means(points, X, guesses, N_SCENARIOS)
+        return self.loss.means(points, X, *self.scenarios.forecast(targets, means))
 
     def chances(self, losses: Array, grid: Grid) -> Array:
         """Equation (1) on the model: ∝ volume exp(-η t loss)."""
@@ -93,7 +92,7 @@ class WholeLossPolicy(Policy):
     def best_guesses(self, X: Array, subset: Grid | None) -> Array:
         """The model's, unless it trails Hedge without features by that one's regret."""
         totals, _, scales = self.hedges
-        is_sound = self.scenarios and totals[-1] <= totals[-2] + scales[0]
+        is_sound = self.replay.samples and totals[-1] <= totals[-2] + scales[0]
         if subset or is_sound or not self.loss.takes_y:
             return super().best_guesses(X, subset)
         return np.tile(self.cover[totals[:-2].argmin()], (len(X), 1))

@@ -172,7 +172,7 @@ class ContextualLearner(Estimator, ABC):
             )
         if state and not state.policy.loss.takes_y:
             y = np.zeros(len(table.values))
-        y, names = in_order(y, table, state and state.names, "y")
+        y, names = in_order(y, len(table.values), state and state.names, "y")
         y = read_columns(required_target(y, self), table, "y")
         state = state or self._start(self._span(y, "y"))
         if state.n_targets not in (0, y.shape[1]):
@@ -287,6 +287,12 @@ class ContextualLearner(Estimator, ABC):
     def support_(self) -> Array:
         """Which features the model uses so far, of shape (n_features,)."""
         return self._fitted().policy.replay.model.support(self.n_features_in_)
+
+    @property
+    def categories_(self) -> dict[int, list[Any]]:
+        """The categories of each column that has them, in the order of their codes."""
+        kinds = self._fitted().features.kinds  # type: ignore[union-attr]
+        return {j: list(kind) for j, kind in enumerate(kinds) if isinstance(kind, dict)}
 
     @property
     def n_features_in_(self) -> int:

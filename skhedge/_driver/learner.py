@@ -22,9 +22,9 @@ from skhedge._driver.parameters import (
     state_to_go_on,
 )
 from skhedge._driver.rounds import Rounds, as_stream, read_loss, read_rounds, row_reader
-from skhedge._driver.rows import RowReader
+from skhedge._driver.rows import RowReader, row_format
 from skhedge._driver.state import Run, State
-from skhedge._driver.unpriced import on_priced, played_on_priced
+from skhedge._driver.unpriced import mean_on_priced, on_priced, played_on_priced
 from skhedge._estimator import Estimator
 from skhedge._numerics.arrays import Array, Seed, check_count, seed_of
 from skhedge._numerics.limits import check_size
@@ -141,7 +141,7 @@ class OnlineLearner(Estimator, ABC):
                 actions = trace.actions.reshape(-1, state.space.n_dims)
             else:
                 state, actions = state.played_within(rounds.losses, within)
-            actions = played_on_priced(actions, state.space, self._seen, rounds)
+            actions = played_on_priced(actions, state.space, self._seen, rounds, within)
             if rounds.labels and rounds.index is not None:
                 columns = rounds.labels.columns if rounds.losses[0].n_dims else None
                 actions = pd.DataFrame(actions, rounds.index, columns and list(columns))
@@ -157,9 +157,9 @@ class OnlineLearner(Estimator, ABC):
         actions = np.empty((0, n_dims))
         if not isinstance(X, pd.DataFrame):
             return actions
-        return pd.DataFrame(
-            actions, X.index, X.columns if X.shape[1] == n_dims else None
-        )
+        form = row_format(row_reader(self._loss).__class__)
+        has_names = form.has_coordinates and X.shape[1] == n_dims
+        return pd.DataFrame(actions, X.index, X.columns if has_names else None)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the time-averaged regret of a copy that goes on through `X`.
@@ -205,9 +205,10 @@ class OnlineLearner(Estimator, ABC):
                 n_samples = check_count(n_samples, "n_samples")
                 check_size(n_samples, state.space.n_dims, "This sample")
             subset = None if within is None else Within(state.space, within)
-            self._state, actions = state.decide(n_samples, state.n_calls, subset)
-        if state.labels and state.labels.unpriced:
-            return on_priced(actions, state.space, state.labels)
+            state, actions = state.decide(n_samples, state.n_calls, subset)
+            if state.labels and state.labels.unpriced:
+                actions = on_priced(actions, state.space, state.labels, within)
+            self._state = state
         return actions
 
     def regret_against(self, action: ArrayLike) -> float:
@@ -235,7 +236,7 @@ class OnlineLearner(Estimator, ABC):
         state = self._now()
         mean = state.strategy.mean()
         if state.labels and state.labels.unpriced:
-            return on_priced(mean[None], state.space, state.labels, is_mean=True)[0]
+            return mean_on_priced(mean, state.space, state.labels)
         return mean
 
     @property

@@ -19,7 +19,7 @@ def with_new_assets(
     The old columns are at `places`. The learner's cumulative loss stays what it was.
     """
     link, n_assets = row_reader(learner._loss), new.n_features_in_
-    losses_of, _, holds_relatives = row_format(link.__class__)
+    losses_of, _, holds_relatives, _ = row_format(link.__class__)
 
     def refusal(reason: str) -> ValueError:
         names = [name for j, name in enumerate(new.columns or ()) if j not in places]

@@ -120,7 +120,7 @@ def read_loss(X: Callable[..., Any]) -> Rounds:
 
 def table_losses(table: Table, y: Any, link: Any) -> Loss:
     """The losses of a finite table's rows, under a result of `row_reader`."""
-    losses_of, takes_y, _ = row_format(link.__class__)
+    losses_of, takes_y, *_ = row_format(link.__class__)
     target = read_target(y, table) if y is not None and takes_y(link) else None
     return losses_of(link, table.values, target)
 

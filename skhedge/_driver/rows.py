@@ -28,6 +28,7 @@ class RowFormat(NamedTuple):
     losses_of: Callable[[Any, Array, Any], Loss]  # of finite X and y, with no copy
     takes_y: Callable[[Any], bool] = lambda link: False  # if there is one
     holds_relatives: bool = False
+    has_coordinates: bool = True  # whether each column belongs to one of an action
 
 
 @lru_cache(maxsize=64)  # tests against abstract classes are too slow for every round
@@ -40,7 +41,11 @@ def row_format(kind: type) -> RowFormat:
         return RowFormat(LinkLoss.from_checked, lambda link: link.needs_y, is_wealth)
     if issubclass(kind, NetWealth):
         return RowFormat(lambda link, X, y: link.from_checked(X), holds_relatives=True)
-    return RowFormat(TableLoss.from_checked, lambda f: function_takes_y(f, given=True))
+    return RowFormat(
+        TableLoss.from_checked,
+        lambda f: function_takes_y(f, given=True),
+        has_coordinates=False,
+    )
 
 
 class RowReader:
@@ -53,7 +58,7 @@ class RowReader:
     def __init__(self, link: Any, n_features: int) -> None:
         self.link, self.n_features = link, n_features
         self._shapes = (n_features,), (1, n_features)
-        self._losses_of, takes_y, _ = row_format(link.__class__)
+        self._losses_of, takes_y, *_ = row_format(link.__class__)
         self._takes_y = takes_y(link)
         self._first_not_finite = entry_point(first_not_finite, np.zeros(1))
 

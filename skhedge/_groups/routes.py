@@ -29,8 +29,11 @@ class Route(NamedTuple):
         if len(rows := np.flatnonzero(by_row < 0)):
             unseen = pd.Index([keys[row] for row in rows], object, tupleize_cols=False)
             codes, found = pd.factorize(unseen)
-            if codes.min() < 0:
-                raise ValueError(f"The key of row {rows[codes.argmin()]} is missing.")
+            has_gap = np.array([*map(_has_gap, found), True])  # the last is for code -1
+            if (is_missing := has_gap[codes]).any():
+                raise ValueError(
+                    f"The key of row {rows[is_missing.argmax()]} is missing."
+                )
             by_row[rows], new_keys = len(known) + codes, found.tolist()
         order = np.argsort(by_row, kind="stable")
         by_row = by_row[order]
@@ -61,6 +64,10 @@ class Route(NamedTuple):
         unsorted = np.empty_like(result)
         unsorted[self.order] = result
         return unsorted
+
+
+def _has_gap(key: Hashable) -> bool:
+    return isinstance(key, tuple) and any(map(pd.isna, key))
 
 
 def _keys(table: LongTable) -> list[Hashable]:

@@ -114,7 +114,7 @@ def _result(learner: Any, call: Call) -> Any:
         result = method(call.X, call.y, **options)
         return None if result is learner else np.asarray(result)
     if call.method == "score":
-        return np.full(call.starts[1], method(call.X, call.y))
+        return np.full(call.starts[1], method(call.X, call.y, **options))
     if call.X is not None:
         return method(call.X, **options)
     # One draw at a time, as for a key that is named again in a later call.

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import get_tags
 
 from skhedge._driver.parameters import same
 from skhedge._groups.aggregators import Aggregators
@@ -26,6 +27,7 @@ from skhedge._tables import (
     LongTable,
     check_aligned,
     check_columns,
+    in_order,
     per_row_options,
 )
 
@@ -53,6 +55,7 @@ class Streams:
 
     members: Members | None = None  # from the first call on
     labels: Labels | None = None  # of the first table
+    names: Any = None  # a dict, with those of the columns of "y" and "actions"
 
     def __init__(self, estimator: Any) -> None:
         if not hasattr(estimator, "partial_fit"):
@@ -63,6 +66,14 @@ class Streams:
         self.slots: dict[Hashable, int] = {}
         self.seeds, self.last_dates = np.empty(0, np.int64), np.empty(0)
         self.is_fitted = False
+        self._requires_y = get_tags(estimator).target_tags.required
+
+    @property
+    def needs_y(self) -> bool:
+        """Whether the learners need a target, and have no feature that is named "y"."""
+        return self._requires_y and "y" not in (
+            (self.labels and self.labels.columns) or ()
+        )
 
     def are_of(self, estimator: Any) -> bool:
         """Whether the estimator is as it was at the start."""
@@ -91,8 +102,12 @@ class Streams:
             last_dates = np.append(last_dates, np.full(len(route.new_keys), -np.inf))
         if table.dates is not None and method in _LEARNING:
             new_dates = route.last_dates(table.dates, last_dates[route.slots])
+        y, names = _in_order(table.y, self.names, "y")
+        if "actions" in options:
+            actions, names = _in_order(options["actions"], names, "actions")
+            options = options | {"actions": actions}
         members, labels, call = self._members_for(
-            *_call(method, table, options, route, seeds)
+            *_call(method, table._replace(y=y), options, route, seeds)
         )
         try:
             result, commit = members.run(call, n_jobs)
@@ -103,7 +118,7 @@ class Streams:
             self.slots.update(zip(route.new_keys, range(len(self.slots), len(seeds))))
             self.members, self.seeds, self.last_dates = members, seeds, last_dates
         if method in _LEARNING:
-            self.labels, self.is_fitted = labels, True
+            self.labels, self.names, self.is_fitted = labels, names, True
         if new_dates is not None:
             last_dates[route.slots] = new_dates
         return route.undone(result)
@@ -198,6 +213,7 @@ class Streams:
             "last_dates": self.last_dates.copy(),
             "is_fitted": self.is_fitted,
             "labels": self.labels and self.labels.record(),
+            "names": self.names,
             "members": self.members and self.members.record(),
         }
 
@@ -216,6 +232,7 @@ class Streams:
             record["is_fitted"],
         )
         new.labels = record["labels"] and Labels.restored(record["labels"])
+        new.names = record["names"]
         if own := record["members"]:
             is_separate = "learners" in own
             new.members = (
@@ -225,6 +242,13 @@ class Streams:
             )
             new.members.restore(own)
         return new
+
+
+def _in_order(values: Any, seen: Any, name: str) -> tuple[Any, Any]:
+    """As `in_order`. The learners get arrays, so they cannot match columns by name."""
+    if not hasattr(values, "columns"):
+        return values, seen
+    return in_order(values, len(values), seen, name)
 
 
 def _call(

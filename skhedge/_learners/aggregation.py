@@ -70,9 +70,11 @@ class Fan(NamedTuple):
     n_rounds: int = 0
 
     @classmethod
-    def new(cls, quantile_levels: tuple[float, ...], n_experts: int) -> Fan:
+    def new(cls, quantile_levels: tuple[float, ...], progress: Progress) -> Fan:
         """Before any round, for rising levels."""
-        tracker = Tracker.new(np.array(quantile_levels), n_experts)
+        lag = progress.settings.delay + progress.settings.block - 1
+        n_experts = progress.labels.n_features_in_
+        tracker = Tracker.new(np.array(quantile_levels), n_experts, lag)
         return cls(tracker, np.empty((0, tracker.row_size)))
 
     def _quantiles(self, rows: Array) -> Array:
@@ -87,7 +89,7 @@ class Fan(NamedTuple):
         outcomes = np.column_stack([block.notes, block.sample_weights])
         rows = np.concatenate([self.waiting, np.empty((n_new, self.waiting.shape[1]))])
         due = progress.settings.due(self.n_rounds, n_waiting, n_new)
-        tracker = Tracker(*map(np.array, self.tracker))
+        tracker = self.tracker.copied()
         track(tracker, block.X, outcomes, due, rows)
         fan = Fan(tracker, rows[due[-1] :].copy(), progress.n_rounds)
         return fan, self._quantiles(rows[n_waiting:])
@@ -137,9 +139,7 @@ class Progress(NamedTuple):
 
     def fan(self, quantile_levels: tuple[float, ...]) -> tuple[Fan, Array]:
         """As `Fan.after`, for these rising levels. The fan is remembered."""
-        fan = self.fans.get(quantile_levels) or Fan.new(
-            quantile_levels, self.labels.n_features_in_
-        )
+        fan = self.fans.get(quantile_levels) or Fan.new(quantile_levels, self)
         self.fans[quantile_levels], quantiles = fan.after(self)
         return self.fans[quantile_levels], quantiles
 

@@ -233,7 +233,7 @@ class ContextualBanditHedge(ContextualLearner):
         table, _ = self._table(state, X, one_row=False)
         if len(table.values) < 2:
             raise ValueError("An estimate from a log needs at least two rounds.")
-        actions, _ = in_order(actions, table, state.names, "actions")
+        actions, _ = in_order(actions, len(table.values), state.names, "actions")
         log = self._log(table, y, actions)
         _check_actions(log.actions, state.policy.space)
         estimate = state.policy.estimate(log, _density(density, table), confidence)
@@ -284,7 +284,9 @@ class ContextualBanditHedge(ContextualLearner):
         if actions is None and density is None:
             return self._learnt(state, X, y, one_row)
         table, features = self._table(state, X, one_row)
-        actions, names = in_order(actions, table, state and state.names, "actions")
+        actions, names = in_order(
+            actions, len(table.values), state and state.names, "actions"
+        )
         X, actions, losses = self._log(table, y, actions)
         if density is not None:
             _density(density, table)

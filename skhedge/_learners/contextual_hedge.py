@@ -54,6 +54,8 @@ class ContextualHedge(ContextualLearner):
         Against `best_action_`. They are negative where the features help.
     best_action_ : ndarray of shape (n_dims,)
     support_ : ndarray of shape (n_features,) and dtype bool
+    categories_ : dict
+        By the position of a column, its categories in the order of their codes.
     learning_rate_, discount_ : float
 
     Examples

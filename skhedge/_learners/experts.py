@@ -18,7 +18,7 @@ import numpy as np
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline, kernel, larger, vector_inline
 from skhedge._numerics.vectors import add, dot, half_range
-from skhedge._rates.clipping import COUNT, admit
+from skhedge._rates.clipping import COUNT, LARGEST, admit
 from skhedge.losses import Envelope, envelope_slope
 
 SETTINGS = np.array([[1, 1], [1, 4], [0.98, 2], [0.9, 2], [1, 2]], float)  # discount, θ
@@ -125,6 +125,13 @@ def _shift(own: Array, m: int, error: float, slope: float, moves: bool) -> None:
 
 
 @inline
+def _error(forecast: float, y: float, level: float) -> float:
+    """That of a forecast less `level`; 0 if it is only rounding."""
+    error = forecast - (y - level)
+    return error if abs(error) > 1e-13 * abs(y) else 0.0
+
+
+@inline
 def _learn_round(
     bank: Bank,
     row: Array,
@@ -142,8 +149,7 @@ def _learn_round(
     size, spread = 1 / abs(row[0]) if relative else 1.0, 2 * half_range(x)
     largest_regret = largest_error = 0.0
     for m in range(M + 1):
-        error = said[m] - (row[0] - level)
-        errors[m] = error if abs(error) > 1e-13 * abs(row[0]) else 0.0  # rounding
+        errors[m] = _error(said[m], row[0], level)
         slopes[m] = size * envelope_slope(errors[m], low, high, width)
         largest_regret = max(largest_regret, abs(slopes[m]) * spread)
         largest_error = max(largest_error, abs(errors[m]))
@@ -158,10 +164,14 @@ def _learn_round(
     share = min(share, error_share)  # offsets differ even where all experts agree
     _learn(bank, M, everyone, said, said[M], weight * share * slopes[M], past_share)
     is_judged = bank.histories[1, COUNT] > 1  # the first error may be the bad one
+    is_of_format_1 = bank.histories[1, LARGEST] == np.inf  # so it keeps its old rule
     for m in range(M):
         if past_error_share < 1:
             bank.scalars[m, 2:] = 0.0
-        error = error_share * errors[m]
+        # Of the offset as it is now. After a delay, the errors of earlier ones would
+        # push it past its goal, and each step would be longer than the last.
+        forecast = said[m] if is_of_format_1 else mixes[m] + bank.scalars[m, 1]
+        error = error_share * _error(forecast, row[0], level)
         slope = weight * size * envelope_slope(error, low, high, width)
         _shift(bank.scalars[m], m, error, slope, is_judged)
 

@@ -21,7 +21,7 @@ from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline, kernel
 
 # Of `Tracker.sums`.
-COUNT, USUAL, LATEST, SPREAD, BIAS, LAST, WEIGHT, N_SUMS = range(8)
+COUNT, USUAL, LATEST, SPREAD, BIAS, LAST, WEIGHT, SQUARED_WEIGHT, N_SUMS = range(9)
 # Of a row that `track` fills in: the scale and the centre, the features, the quantiles.
 SCALE, CENTRE, FEATURES = range(3)
 N_OWN_FEATURES = 4  # two ratios, the bias and the last error; then each expert's
@@ -37,10 +37,12 @@ _MOST_DEVIATION = 4.0  # of an expert, in usual errors
 _MOST_LOG_SCALE = 2.5  # over the usual error
 _MOST_LOG_RATIO = 1.5
 _MOST_ERROR = 8.0  # times the usual one, so that an outlier does not widen all for long
+_MOST_FIRST_ERROR = 100.0  # times the second; a larger first one is forgotten
 _LOGISTIC = 0.72  # the first θ are those of a logistic law with a mean size of 1
 # A step is about 1 / n over the density, as for a sample quantile, but never less than
 # on so many rounds: the quantiles must be able to follow a shift.
 _FIRST_ROUNDS, _MOST_ROUNDS, _GAIN = 12, 250, 1.3
+_MOST_BLIND = 0.3  # the sum of the steps within a lag; from about 1 on they oscillate
 _SHARED, _NEIGHBOURS = 0.5, 0.5  # a step's share that goes to levels so near, in logits
 
 
@@ -52,9 +54,10 @@ class Tracker(NamedTuple):
     thetas: Array
     sums: Array
     coefficients: Array  # (2, n_features), for the centre and the log of the scale
+    lag: int  # the most rounds that are forecast while one's target is on its way
 
     @classmethod
-    def new(cls, levels: Array, n_experts: int) -> Tracker:
+    def new(cls, levels: Array, n_experts: int, lag: int) -> Tracker:
         """Before any round."""
         logits, sums = logit(levels), np.zeros(N_SUMS)
         near = np.exp(-np.abs(logits - logits[:, None]) / _NEIGHBOURS)
@@ -63,7 +66,12 @@ class Tracker(NamedTuple):
         coefficients = np.zeros((2, N_OWN_FEATURES + n_experts))
         coefficients[1, :2] = _FIRST_POWER
         steps = mixed * _LOGISTIC / (levels * (1 - levels))
-        return cls(levels, steps, _LOGISTIC * logits, sums, coefficients)
+        return cls(levels, steps, _LOGISTIC * logits, sums, coefficients, lag)
+
+    def copied(self) -> Tracker:
+        """A copy that `track` may change."""
+        changing = "thetas", "sums", "coefficients"
+        return self._replace(**{name: getattr(self, name).copy() for name in changing})
 
     @property
     def row_size(self) -> int:
@@ -101,7 +109,7 @@ def _deviation(value: float, usual: float) -> float:
 
 @inline
 def _issue(tracker: Tracker, experts: Array, forecast: float, row: Array) -> None:
-    _, _, thetas, sums, coefficients = tracker
+    _, _, thetas, sums, coefficients, _ = tracker
     spread, usual, features = (
         _spread(experts),
         sums[USUAL],
@@ -127,19 +135,34 @@ def _issue(tracker: Tracker, experts: Array, forecast: float, row: Array) -> Non
 
 
 @inline
+def _damped(step: float, lag: int) -> float:
+    """A step so short that `lag` of them, taken on old news, do not overshoot."""
+    return step / (1 + step * lag / _MOST_BLIND)
+
+
+@inline
+def _relative_weight(sums: Array, weight: float) -> float:
+    """Note a round's weight, and give it over E w² / E w.
+
+    Uneven weights leave fewer effective rounds, so steps must be shorter on average.
+    """
+    rate = max(1 / sums[COUNT], 1 / _MOST_ROUNDS)
+    sums[WEIGHT] += rate * (weight - sums[WEIGHT])
+    sums[SQUARED_WEIGHT] += rate * (weight * weight - sums[SQUARED_WEIGHT])
+    return weight * sums[WEIGHT] / sums[SQUARED_WEIGHT]
+
+
+@inline
 def _learn(
     tracker: Tracker, experts: Array, error: float, y: float, weight: float, row: Array
 ) -> None:
-    levels, steps, thetas, sums, coefficients = tracker
+    levels, steps, thetas, sums, coefficients, lag = tracker
     sums[COUNT] += 1
     rate = max(1 / sums[COUNT], _USUAL_RATE)
-    sums[WEIGHT] += max(1 / sums[COUNT], 1 / _MOST_ROUNDS) * (weight - sums[WEIGHT])
+    weight = _relative_weight(sums, weight)
     if row[SCALE] > 0:
-        pace = (
-            _GAIN
-            / min(sums[COUNT] + _FIRST_ROUNDS, _MOST_ROUNDS)
-            * weight
-            / sums[WEIGHT]
+        pace = weight * _damped(
+            _GAIN / min(sums[COUNT] + _FIRST_ROUNDS, _MOST_ROUNDS), lag
         )
         for k in range(len(levels)):
             gradient = pace * (levels[k] - (y <= row[k - len(levels)]))
@@ -156,7 +179,8 @@ def _learn(
         for i in range(len(features)):
             own_norm += features[i] ** 2 * (i < N_OWN_FEATURES)
             experts_norm += features[i] ** 2 * (i >= N_OWN_FEATURES)
-        boost = weight / sums[WEIGHT] * (1 + _EARLY / (sums[COUNT] + _EARLY_ROUNDS))
+        boost = 1 + _EARLY / (sums[COUNT] + _EARLY_ROUNDS)
+        boost = weight * _damped(boost * _CENTRE_STEP, lag) / _CENTRE_STEP
         for i in range(len(features)):
             step = (
                 boost * features[i] / (own_norm if i < N_OWN_FEATURES else experts_norm)
@@ -164,7 +188,9 @@ def _learn(
             coefficients[0, i] += _CENTRE_STEP * pull * step
             coefficients[1, i] += _SCALE_STEP * surprise * step
     size, spread = abs(error), _spread(experts)
-    if sums[COUNT] > _FIRST_ROUNDS and sums[USUAL] > 0:
+    if sums[COUNT] == 2 and sums[USUAL] > _MOST_FIRST_ERROR * size > 0:
+        rate, sums[BIAS] = 1.0, 0.0
+    if sums[USUAL] > 0:
         size = min(size, _MOST_ERROR * max(sums[USUAL], sums[LATEST]))
         spread = min(spread, _MOST_ERROR * sums[SPREAD]) if sums[SPREAD] else spread
     sums[LAST] = np.copysign(size, error)

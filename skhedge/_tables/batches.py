@@ -39,8 +39,14 @@ def as_batch(X: Any, seen: Labels | None = None) -> Any:
 def as_pandas(X: Any) -> Any:
     """Another library's data frame as one of pandas, and anything else as it is."""
     if hasattr(X, "columns") and not isinstance(X, pd.DataFrame | pd.Series):
-        return pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
+        return pd.DataFrame({name: _as_column(X[name]) for name in X.columns})
     return X
+
+
+def _as_column(column: Any) -> Any:
+    """NumPy has no dtype for categories, which polars calls by these two names."""
+    is_category = str(getattr(column, "dtype", "")).startswith(("Categorical", "Enum"))
+    return pd.Categorical(np.asarray(column)) if is_category else np.asarray(column)
 
 
 def _in_order(names: list[Any], seen: Labels | None) -> list[Any]:

@@ -218,12 +218,12 @@ def _numbers(cells: Array) -> Array:
     return cells.astype(float)
 
 
-def in_order(values: Any, table: Table, seen: Any, name: str) -> tuple[Any, Any]:
+def in_order(values: Any, n_rows: int, seen: Any, name: str) -> tuple[Any, Any]:
     """Named columns in the order `seen` under `name`, and what has been seen then."""
     if isinstance(values, float | np.ndarray):
         return values, seen
-    values = as_batch(values)
-    if isinstance(values, pd.Series) and len(table.values) == 1:
+    values = as_pandas(as_batch(values))
+    if isinstance(values, pd.Series) and n_rows == 1:
         values = values.to_frame().T
     if not isinstance(values, pd.DataFrame) or values.shape[1] < 2:
         return values, seen

@@ -17,6 +17,7 @@ _KEY_NAMES = re.compile(
     r"(.*[_ ])?(id|key|group|series|store|sku|item|product|ticker|symbol|asset)s?",
     re.IGNORECASE,
 )
+_TIME_NAMES = re.compile(r"t|time|step|round|period|hour|day|week", re.IGNORECASE)
 _FIX = (
     "For a learner each, wrap the estimator in skhedge.compose.ByGroup. If they are "
     "the assets of one market, unstack them into columns."
@@ -37,7 +38,12 @@ def check_one_stream(frame: pd.DataFrame, name: str) -> None:
     """Refuse a long table with several keys."""
     if KEY in frame.columns and frame[KEY].nunique() > 1:
         raise ValueError(f"{name} holds several streams, by its column {KEY!r}. {_FIX}")
-    if (index := frame.index).nlevels == 1 or (place := _date_level(index)) is None:
+    index = frame.index
+    if KEY in index.names and index.get_level_values(KEY).nunique() > 1:
+        raise ValueError(
+            f"{name} holds several streams, by {KEY!r} in its index. {_FIX}"
+        )
+    if index.nlevels == 1 or (place := _date_level(index)) is None:
         return
     if index.get_level_values(place).is_unique:
         return
@@ -57,11 +63,16 @@ def _date_level(index: pd.Index) -> int | None:
         values = index.levels[j] if index.nlevels > 1 else index
         if index.names[j] == DATE or (len(values) and holds_dates(values)):
             return j
-    return None
+    is_by_key = index.nlevels == 2 and _KEY_NAMES.fullmatch(str(index.names[0]))
+    return 1 if is_by_key and _TIME_NAMES.fullmatch(str(index.names[1])) else None
 
 
-def split_long(X: Any, y: Any, groups: Any, takes_y: bool) -> LongTable:
-    """Take the keys, the dates and, if it has none, the target out of a table."""
+def split_long(X: Any, y: Any, groups: Any, takes_y: bool, needs_y: bool) -> LongTable:
+    """Take the keys, the dates and, if it has none, the target out of a table.
+
+    The call `takes_y` or not. Outside Nixtla's layout, a column "y" is the target only
+    if none is given and the estimator `needs_y`.
+    """
     is_pandas = isinstance(X, pd.DataFrame | pd.Series)
     X = as_pandas(X)
     if not isinstance(X, pd.DataFrame | pd.Series):
@@ -70,6 +81,7 @@ def split_long(X: Any, y: Any, groups: Any, takes_y: bool) -> LongTable:
         return LongTable(X, y, groups, None, None)
     X, index = pd.DataFrame(X), X.index
     place, dropped = _date_level(index), []
+    is_nixtlas = bool({KEY, DATE} & {*X.columns, *index.names})
     if groups is None and KEY in (*X.columns, *index.names):
         groups = KEY
     if isinstance(groups, str) and groups in X.columns:
@@ -83,22 +95,25 @@ def split_long(X: Any, y: Any, groups: Any, takes_y: bool) -> LongTable:
             "Pass groups=: a key for each row, or the name of a column or of a level "
             f"of the index, got {groups!r}."
         )
-    elif (
-        isinstance(groups, pd.Series)
-        and groups.name in X.columns
-        and groups.equals(X[groups.name])
-    ):
+    elif _is_column_of(X, groups):
         dropped = [groups.name]
     dates = None if place is None else index.get_level_values(place)
     if DATE in X.columns:
         dates, dropped = pd.Index(X[DATE]), [*dropped, DATE]
-    if TARGET in X.columns and (y is None or DATE in dropped or KEY in dropped):
+    if TARGET in X.columns and (is_nixtlas or (y is None and needs_y)):
         y = X[TARGET] if y is None and takes_y else y
         dropped.append(TARGET)
-    dropped += [name for name in X.columns if _NOT_FEATURES.fullmatch(str(name))]
+    if is_nixtlas or TARGET in dropped:
+        dropped += [name for name in X.columns if _NOT_FEATURES.fullmatch(str(name))]
     numbers = None if dates is None else _as_numbers(dates)
     X = X.drop(columns=dropped) if dropped else X
     return LongTable(X, y, groups, numbers, index if is_pandas else None)
+
+
+def _is_column_of(X: pd.DataFrame, values: Any) -> bool:
+    """Whether `values` is a Series, of any library, that was taken from X."""
+    name = getattr(values, "name", None)
+    return name in X.columns and X[name].tolist() == values.to_list()
 
 
 def _as_numbers(dates: pd.Index) -> Array:

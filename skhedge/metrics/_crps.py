@@ -1,9 +1,13 @@
 """Score forecasts of many quantiles."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from skhedge._numerics.arrays import finite_array
+from skhedge._numerics.arrays import Array, finite_array
+from skhedge._tables import check_aligned
 
 
 def crps(
@@ -39,6 +43,7 @@ def crps(
     levels = np.atleast_1d(finite_array(quantiles, "quantiles"))
     if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
         raise ValueError(f"quantiles must lie between 0 and 1, got {levels}.")
+    _check_labels(y, forecasts, levels, sample_weight)
     y, forecasts = np.asarray(y, float).ravel(), np.asarray(forecasts, float)
     if forecasts.shape != (len(y), len(levels)):
         raise ValueError(
@@ -47,12 +52,30 @@ def crps(
         )
     errors = y[:, None] - forecasts
     losses = np.maximum(levels * errors, (levels - 1) * errors).mean(axis=1)
-    weights = (
-        np.ones(len(y))
-        if sample_weight is None
-        else finite_array(sample_weight, "sample_weight")
+    weights = finite_array(
+        1 if sample_weight is None else sample_weight, "sample_weight"
     )
+    if weights.shape not in ((), y.shape) or (weights < 0).any():
+        raise ValueError(
+            f"sample_weight must be at least 0, and a number or of shape {y.shape}."
+        )
+    weights = np.broadcast_to(weights, y.shape)
     counts = ~np.isnan(losses)
     if not weights[counts].any():
         raise ValueError("No round has a forecast, a target and a weight.")
     return 2 * float(np.average(losses[counts], weights=weights[counts]))
+
+
+def _check_labels(y: Any, forecasts: Any, levels: Array, sample_weight: Any) -> None:
+    """Refuse pandas objects whose labels say that they do not belong together."""
+    if not isinstance(forecasts, pd.DataFrame):
+        return
+    check_aligned(forecasts, y)
+    check_aligned(forecasts, sample_weight, "sample_weight")
+    names = forecasts.columns
+    are_levels = names.dtype.kind == "f" and len(names) == len(levels)
+    if are_levels and not np.allclose(names, levels):
+        raise ValueError(
+            f"The columns of forecasts are the quantiles {names.tolist()}, but "
+            f"quantiles is {levels.tolist()}."
+        )

@@ -50,6 +50,8 @@ class Calendar(NamedTuple):
             raise ValueError(
                 f"The dates of {name} have a time zone, the market's none."
             )
+        if dates.is_normalized:  # a period's last instant is that day's close
+            times = times.where(times.ceil("s") != times.ceil("D"), times.normalize())
         if self.first_start:  # the first period is taken to be as short as any
             shortest = _shortest_gap(dates)
             dates = dates.as_unit("ns").insert(0, dates[0] - (1 - _UNEVEN) * shortest)
@@ -91,6 +93,11 @@ class Calendar(NamedTuple):
             raise ValueError(
                 f"rebalance={frequency!r} needs a market with dates as its index. "
                 "Without them, give a number of periods."
+            )
+        if type(frequency) is pd.DateOffset:
+            raise ValueError(
+                f"rebalance={frequency!r} does not say on which day to trade. Give a "
+                'frequency such as "ME" or "MS", or a list of dates.'
             )
         try:
             bins = pd.Grouper(freq=frequency)

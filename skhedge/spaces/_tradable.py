@@ -13,6 +13,7 @@ from skhedge.spaces._simplex import Simplex
 from skhedge.spaces._sparse import SparseSimplex
 
 ROUNDING = 1e-8  # by so much a sum of weights may miss
+_RESIDUE = 1e-6  # a solver leaves such weights where it means none
 _TOLERANCE = 1e-13  # of a squared distance, which rounding still lets a search reach
 # The cost of a unit by which a limit on a group is missed, and of one of cash. To hold
 # cash is better than to exceed a limit.
@@ -67,7 +68,7 @@ class Limits(NamedTuple):
         order = np.lexsort([-self.upper, -np.abs(target)])
         order = order[is_open[order]]
         room = max(self.max_active - int(np.count_nonzero(kept)), 0)
-        n_held = min(int(np.count_nonzero(target[order])), room)
+        n_held = min(int(np.sum(np.abs(target[order]) > _RESIDUE)), room)
         held, others = order[:n_held], order[n_held:]
         can_help = self.A[:, order].any(axis=1)  # no trade changes the other groups
         limits = self._replace(A=self.A[can_help], b=self.b[can_help])
@@ -118,10 +119,10 @@ def traded_as_given(targets: Array, is_priced: Array, kept: Array) -> Array:
     """As `Limits.traded`, where each row keeps to its own assets, signs and sum."""
     weights = np.where(is_priced, targets, kept)
     for t in np.flatnonzero((weights != targets).any(axis=1)):
-        if (is_held := is_priced[t] & (targets[t] != 0)).any():
+        if (is_held := is_priced[t] & (np.abs(targets[t]) > _RESIDUE)).any():
             wish = targets[t, is_held]
             far = np.sign(wish) * (np.abs(targets[t]).sum() + np.abs(kept).sum())
-            budget = targets[t].sum() - kept.sum()
+            budget = targets[t].sum() - weights[t, ~is_held].sum()
             weights[t, is_held] = _shifted(
                 wish, np.minimum(far, 0), np.maximum(far, 0), budget
             )

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -243,3 +243,63 @@ def test_targets_and_actions_are_matched_by_name():
         assert_array_equal(learnt(later), learnt(both))
     with pytest.raises(ValueError, match="y has the columns"):
         learnt(both.rename(columns={"a": "c"}))
+
+
+def unsold(prices, X, worth):
+    return np.where(worth[:, None] >= prices.T, -prices.T, 0)
+
+
+def test_features_set_the_price_where_few_would_pay_anything():
+    rng = np.random.default_rng(0)
+    is_rich = rng.random(10_000) < 0.5
+    worth = np.where(is_rich, 16, 8) * rng.normal(1, 0.03, len(is_rich))
+    worth *= rng.random(len(worth)) < 0.1
+    learner = ContextualHedge(Box(0, 20), loss=unsold, random_state=0)
+    prices = learner.fit(is_rich[:, None], worth).predict([[0], [1]])[:, 0]
+    assert_allclose(prices, [7.55, 15.1], rtol=0.04)  # two deviations below the mean
+
+
+def test_a_table_that_is_sorted_by_store_leaves_no_store_forgotten():
+    rng, means = np.random.default_rng(0), np.array([4, 16, 8])
+    codes = np.arange(3).repeat(10_000)
+    stores, worth = np.array([*"abc"])[codes, None], rng.normal(means[codes], 0.5)
+    tried = rng.uniform(0, 20, len(worth))
+    bandit = ContextualBanditHedge(Box(0, 20), random_state=0)
+    bandit.fit(stores, -tried * (tried <= worth), actions=tried)
+    whole = ContextualHedge(Box(0, 20), loss=unsold, random_state=0).fit(stores, worth)
+    for learner in bandit, whole:
+        assert_allclose(
+            learner.predict([[*s] for s in "abc"])[:, 0], means - 1, atol=0.7
+        )
+
+
+def test_an_estimator_sees_every_level_of_a_category():
+    rng = np.random.default_rng(0)
+    codes, means = rng.integers(150, size=3000), rng.uniform(3, 18, 150)
+    products = pd.DataFrame({"product": pd.Categorical(codes)})
+    learner = ContextualHedge(Box(0, 20), estimator=Ridge(0.01), random_state=0)
+    guesses = learner.fit(products, rng.normal(means[codes], 0.3)).predict(products)
+    assert np.abs(guesses[:, 0] - means[codes]).mean() < 0.15
+
+
+def test_the_categories_of_polars_are_not_read_as_numbers():
+    postcodes = pl.DataFrame({"zip": pl.Series(["20", "10"] * 9, dtype=pl.Categorical)})
+    learner = ContextualHedge(Box(0, 20)).fit(postcodes, np.arange(18))
+    assert learner.categories_ == {0: ["20", "10"]}
+
+
+def test_the_best_guess_follows_the_features_while_the_target_is_constant():
+    X = np.random.default_rng(0).uniform(0, 10, (200, 1))
+    learner = ContextualHedge(Box(0, 10), loss=lambda s, X, y: (s.T - X) ** 2)
+    guesses = learner.fit(X, np.ones(200)).predict([[1], [9]])
+    assert_allclose(guesses, [[1], [9]], atol=0.1)
+
+
+def test_a_pipeline_estimates_its_loss_from_a_log():
+    rng = np.random.default_rng(0)
+    X, tried = rng.random((200, 2)), rng.random(200)
+    log = {"y": (tried - X[:, 0]) ** 2, "actions": tried}
+    bandit = ContextualBanditHedge(Box(0, 1), random_state=0)
+    pipeline = make_online_pipeline(StandardScaler(), bandit).fit(X, **log)
+    estimate = pipeline.estimate_loss(X, **log, density=1)
+    assert estimate.loss == -pipeline.score(X, **log, density=1)

@@ -261,3 +261,83 @@ def test_a_dask_cluster_that_loses_a_worker_changes_nothing(tmp_path):
                 played = by_key.play(X[rows[1000:]], Y[rows[1000:]], groups=keys[1000:])
             assert_allclose(played, expected[1000:])
     assert os.path.exists(marker)
+
+
+THREE_KEYS = pd.DataFrame(
+    {"unique_id": np.arange(N) % 3, "ds": np.arange(N) // 3, "y": Y, "p": X[:, 0]}
+).assign(q=X[:, 1])
+
+
+def test_the_target_of_an_indexed_long_table_is_no_expert():
+    indexed = THREE_KEYS.set_index(["unique_id", "ds"])
+    by_key = ByGroup(ExpertAggregator()).fit(indexed, indexed["y"])
+    assert list(by_key[1].feature_names_in_) == ["p", "q"]
+    expected = ByGroup(ExpertAggregator()).fit(THREE_KEYS).predict(THREE_KEYS)
+    assert_array_equal(by_key.predict(indexed), expected)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_column_of_keys_is_no_expert(library):
+    table = library.DataFrame({"store": np.arange(N) % 3, "p": X[:, 0], "q": X[:, 1]})
+    by_key = ByGroup(ExpertAggregator()).fit(table, Y, groups=table["store"])
+    assert list(by_key[1].feature_names_in_) == ["p", "q"]
+
+
+def test_other_tables_keep_columns_that_have_nixtlas_names():
+    table = pd.DataFrame(X, columns=["x", "y", "cutoff"])
+    descents = ByGroup(skhedge.OnlineGradientDescent()).fit(table, groups=KEYS)
+    aggregators = ByGroup(ExpertAggregator()).fit(table, Y, groups=KEYS)
+    for by_key in descents, aggregators:
+        assert list(by_key["a"].feature_names_in_) == list(table)
+    own = aggregators["a"].predict(table)[KEYS == "a"]
+    assert_allclose(aggregators.predict(table, groups=KEYS)[KEYS == "a"], own)
+
+
+def test_named_columns_of_actions_are_matched_by_name():
+    actions = pd.DataFrame(X[:, :2] * [1, 1.5], columns=["price", "bid"])
+    bandits = ByGroup(skhedge.ContextualBanditHedge(Box([0, 0], 2), random_state=0))
+    saved = pickle.dumps(bandits.fit(X, Y, actions=actions, groups=KEYS))
+    in_order, swapped = (
+        pickle.loads(saved).partial_fit(X, Y, actions=actions[names], groups=KEYS)
+        for names in (["price", "bid"], ["bid", "price"])
+    )
+    assert_array_equal(swapped.sample(X, groups=KEYS), in_order.sample(X, groups=KEYS))
+
+
+def test_play_names_its_columns_as_one_learner_does():
+    fan = ByGroup(ExpertAggregator("pinball", quantile=[0.9, 0.1]))
+    assert list(fan.play(THREE_KEYS)) == [0.9, 0.1]
+    assets = pd.DataFrame(X, columns=list("abc"))
+    for loss, names in ("linear", list("abc")), (wavy, [0, 1, 2]):
+        descents = ByGroup(skhedge.OnlineGradientDescent(CUBE, loss=loss))
+        assert list(descents.play(assets, Y, groups=KEYS)) == names
+
+
+def test_the_score_passes_on_its_options():
+    by_key, weights = ByGroup(ExpertAggregator()).fit(THREE_KEYS), X[:, 2] ** 20
+    own = [
+        by_key[key].score(rows[["p", "q"]], rows["y"], weights[rows.index])
+        for key, rows in THREE_KEYS.groupby("unique_id")
+    ]
+    assert by_key.score(THREE_KEYS, sample_weight=weights) == pytest.approx(
+        np.mean(own)
+    )
+
+
+def test_a_key_with_a_missing_part_and_several_samples_are_refused():
+    descents = ByGroup(skhedge.OnlineGradientDescent(CUBE))
+    with pytest.raises(ValueError, match="key of row 1 is missing"):
+        descents.partial_fit(X[:2], groups=[("a", 1), ("a", np.nan)])
+    with pytest.raises(TypeError, match="repeat the key"):
+        descents.sample(groups=["a"], n_samples=2)
+
+
+@pytest.mark.parametrize("index", [["unique_id"], ["store", "t"]])
+def test_one_learner_refuses_streams_without_dates(index):
+    table = THREE_KEYS.assign(
+        store=THREE_KEYS["unique_id"], t=THREE_KEYS["ds"]
+    ).set_index(index)
+    with pytest.raises(ValueError, match="ByGroup"):
+        ExpertAggregator().fit(table[["p", "q"]], Y)
+    by_key = ByGroup(ExpertAggregator()).fit(table[["p", "q"]], Y)
+    assert list(by_key.groups_) == [0, 1, 2]

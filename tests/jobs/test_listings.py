@@ -13,7 +13,7 @@ from skhedge.base import RuleLearner
 from skhedge.forecasting import ExpertAggregator
 from skhedge.pipeline import make_online_pipeline
 from skhedge.portfolio import Fee, PriceRelatives, UniversalPortfolio, backtest
-from skhedge.spaces import Simplex
+from skhedge.spaces import Box, Simplex
 
 FULL = pd.DataFrame(
     20 * np.random.default_rng(0).lognormal(0, 0.08, (61, 5)).cumprod(axis=0),
@@ -195,6 +195,34 @@ def test_a_step_that_cannot_add_columns_leaves_the_pipeline_as_it_was():
     with pytest.raises(ValueError, match=r"cannot add \['e'\]"):
         pipeline.partial_fit(FULL[30:])
     assert pipeline.partial_fit(FULL[30:][list("abcd")]).n_rounds_ == len(FULL)
+
+
+def test_the_weight_of_an_asset_without_a_price_is_spread_within_the_subset():
+    X = RELATIVES.where(PRICES.notna()[1:])[25:35]  # c and d end without a price
+    capped = Box([0] * 5, [0.1, 1, 1, 1, 1])
+    learner = portfolio()
+    weights = np.vstack([learner.play(X, within=capped), learner.sample(within=capped)])
+    assert_allclose(weights[:, 0], 0.1)
+    assert_allclose(weights.sum(axis=1), 1)
+    assert not weights[1:][X.isna()].any()
+    with pytest.raises(ValueError, match=r"no price, which are in the columns \[2, 3"):
+        learner.play(RELATIVES[35:], within=Box([0, 0, 0.5, 0, 0], 1))
+    assert learner.n_rounds_ == len(X)
+
+
+def test_a_solvers_residue_does_not_inherit_the_portfolio():
+    exact = backtest({"c": 1}, prices=PRICES, patience=PATIENCE)
+    rough = backtest({"c": 1, "e": 1e-12}, prices=PRICES, patience=PATIENCE)
+    assert_allclose(rough.wealth, exact.wealth)
+
+
+def test_weights_by_period_are_traded_on_its_last_day():
+    weights = pd.DataFrame(np.eye(5)[:2], FULL.index[[30, 59]], list("abcde"))
+    by_day = backtest(weights, prices=FULL)
+    by_month = backtest(weights.to_period("M"), prices=FULL)
+    pd.testing.assert_frame_equal(by_month.weights, by_day.weights)
+    with pytest.raises(ValueError, match="on which day"):
+        backtest(weights, prices=FULL, rebalance=pd.DateOffset(months=1))
 
 
 def test_a_pipeline_passes_on_what_is_missing():

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from skhedge.compose import ByGroup
 from skhedge.forecasting import ExpertAggregator
 from skhedge.metrics import crps
+from skhedge.pipeline import make_online_pipeline
 from skhedge.plotting import FanDisplay
 
 LEVELS = np.arange(1, 20) / 20
@@ -143,3 +144,58 @@ def test_groups_and_the_fan_chart():
     display = FanDisplay.from_estimator(FAN, X, y)
     assert len(display.ax_.collections) == 9
     assert_allclose(display.ax_.lines[0].get_ydata(), clone(FAN).play(X, y)[:, 9])
+
+
+@pytest.mark.parametrize("late", [{"block": 24}, {"delay": 24}, {"delay": 168}])
+def test_offsets_and_quantiles_stay_accurate_when_targets_are_late(late):
+    X, level, noise = stream(3000)
+    y, later = level + 3 + noise, slice(1000, None)
+    forecasts = ExpertAggregator(offset=True, **late).play(X, y)
+    assert np.mean((forecasts - y)[later] ** 2) == pytest.approx(1, abs=0.15)
+    fan = clone(FAN).set_params(**late).play(X, y)
+    exact = level[:, None] + 3 + stats.norm.ppf(LEVELS)
+    ratio = crps(y[later], fan[later], LEVELS) / crps(y[later], exact[later], LEVELS)
+    assert 1 < ratio < 1.15
+
+
+@pytest.mark.parametrize("heavy", [100, 1000])
+def test_a_few_heavy_rounds_do_not_throw_the_quantiles_off(heavy):
+    X, level, noise = stream(3000)
+    y, weights = level + noise, np.where(np.arange(3000) % 100 == 50, heavy, 1)
+    errors = clone(FAN).play(X, y, weights) - level[:, None] - stats.norm.ppf(LEVELS)
+    assert np.abs(errors[500:]).mean() < 0.4
+
+
+@pytest.mark.parametrize("when", [0, 1, 5, 11, 50])
+def test_one_bad_target_does_not_widen_the_quantiles_for_long(when):
+    X, level, noise = stream(400)
+    y = level + noise
+    y[when] = 999_999
+    fan = clone(FAN).play(X, y)[when + 150 :]
+    assert np.mean(fan[:, -1] - fan[:, 0]) == pytest.approx(2 * 1.645, rel=0.2)
+
+
+def test_the_crps_refuses_labels_that_do_not_match():
+    X, level, noise = stream(20)
+    X, y = pd.DataFrame(X), pd.Series(level + noise)
+    fan = (aggregator := clone(FAN)).play(X, y)
+    with pytest.raises(ValueError, match="index of y"):
+        crps(y[::-1], fan, LEVELS)
+    with pytest.raises(ValueError, match="index of y"):
+        aggregator.score(X, y[::-1])
+    with pytest.raises(ValueError, match="columns of forecasts"):
+        crps(y, fan, LEVELS[::-1])
+    with pytest.raises(ValueError, match="at least 0"):
+        crps(y, fan, LEVELS, sample_weight=-np.ones(20))
+    assert crps(y, fan, LEVELS, sample_weight=2) == pytest.approx(crps(y, fan, LEVELS))
+
+
+def test_a_pipeline_gives_its_aggregators_interval():
+    X, level, noise = stream(50)
+    pipeline = make_online_pipeline("passthrough", ExpertAggregator()).fit(
+        X, level + noise
+    )
+    alone = ExpertAggregator().fit(X, level + noise)
+    assert_array_equal(
+        pipeline.predict_interval(X, 0.8), alone.predict_interval(X, 0.8)
+    )
