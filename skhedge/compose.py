@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import MetaEstimatorMixin, clone
+from sklearn.base import MetaEstimatorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
@@ -15,12 +15,26 @@ from skhedge._groups.streams import Streams
 from skhedge._numerics.arrays import Array
 from skhedge._saving import Record
 from skhedge._tables import LongTable, as_batch, is_empty, split_long
+from skhedge.model_selection import RegretSearchCV
+from skhedge.pipeline import as_online
 
 __all__ = ["ByGroup"]
 
 
 def _estimator_has(name: str) -> Any:
     return lambda by_group: hasattr(by_group.estimator, name)
+
+
+def _split(streams: Streams, method: str, X: Any, y: Any, groups: Any) -> LongTable:
+    takes_y = method in ("partial_fit", "play", "score")
+    return split_long(as_batch(X), y, groups, takes_y, streams.needs_y)
+
+
+def _column_names(estimator: Any, table: LongTable) -> pd.Index | None:
+    """Those that one learner's `play` gives, as a table without rows shows."""
+    if isinstance(estimator, RegretSearchCV):
+        estimator = estimator.estimator
+    return getattr(as_online(estimator).play(table.X[:0], []), "columns", None)
 
 
 class ByGroup(MetaEstimatorMixin, Estimator):
@@ -99,16 +113,19 @@ class ByGroup(MetaEstimatorMixin, Estimator):
     def play(self, X: Any, y: Any = None, *, groups: Any = None, **options: Any) -> Any:
         """Go on learning, and return what each row's learner did before it saw the row.
 
-        The result has the index of `X`, if that is a pandas table.
+        The result has the index of `X`, if that is a pandas table. The rows of a
+        pipeline's warm-up are NaN.
         """
-        result, table = self._call(self._going(), "play", X, y, groups, options)
+        streams = self._going()
+        table = _split(streams, "play", X, y, groups)
+        names = None if table.index is None else _column_names(self.estimator, table)
+        result = self._run(streams, "play", table, options)
         if table.index is None:
             return result
         if result.ndim == 1:
             return pd.Series(result, table.index)
-        own = clone(self.estimator).play(table.X[:0], [])  # for its column names
-        has_names = isinstance(own, pd.DataFrame) and own.shape[1] == result.shape[1]
-        return pd.DataFrame(result, table.index, own.columns if has_names else None)
+        has_names = names is not None and len(names) == result.shape[1]
+        return pd.DataFrame(result, table.index, names if has_names else None)
 
     @available_if(_estimator_has("sample"))
     @locked
@@ -122,13 +139,19 @@ class ByGroup(MetaEstimatorMixin, Estimator):
                 "ByGroup.sample gives one action for each key in groups. For more, "
                 "repeat the key."
             )
-        return self._call(self._going(), "sample", X, None, groups, options)[0]
+        return self._call(self._going(), "sample", X, None, groups, options)
 
     @available_if(_estimator_has("predict"))
     @locked
     def predict(self, X: Any, *, groups: Any = None, **options: Any) -> Array:
         """The prediction of each row's learner. It adds no key."""
-        return self._call(self._going(), "predict", X, None, groups, options)[0]
+        return self._call(self._going(), "predict", X, None, groups, options)
+
+    @available_if(_estimator_has("predict_proba"))
+    @locked
+    def predict_proba(self, X: Any, *, groups: Any = None) -> Array:
+        """The chances of each row's classifier, in the order of its own classes."""
+        return self._call(self._going(), "predict_proba", X, None, groups, {})
 
     @available_if(_estimator_has("predict_interval"))
     @locked
@@ -137,31 +160,38 @@ class ByGroup(MetaEstimatorMixin, Estimator):
     ) -> Array:
         """The interval of each row's aggregator, of shape (n_rows, 2)."""
         options = {"coverage": coverage}
-        return self._call(self._going(), "predict_interval", X, None, groups, options)[
-            0
-        ]
+        return self._call(self._going(), "predict_interval", X, None, groups, options)
 
     @locked
     def score(
         self, X: Any, y: Any = None, *, groups: Any = None, **options: Any
     ) -> float:
-        """The keys' own scores on their rows, weighted by the number of those.
+        """The keys' own scores on their rows, averaged over the rows.
 
         A key whose score is undefined, as R² is on one row, is left out.
         """
-        scores = self._call(self._going(), "score", X, y, groups, options)[0]
-        return float(np.nanmean(scores))
+        scores = self._call(self._going(), "score", X, y, groups, options)
+        given = options.get("sample_weight")
+        weights = np.broadcast_to(1 if given is None else given, scores.shape)
+        if not (is_defined := ~np.isnan(scores)).any():
+            return np.nan
+        return float(np.average(scores[is_defined], weights=weights[is_defined]))
 
     def _call(
         self, streams: Streams, method: str, X: Any, y: Any, groups: Any, options: Any
-    ) -> tuple[Any, LongTable]:
-        """The result in the order of the rows, and the table."""
-        takes_y = method in ("partial_fit", "play", "score")
-        table = split_long(as_batch(X), y, groups, takes_y, streams.needs_y)
+    ) -> Any:
+        return self._run(
+            streams, method, _split(streams, method, X, y, groups), options
+        )
+
+    def _run(
+        self, streams: Streams, method: str, table: LongTable, options: Any
+    ) -> Any:
+        """The result, in the order of the rows."""
         result = streams.run(method, table, options, self.n_jobs)
         if method in ("partial_fit", "play", "sample"):
             self._streams = streams
-        return result, table
+        return result
 
     def _going(self) -> Streams:
         """The streams to go on from."""

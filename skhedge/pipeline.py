@@ -23,6 +23,7 @@ from skhedge._tables import (
     Table,
     as_batch,
     check_aligned,
+    in_order,
     is_empty,
     per_row_options,
     read_columns,
@@ -248,6 +249,8 @@ class OnlinePipeline(Estimator):
             if step not in (None, "passthrough"):
                 X = transformed_online(name, step, X, y, skipped, is_new=not seen)
         X = _labelled(X, table.index, steps, labels)
+        if isinstance(y, pd.DataFrame) and isinstance(X, pd.DataFrame):
+            y.index = X.index
         return (steps, labels), X[skipped:], None if y is None else y[skipped:]
 
     def _model_and_features(self, X: Any) -> tuple[Any, Any]:
@@ -350,9 +353,12 @@ def _read(X: Any, steps: Steps, *, one_row: bool, ordered: bool) -> Table:
 
 
 def _target(y: Any, table: Table, last: Any) -> Any:
-    """`y` as an array with a value for each row. Labels stay what they are."""
+    """`y` with a value for each row. Labels stay what they are."""
     if y is not None and _has_features(last):
+        y, names = in_order(y, len(table.values), None, "y")
         columns = read_columns(y, table, "y")
+        if names:  # the learner matches them
+            return pd.DataFrame(columns, columns=names["y"])
         return columns[:, 0] if columns.shape[1] == 1 else columns
     if y is None or not _takes_any_order(last):
         return read_target(y, table, missing=takes_nan(last))

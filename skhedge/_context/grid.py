@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from skhedge._bandit.coordinates import Coordinates
+from skhedge._bandit.coordinates import KEY_BITS, Coordinates
 from skhedge._bandit.finite import FiniteCoordinates
 from skhedge._numerics.arrays import Array, Value
 from skhedge._numerics.jit import entry_point, kernel, stream, uniform
@@ -18,7 +18,8 @@ _N_CELLS = {1: 90, 2: 400, 3: 1200}  # by dimension; halving leaves up to twice 
 _CELLS_PER_PIECE = 4  # at least, as on the rungs of a ladder
 _MOST_SINGLES = 256  # points of a finite set that each keep a cell of their own
 _EVEN_SHARE = 0.35  # of the cells, which are spread evenly wherever play goes
-_FINEST = 2.0**-12  # of a piece's side
+_FINEST = 2.0**-20  # of a piece's side, which may be far longer than play needs
+_LEAST_WIDTH = 2.0 ** (4 - KEY_BITS)  # of a cell's keys, which must stay apart
 _N_TRIALS = 64  # points that are tried in a cell whose middle lies outside the set
 
 
@@ -59,7 +60,9 @@ class Grid(Value):
                 counts = np.rint(own.boxes(starts, widths)[1] * own.n_points)
                 is_halved = (is_halved | (own.n_points <= _MOST_SINGLES)) & (counts > 1)
             else:
-                is_halved &= widths > _FINEST ** own.dims[pieces]
+                is_halved &= widths > np.maximum(
+                    _FINEST ** own.dims[pieces], _LEAST_WIDTH
+                )
             if not is_halved.any():
                 break
             widths[is_halved] /= 2

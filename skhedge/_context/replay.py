@@ -110,6 +110,10 @@ class Replay(Value):
         places = rng.integers(n_left + np.arange(1, n_leaving + 1))
         rows, stays = np.arange(size), places < size
         rows[places[stays]] = size + np.flatnonzero(stays)
+        # Wild targets would blur the model for good, so they give way at once.
+        low, high = _fences(samples.y[size:])
+        is_wild = ((samples.y[rows] < low) | (samples.y[rows] > high)).any(axis=1)
+        rows[is_wild] = size + np.arange(is_wild.sum()) % n_leaving
         return [
             Samples(*(part.take(rows, axis=0) for part in samples)),
             Samples(*(part[size + n_leaving :] for part in samples)),
@@ -154,11 +158,16 @@ def joined(parts: list[Samples]) -> Samples:
 
 def without_outliers(y: Array) -> Array:
     """Clip a few wild targets, which would set the units for all the others."""
+    return np.clip(y, *_fences(y))
+
+
+def _fences(y: Array) -> tuple[Array, Array]:
+    """For each target, the limits beyond which a value is wild."""
     n_outliers = min(_MOST_OUTLIERS, len(y) // _LEAST_BLOCK)
     ends = [n_outliers, len(y) - 1 - n_outliers]
     low, high = np.partition(y, ends, axis=0)[ends]
     margin = np.where(high > low, _FENCE * (high - low), np.inf)
-    return np.clip(y, low - margin, high + margin)
+    return low - margin, high + margin
 
 
 def _squared_error(model: Model, block: Samples, samples: Samples) -> float:

@@ -32,7 +32,7 @@ from skhedge._rates.schedule import Auto
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Wanted, Within
 from skhedge._summaries.cumulative import CumulativeLoss
-from skhedge._tables import Labels, is_empty
+from skhedge._tables import Labels, by_name, is_empty
 from skhedge.spaces import ContinuumSpace, Simplex
 
 
@@ -217,13 +217,13 @@ class OnlineLearner(Estimator, ABC):
         Parameters
         ----------
         action : array-like of shape (n_dims,)
-            It need not lie in the space.
+            It need not lie in the space. A Series is matched to the columns by name.
 
         Returns
         -------
         float
         """
-        return self._now().regret(action)
+        return self._now().regret(by_name(action, self._seen))
 
     @property
     def n_rounds_(self) -> int:

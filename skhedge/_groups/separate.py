@@ -112,7 +112,11 @@ def _result(learner: Any, call: Call) -> Any:
     method, options = getattr(learner, call.method), call.per_row | call.options
     if call.method in ("partial_fit", "play"):
         result = method(call.X, call.y, **options)
-        return None if result is learner else np.asarray(result)
+        if result is learner:
+            return None
+        played = np.asarray(result)  # a pipeline's warm-up has no actions
+        warm_up = np.full((call.starts[1] - len(played), *played.shape[1:]), np.nan)
+        return np.concatenate([warm_up, played]) if len(warm_up) else played
     if call.method == "score":
         return np.full(call.starts[1], method(call.X, call.y, **options))
     if call.X is not None:

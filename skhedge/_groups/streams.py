@@ -12,7 +12,12 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import get_tags
 
+from skhedge._driver.access import given_loss
+from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.parameters import same
+from skhedge._driver.rounds import row_reader
+from skhedge._driver.rows import row_format
+from skhedge._estimator import Estimator
 from skhedge._groups.aggregators import Aggregators
 from skhedge._groups.bandits import Bandits
 from skhedge._groups.learners import Covers, GradientLearners
@@ -30,6 +35,7 @@ from skhedge._tables import (
     in_order,
     per_row_options,
 )
+from skhedge.model_selection import RegretSearchCV
 
 _LEARNING = "partial_fit", "play"
 _NAMED_ERRORS = ValueError, TypeError, KeyError, IndexError
@@ -44,6 +50,19 @@ def _first_members(estimator: Any, labels: Labels | None) -> Members:
         if rule.applies(estimator, labels):
             return Stacked(rule(estimator, labels))  # type: ignore[arg-type]
     return Separate(estimator, [])
+
+
+def _requires_y(estimator: Any) -> bool:
+    """Whether the estimator, or the last of its steps, learns from a target."""
+    if isinstance(estimator, RegretSearchCV):
+        return _requires_y(estimator.estimator)
+    if hasattr(estimator, "steps"):
+        return _requires_y(estimator.steps[-1][1])
+    if isinstance(estimator, OnlineLearner):
+        link = row_reader(given_loss(estimator))
+        if row_format(link.__class__).takes_y(link):
+            return True
+    return get_tags(estimator).target_tags.required
 
 
 def _parameters(estimator: Any) -> tuple[Any, ...]:
@@ -66,7 +85,9 @@ class Streams:
         self.slots: dict[Hashable, int] = {}
         self.seeds, self.last_dates = np.empty(0, np.int64), np.empty(0)
         self.is_fitted = False
-        self._requires_y = get_tags(estimator).target_tags.required
+        self._requires_y = _requires_y(estimator)
+        has_steps = any(name.endswith("steps") for name in estimator.get_params())
+        self._reads_names = has_steps or not isinstance(estimator, Estimator)
 
     @property
     def needs_y(self) -> bool:
@@ -113,6 +134,7 @@ class Streams:
             result, commit = members.run(call, n_jobs)
         except _NAMED_ERRORS as error:
             raise self._named(error, members, call, labels, route) from error
+        result = route.undone(result)
         if method in (*_LEARNING, "sample"):
             commit()
             self.slots.update(zip(route.new_keys, range(len(self.slots), len(seeds))))
@@ -121,7 +143,7 @@ class Streams:
             self.labels, self.names, self.is_fitted = labels, names, True
         if new_dates is not None:
             last_dates[route.slots] = new_dates
-        return route.undone(result)
+        return result
 
     def _members_for(
         self, call: Call, labels: Labels | None
@@ -139,11 +161,14 @@ class Streams:
             members.labels = known  # `sample` may have come before any table
             return members, known, call
         # Frames are slow, and learners that have seen these columns do not need them.
+        # Transformers and other libraries' estimators do.
         have_seen = is_alike and seen and call.slots[-1] < len(self.seeds)
         return (
             self._separate(members),
             known,
-            call if have_seen else _with_columns(call, labels),
+            call
+            if have_seen and not self._reads_names
+            else _with_columns(call, labels),
         )
 
     def _separate(self, members: Members) -> Separate:

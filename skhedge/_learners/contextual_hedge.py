@@ -36,7 +36,7 @@ class ContextualHedge(ContextualLearner):
         Forecasts y in place of the built-in network, refitted as the stream grows.
     theta, alpha : float or "auto", default="auto"
         The rate ``η_t = theta * t**-alpha``. By default `alpha` is 0.5, and `theta` is
-        20 over the range of the model's losses in the round.
+        2,000 over the range of the model's losses in the round.
     discount : float in (0, 1] or "auto", default=1.0
         Below 1, old rounds fade. "auto" takes the discount that has forecast best.
     accuracy : float from 0.1 to 100, default=1.0
@@ -76,9 +76,9 @@ class ContextualHedge(ContextualLearner):
     """
 
     _policy_class = WholeLossPolicy
-    # Nothing is gained by exploring, so it is so high that draws cost under 1% of the
-    # features' gain from 1,000 rounds on.
-    _default_rate = RateLaw(RANGE, 20.0, 0.5)
+    # Nothing is gained by exploring, so it is so high that draws cost next to nothing,
+    # even where a space that is 100 times too wide sets the range.
+    _default_rate = RateLaw(RANGE, 2000.0, 0.5)
 
     def __init__(
         self,

@@ -21,7 +21,8 @@ from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline, kernel
 
 # Of `Tracker.sums`.
-COUNT, USUAL, LATEST, SPREAD, BIAS, LAST, WEIGHT, SQUARED_WEIGHT, N_SUMS = range(9)
+COUNT, USUAL, LATEST, PEAK, SPREAD, BIAS, LAST, WEIGHT, SQUARED_WEIGHT = range(9)
+N_SUMS = 9
 # Of a row that `track` fills in: the scale and the centre, the features, the quantiles.
 SCALE, CENTRE, FEATURES = range(3)
 N_OWN_FEATURES = 4  # two ratios, the bias and the last error; then each expert's
@@ -37,7 +38,10 @@ _MOST_DEVIATION = 4.0  # of an expert, in usual errors
 _MOST_LOG_SCALE = 2.5  # over the usual error
 _MOST_LOG_RATIO = 1.5
 _MOST_ERROR = 8.0  # times the usual one, so that an outlier does not widen all for long
-_MOST_FIRST_ERROR = 100.0  # times the second; a larger first one is forgotten
+# Or so many times the recent peak. Large errors that recur, as where demand is mostly
+# zero, must count in full, or the scale would collapse.
+_OVER_PEAK = 2.0
+_MOST_WEIGHT = 100.0  # times the mean, so that one round does not silence all others
 _LOGISTIC = 0.72  # the first θ are those of a logistic law with a mean size of 1
 # A step is about 1 / n over the density, as for a sample quantile, but never less than
 # on so many rounds: the quantiles must be able to follow a shift.
@@ -142,14 +146,45 @@ def _damped(step: float, lag: int) -> float:
 
 @inline
 def _relative_weight(sums: Array, weight: float) -> float:
-    """Note a round's weight, and give it over E w² / E w.
+    """Note a round's weight, and give it over the root mean square of the weights.
 
-    Uneven weights leave fewer effective rounds, so steps must be shorter on average.
+    So uneven weights make the steps no noisier than even ones.
     """
+    if sums[WEIGHT] > 0:
+        weight = min(weight, _MOST_WEIGHT * sums[WEIGHT])
     rate = max(1 / sums[COUNT], 1 / _MOST_ROUNDS)
     sums[WEIGHT] += rate * (weight - sums[WEIGHT])
     sums[SQUARED_WEIGHT] += rate * (weight * weight - sums[SQUARED_WEIGHT])
-    return weight * sums[WEIGHT] / sums[SQUARED_WEIGHT]
+    return weight / np.sqrt(sums[SQUARED_WEIGHT])
+
+
+@inline
+def _note_error(sums: Array, error: float, spread: float) -> None:
+    """Update the running means of the errors, and of the experts' spread."""
+    size, rate = abs(error), max(1 / sums[COUNT], _USUAL_RATE)
+    if sums[COUNT] > _FIRST_ROUNDS and sums[USUAL] > 0:
+        usual = max(sums[USUAL], sums[LATEST])
+        size = min(size, max(_MOST_ERROR * usual, _OVER_PEAK * sums[PEAK]))
+        spread = min(spread, _MOST_ERROR * sums[SPREAD]) if sums[SPREAD] else spread
+    sums[LAST] = np.copysign(size, error)
+    sums[BIAS] += _BIAS_RATE * (sums[LAST] - sums[BIAS])
+    sums[USUAL] += rate * (size - sums[USUAL])
+    sums[LATEST] += max(rate, _LATEST_RATE) * (size - sums[LATEST])
+    sums[SPREAD] += rate * (spread - sums[SPREAD])
+    fade = 1 - 1 / _MOST_ROUNDS if sums[COUNT] > _FIRST_ROUNDS else 1.0
+    sums[PEAK] = max(size, fade * sums[PEAK])
+    if sums[COUNT] == _FIRST_ROUNDS:
+        _forget_early_outlier(sums, spread)
+
+
+@inline
+def _forget_early_outlier(sums: Array, spread: float) -> None:
+    """The first errors have none before them to be judged by, so judge them now."""
+    others = sums[USUAL] * _FIRST_ROUNDS - sums[PEAK]  # the sum of all but the largest
+    if sums[PEAK] > _MOST_ERROR * others > 0:
+        sums[USUAL] = sums[LATEST] = sums[PEAK] = others / (_FIRST_ROUNDS - 1)
+        sums[BIAS] = sums[LAST] = 0.0
+        sums[SPREAD] = min(sums[SPREAD], _MOST_ERROR * spread)
 
 
 @inline
@@ -158,7 +193,6 @@ def _learn(
 ) -> None:
     levels, steps, thetas, sums, coefficients, lag = tracker
     sums[COUNT] += 1
-    rate = max(1 / sums[COUNT], _USUAL_RATE)
     weight = _relative_weight(sums, weight)
     if row[SCALE] > 0:
         pace = weight * _damped(
@@ -174,7 +208,8 @@ def _learn(
                 j -= 1
         miss, features = (y - row[CENTRE]) / row[SCALE], row[FEATURES : -len(levels)]
         pull = min(max(miss, -1.0), 1.0)
-        surprise = min(abs(miss), _MOST_ERROR) - 1  # by Laplace's likelihood
+        most = max(_MOST_ERROR, sums[PEAK] / sums[USUAL] if sums[USUAL] else 0.0)
+        surprise = min(abs(miss), most) - 1  # by Laplace's likelihood
         own_norm = experts_norm = _LEAST_NORM
         for i in range(len(features)):
             own_norm += features[i] ** 2 * (i < N_OWN_FEATURES)
@@ -187,17 +222,7 @@ def _learn(
             )
             coefficients[0, i] += _CENTRE_STEP * pull * step
             coefficients[1, i] += _SCALE_STEP * surprise * step
-    size, spread = abs(error), _spread(experts)
-    if sums[COUNT] == 2 and sums[USUAL] > _MOST_FIRST_ERROR * size > 0:
-        rate, sums[BIAS] = 1.0, 0.0
-    if sums[USUAL] > 0:
-        size = min(size, _MOST_ERROR * max(sums[USUAL], sums[LATEST]))
-        spread = min(spread, _MOST_ERROR * sums[SPREAD]) if sums[SPREAD] else spread
-    sums[LAST] = np.copysign(size, error)
-    sums[BIAS] += _BIAS_RATE * (sums[LAST] - sums[BIAS])
-    sums[USUAL] += rate * (size - sums[USUAL])
-    sums[LATEST] += max(rate, _LATEST_RATE) * (size - sums[LATEST])
-    sums[SPREAD] += rate * (spread - sums[SPREAD])
+    _note_error(sums, error, _spread(experts))
 
 
 @kernel

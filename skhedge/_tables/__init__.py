@@ -1,6 +1,12 @@
 """Read tables as users have them, or say in which row and column that fails."""
 
-from skhedge._tables.batches import READ_AS_IS, as_batch, is_empty, per_row_options
+from skhedge._tables.batches import (
+    READ_AS_IS,
+    as_batch,
+    by_name,
+    is_empty,
+    per_row_options,
+)
 from skhedge._tables.dates import DATE_FIX
 from skhedge._tables.features import Features, in_order, read_columns, read_features
 from skhedge._tables.labels import Labels, Table, with_columns
@@ -31,6 +37,7 @@ __all__ = [
     "Table",
     "as_batch",
     "as_dates",
+    "by_name",
     "check_aligned",
     "check_columns",
     "check_market",

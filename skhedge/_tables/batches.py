@@ -72,3 +72,12 @@ def per_row_options(options: dict[str, Any]) -> dict[str, Any]:
         for name, value in options.items()
         if name in _PER_ROW and hasattr(value, "__len__")
     }
+
+
+def by_name(values: Any, seen: Labels | None) -> Any:
+    """An action or a path, in the order of the columns `seen` if it has their names."""
+    if isinstance(values, pd.Series) and values.index.is_unique:
+        return values.loc[_in_order(list(values.index), seen)]
+    if isinstance(values, pd.DataFrame) and values.columns.is_unique:
+        return values[_in_order(list(values), seen)]
+    return values

@@ -27,6 +27,7 @@ from skhedge._regret import (
 )
 from skhedge._strategy import Trace, Wanted
 from skhedge._summaries.cumulative import padded
+from skhedge._tables import by_name, check_aligned
 from skhedge.bounds._terms import never_rise
 from skhedge.losses import Loss
 from skhedge.metrics._certificate import stays_above
@@ -165,7 +166,9 @@ def _curve(
         return curve.loc[_choose(rounds, len(curve), True)]
     stream = read_stream(learner, X, y)
     before = state_for(learner, stream)
-    moving = action = None
+    if isinstance(against, pd.DataFrame):
+        check_aligned(stream, against, "against")
+    against, moving, action = by_name(against, before.labels), None, None
     if is_moving(against, n_switches, before.space.n_dims):
         moving = comparator_losses(before.space, stream.losses, against, n_switches)
     elif against is not None:

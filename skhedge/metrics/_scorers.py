@@ -1,5 +1,6 @@
 """Time-averaged regret as a scikit-learn scorer."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from skhedge._regret import check_comparator, comparator_losses, is_moving, mini
 from skhedge._saving import PubliclyNamed
 from skhedge._strategy import Wanted
 from skhedge._summaries.cumulative import CumulativeLoss
+from skhedge._tables import by_name
 from skhedge.pipeline import learner_and_rows
 
 
@@ -44,7 +46,8 @@ class RegretScorer(PubliclyNamed):
         stream = read_stream(learner, X, y, ordered=False)
         state = state_for(learner, stream)
         tested, luck = CumulativeLoss.on(state.space), 0.0
-        moves = is_moving(self.against, self.n_switches, state.space.n_dims)
+        against = by_name(self.against, state.labels)
+        moves = is_moving(against, self.n_switches, state.space.n_dims)
         if moves and self.rounds == "all" and state.strategy.n_rounds:
             raise ValueError(
                 "A path is compared on the rounds of X alone, but the learner has seen "
@@ -64,15 +67,15 @@ class RegretScorer(PubliclyNamed):
             elif self.rounds == "test":
                 tested = tested.add(block, charged)
         if moves:
-            path = self.against, self.n_switches
+            path = against, self.n_switches
             rival = comparator_losses(state.space, stream.losses, *path)
             return float(np.mean(rival - np.concatenate(own)))
         if self.rounds != "test":
-            return -float(state.regret(self.against) + luck) / state.n_seen()
-        if self.against is None:
+            return -float(state.regret(against) + luck) / state.n_seen()
+        if against is None:
             least = minimize(state.space, tested, state.strategy.hints()).value
         else:
-            action = check_action(self.against, state.space.n_dims)
+            action = check_action(against, state.space.n_dims)
             least = tested.on_actions(action[None])[0]
         return float(least / tested.n_rounds)
 
@@ -123,7 +126,7 @@ def make_regret_scorer(
     check_comparator(against, n_switches)
     if loss not in ("expected", "realised", "realized"):
         raise ValueError(f'loss must be "expected" or "realised", got {loss!r}.')
-    action = None if against is None else np.array(against)
+    action = deepcopy(against)
     return RegretScorer(rounds, loss.replace("z", "s"), action, n_switches)
 
 

@@ -303,3 +303,45 @@ def test_a_pipeline_estimates_its_loss_from_a_log():
     pipeline = make_online_pipeline(StandardScaler(), bandit).fit(X, **log)
     estimate = pipeline.estimate_loss(X, **log, density=1)
     assert estimate.loss == -pipeline.score(X, **log, density=1)
+
+
+def stocking(orders, X, demand):
+    short = demand[:, None] - orders.T
+    return np.maximum(4 * short, -short)
+
+
+def demand_and_least_loss(n):
+    """Normal demand around a feature. The best order loses 5 σ φ(Φ⁻¹(0.8))."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 1))
+    return X, rng.normal(50 + 10 * X[:, 0], 2), 5 * 2 * 0.28
+
+
+def test_a_space_that_is_far_too_wide_costs_little_in_the_end():
+    X, demand, least = demand_and_least_loss(8000)
+    learner = ContextualHedge(Box(0, 10_000), loss=stocking, random_state=0)
+    short = (demand - learner.play(X, demand)[:, 0])[-2000:]
+    assert np.maximum(4 * short, -short).mean() == pytest.approx(least, rel=0.12)
+
+
+def test_many_wild_targets_are_forgotten():
+    X, demand, least = demand_and_least_loss(22_000)
+    demand[:2000:50] = 999_999
+    learner = ContextualHedge(Box(0, 100), loss=stocking, random_state=0)
+    short = (demand - learner.play(X, demand)[:, 0])[-3000:]
+    assert np.maximum(4 * short, -short).mean() == pytest.approx(least, rel=0.12)
+
+
+def test_a_pipeline_matches_named_targets_by_name():
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    targets = pd.DataFrame(X + np.array([2, 8]), columns=["a", "b"])
+    learner = ContextualHedge(
+        Box([0, 0], 10), loss=lambda s, X, y: abs(s[:, 0] - y[:, :1]), random_state=0
+    )
+    in_order, swapped = (
+        make_online_pipeline(StandardScaler(), learner)
+        .fit(X, targets)
+        .partial_fit(X, targets[names])
+        for names in (["a", "b"], ["b", "a"])
+    )
+    assert swapped.cumulative_loss_ == in_order.cumulative_loss_

@@ -12,12 +12,14 @@ import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import MaxAbsScaler
 
 import skhedge
 from skhedge.compose import ByGroup
 from skhedge.forecasting import ExpertAggregator
 from skhedge.linear_model import OnlineClassifier
+from skhedge.model_selection import RegretSearchCV
 from skhedge.pipeline import make_online_pipeline
 from skhedge.portfolio import UniversalPortfolio
 from skhedge.spaces import Ball, Box
@@ -319,9 +321,38 @@ def test_the_score_passes_on_its_options():
         by_key[key].score(rows[["p", "q"]], rows["y"], weights[rows.index])
         for key, rows in THREE_KEYS.groupby("unique_id")
     ]
-    assert by_key.score(THREE_KEYS, sample_weight=weights) == pytest.approx(
-        np.mean(own)
-    )
+    expected = np.average(own, weights=np.bincount(THREE_KEYS["unique_id"], weights))
+    assert by_key.score(THREE_KEYS, sample_weight=weights) == pytest.approx(expected)
+
+
+def test_a_loss_that_needs_a_target_finds_the_column_y():
+    table = THREE_KEYS.drop(columns="ds").rename(columns={"unique_id": "store"})
+    descents = ByGroup(skhedge.OnlineGradientDescent(loss="squared"))
+    assert list(descents.fit(table, groups="store")[0].feature_names_in_) == ["p", "q"]
+
+
+def test_searches_play_on_a_frame():
+    search = RegretSearchCV(skhedge.OnlineGradientDescent(), {"theta": [0.1, 1]})
+    assets = pd.DataFrame(X, columns=list("abc"))
+    searches = ByGroup(search).fit(assets, groups=KEYS)
+    own = searches["a"].play(assets[KEYS == "a"])
+    pd.testing.assert_frame_equal(searches.play(assets, groups=KEYS)[KEYS == "a"], own)
+
+
+def test_pipelines_keep_their_column_names_and_skip_their_warm_up():
+    encoder = make_column_transformer((MaxAbsScaler(), ["a", "c"]))
+    pipeline = make_online_pipeline(encoder, skhedge.OnlineGradientDescent(), warm_up=2)
+    table, keys = pd.DataFrame(X, columns=list("abc")), np.arange(N) % 2
+    by_key = ByGroup(pipeline)
+    played = [by_key.play(table[at], groups=keys[at]) for at in np.s_[:40, 40:]]
+    assert played[0][:4].isna().all(axis=None)
+    assert_allclose(pd.concat(played)[4::2], pipeline.play(table[::2]))
+
+
+def test_classifiers_give_their_chances():
+    by_key = ByGroup(OnlineClassifier()).fit(X, Y > 1, groups=np.arange(N) % 2)
+    chances = by_key.predict_proba(X, groups=np.arange(N) % 2)
+    assert_allclose(chances[::2], by_key[0].predict_proba(X[::2]))
 
 
 def test_a_key_with_a_missing_part_and_several_samples_are_refused():

@@ -199,3 +199,29 @@ def test_a_pipeline_gives_its_aggregators_interval():
     assert_array_equal(
         pipeline.predict_interval(X, 0.8), alone.predict_interval(X, 0.8)
     )
+
+
+@pytest.mark.parametrize("when", [0, 1, 5])
+def test_one_tiny_early_error_changes_little(when):
+    X, level, noise = stream(200)
+    y = level + noise
+    plain = crps(y, clone(FAN).play(X, y), LEVELS)
+    X[when] = y[when] + 1e-9
+    assert crps(y, clone(FAN).play(X, y), LEVELS) == pytest.approx(plain, rel=0.05)
+
+
+def test_quantiles_follow_a_shift_after_one_huge_weight():
+    X, level, noise = stream(2000)
+    y, weights = level + noise * np.repeat([1, 4], 1000), np.ones(2000)
+    weights[100] = 1e9
+    is_below = y[:, None] <= clone(FAN).play(X, y, weights)
+    assert_allclose(is_below[1200:].mean(axis=0), LEVELS, atol=0.04)
+
+
+def test_upper_quantiles_hold_on_intermittent_demand():
+    rng, levels = np.random.default_rng(0), [0.5, 0.95, 0.99]
+    y = (rng.random(10_000) < 0.1) * rng.poisson(20, 10_000)
+    X = pd.Series(y).ewm(alpha=0.1).mean().shift(fill_value=0).to_frame().assign(mean=2)
+    fan = ExpertAggregator("pinball", quantile=levels).play(X.to_numpy(), y)[2000:]
+    assert_allclose(np.mean(y[2000:, None] <= fan, axis=0), levels, atol=0.012)
+    assert np.median(fan[:, 1]) == pytest.approx(stats.poisson(20).median(), rel=0.2)

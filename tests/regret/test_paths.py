@@ -3,10 +3,13 @@
 from itertools import combinations, pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 
+import skhedge
 from skhedge import BanditHedge, ContinuumHedge, OnlineGradientDescent
 from skhedge.losses import LinearLoss, QuadraticLoss
 from skhedge.metrics import make_regret_scorer, regret_curve
@@ -135,3 +138,19 @@ def test_bad_comparators_are_refused(options, cause):
         regret_curve(ContinuumHedge(), np.ones((5, 2)), **options)
     with pytest.raises(ValueError, match=cause):
         make_regret_scorer(**options)(ContinuumHedge(), np.ones((5, 2)))
+
+
+def test_labelled_comparators_go_by_name():
+    costs = pd.DataFrame(np.random.default_rng(0).random((30, 3)), columns=list("abc"))
+    path = costs.eq(costs.min(axis=1), axis=0).astype(float)
+    learner, other_order = skhedge.OnlineGradientDescent(), list("cab")
+    paid = learner.fit(costs).cumulative_loss_
+    regret = paid - costs.min(axis=1).sum()
+    curve = regret_curve(learner, costs, against=path[other_order])
+    assert curve["regret"].iloc[-1] == pytest.approx(regret)
+    scorer = make_regret_scorer(against=path[other_order])
+    assert scorer(clone(learner), costs) == pytest.approx(-regret / 30)
+    only_a = pd.Series({"c": 0, "a": 1, "b": 0})
+    assert learner.regret_against(only_a) == pytest.approx(paid - costs["a"].sum())
+    with pytest.raises(ValueError, match="index of against"):
+        regret_curve(learner, costs, against=path[::-1])
