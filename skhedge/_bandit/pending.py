@@ -1,8 +1,13 @@
-"""Remember draws until their feedback comes, and find them again if rounded."""
+"""Remember draws until their feedback comes, and find them again if rounded.
+
+A rounded action may fit several draws, and neither its step nor its direction is known.
+So it can take another action's draw. That draw is therefore kept for a while, and may
+be taken again by an action that would otherwise be refused.
+"""
 
 import math
 from collections.abc import Callable
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +19,24 @@ MOST_OPEN = 2**20  # draws that wait for their feedback
 _NO_ROWS = np.empty((0, 0))
 _SPARE_ROWS = 256  # so that a stream with prompt feedback seldom needs a copy
 _NEAREST, _DOWN, _UP, _LOOSELY = range(4)  # how actions are taken to be rounded
+REUSABLE = -np.inf  # the stamp of a sticky draw, which takes any number of losses
+# A draw that was taken in doubt is kept for so many times as many rounds as there were
+# open draws. Feedback in random order is later than that with a chance of e**-16.
+_TURNOVERS = 16
+_MOST_SEARCHED = 1024  # among more open draws, doubt is assumed, to save the search
+# An action may have a coarser step than those before it, up to this share of the width.
+# Beyond that, a number that happens to be round would pass for any draw.
+_COARSER = 0.05
+_CLEAR = 300  # a step is told from the error of storage once it is so many times that
+_FINEST = 1e-9  # of the width; `tick` looks for no finer step
+
+
+class Backlog(NamedTuple):
+    """How much feedback is awaited, and so for how long answered draws are kept."""
+
+    n_open: int = 0
+    most_open: int = 0  # since there last was none
+    forgotten: int = 0  # the last round whose draw is no longer kept
 
 
 class Journal:
@@ -58,11 +81,13 @@ class Journal:
 class PendingFeedback(Value):
     """Draws, as rows: a stamp, the propensity, z and the action.
 
-    The stamp is 0 while a draw is open, and then the number of its feedback's round.
+    The stamp is 0 while a draw is open, and then the number of its feedback's round:
+    negative, if that may have been another draw's. Or it is `REUSABLE` throughout.
     """
 
     n_rounds = 0
     n_missing = 0  # of the actions that were answered last
+    _backlog = Backlog()
 
     def __init__(self, n_axes: int, widths: Array) -> None:
         self._journal = Journal(np.empty((0, 2 + n_axes + len(widths))), 0)
@@ -72,7 +97,8 @@ class PendingFeedback(Value):
         self._way = _NEAREST
 
     def _live(self, rows: Array) -> Array:
-        return live_draws(for_kernels(rows), self.n_rounds, self._behind, 0)
+        forgotten = self._backlog.forgotten
+        return live_draws(for_kernels(rows), self.n_rounds, forgotten, self._behind, 0)
 
     def record(self) -> Record:
         """What is saved. The rows are copied, since feedback stamps them in place."""
@@ -82,16 +108,19 @@ class PendingFeedback(Value):
             "n_after_last_answer": self._behind,
             "steps": self.ticks,
             "rounding": self._way,
+            "backlog": self._backlog._asdict(),
         }
 
     def restored(self, record: Record) -> Self:
-        """The pending feedback in `record`."""
+        """The pending feedback in `record`. Format 1 has no backlog."""
+        n_open = int(np.count_nonzero(record["draws"][:, 0] == 0))
         return self.replace(
             _journal=Journal.of(record["draws"]),
             n_rounds=record["n_answered"],
             _behind=record["n_after_last_answer"],
             ticks=record["steps"],
             _way=record["rounding"],
+            _backlog=Backlog(**record.get("backlog", {"n_open": n_open})),
         )
 
     def noting(self, draws: Array) -> Self:
@@ -99,7 +128,15 @@ class PendingFeedback(Value):
         new = self.replace()
         new._journal = self._journal.extended(draws, self._live)
         new._behind += len(draws)
+        n_open, most_open, forgotten = self._backlog
+        new._backlog = Backlog(n_open + len(draws), most_open, forgotten)
         return new
+
+    def keeping(self, draw: Array) -> Self:
+        """The pending feedback with a draw that takes any number of losses."""
+        draw = draw.copy()
+        draw[:, 0] = REUSABLE
+        return self.noting(draw).replace(_backlog=self._backlog)
 
     def answered(self, actions: Array, propensities: Array, found: Array) -> Self:
         """What is left open after `actions`. `propensities` may be empty.
@@ -118,11 +155,11 @@ class PendingFeedback(Value):
             self.n_rounds,
             self._behind,
             self._way,
+            self._backlog,
             found,
         )
-        new.n_missing, new._behind, new._way = entry_point(match, *arguments)(
-            *arguments
-        )
+        matched = entry_point(match, *arguments)(*arguments)
+        new.n_missing, new._behind, new._way, new._backlog = matched
         return new
 
     def latest(self, n_draws: int) -> Array:
@@ -131,17 +168,25 @@ class PendingFeedback(Value):
 
 
 @kernel
-def live_draws(draws: Array, n_answered: int, behind: int, n_spare: int) -> Array:
-    """A copy of the open draws and the last `behind`, and then `n_spare` blank rows."""
-    kept, n = np.empty((len(draws) + n_spare, draws.shape[1])), 0
-    for i in range(len(draws)):
-        is_open = not 0 < draws[i, 0] <= n_answered  # later stamps are another holder's
-        if is_open or i >= len(draws) - behind:
+def live_draws(
+    draws: Array, n_answered: int, forgotten: int, behind: int, n_spare: int
+) -> Array:
+    """A copy of the draws that can be taken and the last `behind`; then blank rows."""
+    kept = np.empty((len(draws) + n_spare, draws.shape[1]))
+    start, n_waiting = len(draws), 0
+    for i in range(len(draws) - 1, -1, -1):
+        stamp = draws[i, 0]
+        if n_answered < abs(stamp) < np.inf:  # it is another holder's
+            stamp = 0.0
+        if stamp == 0 or stamp < -forgotten or i >= len(draws) - behind:
+            start -= 1
             for j in range(draws.shape[1]):
-                kept[n, j] = draws[i, j]
-            kept[n, 0] *= not is_open
-            n += 1
-    return kept[max(n - MOST_OPEN, 0) : n + n_spare]
+                kept[start, j] = draws[i, j]
+            kept[start, 0] = stamp
+            n_waiting += stamp == 0 or stamp == REUSABLE
+            if n_waiting == MOST_OPEN:
+                break
+    return kept[start:]
 
 
 @inline
@@ -161,7 +206,7 @@ def tick(value: float, width: float, known: float) -> float:
                 continue
             part = known / step
             fits = abs(part - np.rint(part)) <= 1e-9 * part
-            if fits and 300 * noise < step <= width / 4:
+            if fits and _CLEAR * noise < step <= width / 4:
                 return step
         power /= 10
     return 0.0
@@ -176,8 +221,9 @@ def match(
     n_seen: int,
     behind: int,
     way: int,
+    backlog: Backlog,
     found: Array,
-) -> tuple[int, int, int]:
+) -> tuple[int, int, int, Backlog]:
     """Stamp the draw of each action, and learn the steps in `ticks` from them.
 
     Under the right way of rounding, no action takes another's draw. So each way is
@@ -197,49 +243,69 @@ def match(
             ticks[1, j] = steps[j] = tick(divisor, ticks[0, j], 0.0)
             ticks[2, j] = divisor
     places, window = np.empty(n, np.int64), np.empty((2, n_dims))
-    first = n_missing = 0
+    first = n_missing = n_open = 0
+    kept = -float(backlog.forgotten)  # the draws in doubt have stamps below this
     for attempt in range(_LOOSELY if len(propensities) else 0, _LOOSELY + 1):
         now = (way + attempt) % _LOOSELY if attempt < _LOOSELY else attempt
-        first, n_missing = max(len(draws) - behind, 0), 0
+        first, n_missing, n_open = max(len(draws) - behind, 0), 0, backlog.n_open
         for i in range(n):
             # Skip the answered draws, so that it cannot matter when they are dropped.
             while first < len(draws) and draws[first, 0]:
                 first += 1
             _frame(window, actions[i], ticks, steps, now)
-            at = _find(
-                draws,
-                first,
-                window,
-                propensities[i] if len(propensities) else np.nan,
-                now,
-            )
+            propensity = propensities[i] if len(propensities) else np.nan
+            below = kept if now == _LOOSELY and n_open else REUSABLE
+            at = _find(draws, first, window, propensity, now, below)
             places[i], n_missing = at, n_missing + (at < 0)
             for j in range(1, found.shape[1]):
                 found[i, j] = draws[at, j] if at >= 0 else np.nan
-            if at >= 0:
-                draws[at, 0], first = n_seen + i + 1, at + 1
-            elif now != _LOOSELY:
+            if at < 0 and now != _LOOSELY:
                 for k in range(i):
-                    draws[places[k], 0] = 0
+                    if draws[places[k], 0] != REUSABLE:
+                        draws[places[k], 0] = 0
                 break
+            if at >= 0 and draws[at, 0] != REUSABLE:
+                n_open = max(n_open - 1, 0)
+            if at >= 0 and draws[at, 0] == 0:
+                draws[at, 0], first = n_seen + i + 1, at + 1
+                if n_open and not _is_as_drawn(actions[i], draws[at], ticks):
+                    _frame(window, actions[i], ticks, steps, _LOOSELY)
+                    if (
+                        n_open > _MOST_SEARCHED
+                        or _find(draws, first, window, propensity, _NEAREST, kept) >= 0
+                    ):
+                        draws[at, 0] *= -1
         if not n_missing:
             way = way if now == _LOOSELY else now
             break
-    return n_missing, len(draws) - first, way
+    most_open = max(backlog.most_open, backlog.n_open) if n_open else 0
+    n_kept = min(_TURNOVERS * most_open, MOST_OPEN)
+    forgotten = max(backlog.forgotten, n_seen + n - n_kept)
+    return n_missing, len(draws) - first, way, Backlog(n_open, most_open, forgotten)
+
+
+@inline
+def _is_as_drawn(action: Array, draw: Array, ticks: Array) -> bool:
+    """Whether nothing but storage has changed an action."""
+    for j in range(len(action)):
+        if abs(action[j] - draw[j - len(action)]) > _noise(action[j], ticks[0, j]):
+            return False
+    return True
 
 
 @inline
 def _frame(window: Array, action: Array, ticks: Array, steps: Array, way: int) -> None:
     """Set `window` to the corners of the box in which an action's draw lies."""
     for j in range(len(action)):
-        noise = _noise(action[j], ticks[0, j])
+        width = ticks[0, j]
+        noise = _noise(action[j], width)
         below = steps[j] * (0.5 if way == _NEAREST else 1.0 * (way == _UP))
         above = steps[j] - below
-        if way == _LOOSELY:  # as for a number of digits, or a draw that was taken
-            digit = 10.0 ** np.floor(
-                np.log10(tick(action[j], ticks[0, j], 0.0) + 1e-300)
-            )
-            below = above = max(2 * ticks[1, j], 2 * noise, digit / 2)
+        if way == _LOOSELY:
+            own = min(tick(action[j], width, 0.0), _COARSER * width)
+            unseen = max(_CLEAR * noise, _FINEST * width)
+            # At two steps lies the draw of an action that took this one's long ago.
+            below = above = max(2 * ticks[1, j], own, unseen)
         window[0, j], window[1, j] = (
             action[j] - below - noise,
             action[j] + above + noise,
@@ -247,14 +313,19 @@ def _frame(window: Array, action: Array, ticks: Array, steps: Array, way: int) -
 
 
 @inline
-def _find(draws: Array, first: int, window: Array, propensity: float, way: int) -> int:
-    """An open draw in the window: row `first`, or the latest; if loose, the nearest."""
+def _find(
+    draws: Array, first: int, window: Array, propensity: float, way: int, below: float
+) -> int:
+    """A draw in the window: row `first`, or the latest; if loose, the nearest.
+
+    It is open or reusable, or else has a stamp under `below`.
+    """
     n, best, least = window.shape[1], -1, np.inf
     for k in range(int(first >= len(draws)), len(draws) + 1):
         r, off = len(draws) - k if k else first, 0.0
-        fits = (
-            draws[r, 0] == 0 and not abs(draws[r, 1] - propensity) > 1e-6 * propensity
-        )
+        stamp = draws[r, 0]
+        fits = stamp == 0 or stamp == REUSABLE or stamp < below
+        fits &= not abs(draws[r, 1] - propensity) > 1e-6 * propensity
         for j in range(n):
             if not fits:
                 break

@@ -10,7 +10,7 @@ import numpy as np
 
 from skhedge._bandit.line import line_boxes, line_keys, point_index
 from skhedge._bandit.model import Spread, cells_in
-from skhedge._bandit.pending import live_draws, match
+from skhedge._bandit.pending import Backlog, live_draws, match
 from skhedge._bandit.refit import (
     LOSS,
     PLACE,
@@ -36,9 +36,11 @@ OBSERVED = ACTION = PLACE + 1  # the width of an observation; a draw's last colu
 DRAWN = ACTION + 1  # the width of a draw
 
 # What each bandit has besides. `due` is the round with which its block ends. `behind`,
-# `rounding` and `n_missing` are as in `PendingFeedback`.
+# `rounding`, `n_missing` and the fields of `Backlog` are as in `PendingFeedback`.
 _COUNTS = "seed", "n_rounds", "n_calls", "due", "behind", "rounding", "n_missing"
-COUNTERS = np.dtype([*((name, np.int64) for name in _COUNTS), ("loss", float)])
+COUNTERS = np.dtype(
+    [*((name, np.int64) for name in (*_COUNTS, *Backlog._fields)), ("loss", float)]
+)
 
 # The fields of a policy's vector; those of `Cells` come last. They are NumPy's
 # integers, since numba would compile `field` anew for each of Python's.
@@ -143,7 +145,7 @@ def draw_all(
     for k in range(len(counters)):
         own, first, last = counters[k], starts[k], starts[k + 1]
         old = draws[k].reshape(-1, DRAWN)
-        noted = live_draws(old, own.n_rounds, own.behind, last - first)
+        noted = live_draws(old, own.n_rounds, own.forgotten, own.behind, last - first)
         _draw(policies[k], own, maps, faces, points, rows[first:last], noted)
         draws[k] = noted.ravel()
     return rows
@@ -171,6 +173,7 @@ def _draw(
         copy_to(noted[len(noted) - len(rows) + i], rows[i])
         own.n_calls += 1
         own.behind += 1
+        own.n_open += 1
 
 
 @kernel
@@ -191,7 +194,7 @@ def match_all(
             starts[k + 1],
             draws[k].copy(),
         )
-        own.n_missing, own.behind, own.rounding = match(
+        own.n_missing, own.behind, own.rounding, backlog = match(
             stamped.reshape(-1, DRAWN),
             actions[first:last],
             propensities[first:last],
@@ -199,8 +202,10 @@ def match_all(
             own.n_rounds,
             own.behind,
             own.rounding,
+            Backlog(own.n_open, own.most_open, own.forgotten),
             observations[first:last],
         )
+        own.n_open, own.most_open, own.forgotten = backlog
         draws[k] = stamped
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 from joblib import effective_n_jobs
 
+from skhedge._bandit.pending import Backlog
 from skhedge._bandit.policy import PROPENSITY, model_record
 from skhedge._bandit.strategy import Bandit, enter_losses
 from skhedge._driver.parameters import is_auto
@@ -166,6 +167,7 @@ class Bandits(Members):
             "n_after_last_answer": own["behind"],
             "steps": one.ticks[0],
             "rounding": own["rounding"],
+            "backlog": {name: own[name] for name in Backlog._fields},
         }
         learner = seeded(self.estimator, seed)
         learner._restore(record)

@@ -299,3 +299,55 @@ def test_an_ensemble_does_not_take_actions_for_losses():
     ensemble = LearnerEnsemble(LINE, learners=BanditHedge())
     with pytest.raises(ValueError, match="BanditHedge itself"):
         ensemble.partial_fit(ensemble.sample(), [0.5])
+
+
+def in_any_way(prices, rng):
+    return np.array([rng.choice([np.floor, np.ceil, np.round])(p) for p in prices])
+
+
+LATE_ROUNDINGS = {
+    "down": lambda prices, rng: np.floor(prices),
+    "up": lambda prices, rng: np.ceil(prices),
+    "whole": lambda prices, rng: prices.round(),
+    "cents": lambda prices, rng: prices.round(2),
+    "ten decimals": lambda prices, rng: prices.round(10),
+    "in any way": in_any_way,
+    "some": lambda prices, rng: np.where(
+        rng.random(len(prices)) < 0.5, prices, np.floor(prices)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LATE_ROUNDINGS)
+def test_no_honest_report_is_refused(name):
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        learner = BanditHedge(Box(1, 30), random_state=seed)
+        prices = LATE_ROUNDINGS[name](learner.sample(200)[:, 0], rng)
+        for price in rng.permutation(prices):
+            learner.partial_fit(price, -price)
+        assert learner.n_rounds_ == 200
+
+
+def test_a_draw_that_is_kept_excuses_no_other_action():
+    learner = BanditHedge(Box(1, 30), random_state=0)
+    drawn = learner.sample(200, within=Box(1, 15))[:, 0]
+    prices = np.floor(np.random.default_rng(0).permutation(drawn))
+    learner.partial_fit(prices[:5], -prices[:5])  # these show the step
+    for price in prices[5:]:
+        with pytest.raises(ValueError, match="unknown"):
+            learner.partial_fit(20, 0.0)
+        learner = pickle.loads(pickle.dumps(learner)).partial_fit(price, -price)
+    learner.sample(within=Box(25, 30))
+    with pytest.raises(ValueError, match="unknown"):  # all those have been answered
+        learner.partial_fit(price, 0.0)
+
+
+def test_answered_draws_do_not_pile_up():
+    learner, sizes = BanditHedge(LINE, random_state=0), []
+    waiting = learner.sample(10).round(2)
+    for _ in range(1000):
+        prices, waiting = waiting, learner.sample(10).round(2)
+        learner.partial_fit(prices, well(prices))
+        sizes.append(len(learner.__getstate__()["record"]["rule"]["pending"]["draws"]))
+    assert max(sizes[500:]) <= 1.1 * max(sizes[:500])
