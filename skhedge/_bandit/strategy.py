@@ -66,7 +66,8 @@ class Bandit(Strategy):
 
     n_rounds = 0
     held: Array | None = None  # the sticky draw
-    held_since = -1  # the number of the hold in which it was last drawn
+    stand_in: Array | None = None  # the one in its place, if a subset rules it out
+    held_since = -1  # the number of the hold that those belong to
     narrowed: Array | None = None  # this round's first draw within a subset
     _make_coordinates: type[Coordinates] = Coordinates
 
@@ -107,6 +108,7 @@ class Bandit(Strategy):
             "observations": self._block.rows.copy(),
             "pending": self.pending.record(),
             "sticky_draw": self.held,
+            "stand_in": self.stand_in,
             "sticky_hold": self.held_since,
             "narrowed_draw": self.narrowed,
         }
@@ -116,6 +118,7 @@ class Bandit(Strategy):
         new = self.replace(
             pending=self.pending.restored(record["pending"]),
             held=record["sticky_draw"],
+            stand_in=record.get("stand_in"),  # format 1 has none
             held_since=record["sticky_hold"],
         )
         if record["policy"] is None:
@@ -245,19 +248,30 @@ class Bandit(Strategy):
         return self._noting_narrowed(self._drawn_within(within, n_draws, call))
 
     def draw_held_within(self, within: Within, n_draws: int) -> tuple[Self, Array]:
-        """As `draw_held`; if that action is ruled out, one draw in its place."""
-        new, draw = self._holding()
-        if not within.contains(draw[:, self._first_action :])[0]:
+        """As `draw_held`; if that action is ruled out, one that is held in its place."""
+        new = self._in_hold()
+        for draw in new.held, new.stand_in:
+            if draw is not None and within.contains(draw[:, self._first_action :])[0]:
+                break
+        else:
             draw = self._drawn_within(within, 1, 0)
+            new = new.replace(stand_in=draw, pending=self.pending.keeping(draw))
         return new._noting_narrowed(draw.repeat(n_draws, axis=0))
 
-    def _holding(self) -> tuple[Self, Array]:
-        """The sticky draw, which is renewed at times that are fixed in advance."""
+    def _in_hold(self) -> Self:
+        """Without the sticky draws of an earlier hold. Holds are fixed in advance."""
         hold = int(_HOLDS * math.sqrt(self.n_rounds))
-        if self.held is not None and hold == self.held_since:
-            return self, self.held
+        if hold == self.held_since:
+            return self
+        return self.replace(held=None, stand_in=None, held_since=hold)
+
+    def _holding(self) -> tuple[Self, Array]:
+        """The sticky draw."""
+        new = self._in_hold()
+        if new.held is not None:
+            return new, new.held
         draw = self._drawn(self.n_rounds, 1, 0)
-        return self.replace(held=draw, held_since=hold), draw
+        return new.replace(held=draw, pending=self.pending.keeping(draw)), draw
 
     def draw_held(self, n_draws: int) -> tuple[Self, Array]:
         """The action that `advance_held` plays next, again and again."""
@@ -271,18 +285,21 @@ class Bandit(Strategy):
                 "n_runs draws many runs from one density, but each run of BanditHedge "
                 "has its own. Use seeds, which runs it for several random_state values."
             )
+        if self.narrowed is not None:
+            return self._played(self.narrowed, loss, wanted)
         n_rounds = min(loss.n_rounds, self._due - self.n_rounds)
         return self._played(self._first_draws(n_rounds), loss, wanted)
 
     def advance_held(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """As `advance`, for as long as the sticky action holds."""
+        if self.narrowed is not None:
+            return self._played(self.narrowed, loss, wanted)
         new, draw = self._holding()
         end = min(math.ceil(((new.held_since + 1) / _HOLDS) ** 2), self._due)
         n_rounds = min(loss.n_rounds, end - self.n_rounds)
         return new._played(draw.repeat(n_rounds, axis=0), loss, wanted)
 
     def _played(self, draws: Array, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
-        draws = draws if self.narrowed is None else self.narrowed
         n, actions = len(draws), draws[:, self._first_action :].copy()
         loss = loss.take(slice(n))
         losses = loss.values_played(actions)

@@ -143,6 +143,11 @@ class Mixture(Strategy):
         new, action = self._follow(self.hedge.draw_held(1)[1], 0, None)
         return new, action.repeat(n_draws, axis=0)
 
+    def draw_held_within(self, within: Within, n_draws: int) -> tuple[Self, Array]:
+        """As `draw_held`. The member keeps to the subset in its own way."""
+        new, action = self._follow(self.hedge.draw_held(1)[1], 0, within)
+        return new, action.repeat(n_draws, axis=0)
+
     def _follow(
         self, vertices: Array, call: int, within: Within | None
     ) -> tuple[Self, Array]:

@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike
 
 from skhedge._driver.decisions import DECISIONS
 from skhedge._driver.rows import RowReader
+from skhedge._driver.stand_in import StandIn, held_within
 from skhedge._integrators.sampled import NodeDensity
+from skhedge._integrators.sticky import StickyStrategy
 from skhedge._numerics.arrays import Array, Value, check_action
 from skhedge._rates.kernels import GAP
 from skhedge._regret import Optimum, minimize
@@ -36,6 +38,7 @@ class State(Value):
     labels: Labels | None = None  # of the tables seen
     n_calls = 0  # of `sample` in this round
     rows: RowReader | None = None  # for more rows of those tables
+    stand_in: StandIn | None = None  # the last, for a sticky action that was ruled out
 
     def __init__(
         self,
@@ -57,6 +60,12 @@ class State(Value):
         """The actions of one call of `sample`, and the state after it."""
         decision = DECISIONS[self.decision]
         if within is not None:
+            if self.decision == "sticky" and isinstance(self.strategy, StickyStrategy):
+                density, kept, action = held_within(
+                    self.strategy, within, self.stand_in
+                )
+                new = self.replace(strategy=density, stand_in=kept, n_calls=call + 1)
+                return new, action.repeat(n_samples, axis=0)
             strategy, actions = decision.act_within(
                 self.strategy, within, n_samples, call
             )
@@ -186,7 +195,11 @@ class State(Value):
         """The same state with no work put off, so that a saved copy goes on alike."""
         record = self.regret_record.settled()
         record.results = self.regret_record.results
-        return self.replace(strategy=self.strategy.settled(), regret_record=record)
+        return self.replace(
+            strategy=self.strategy.settled(),
+            regret_record=record,
+            stand_in=self.stand_in and self.stand_in.settled(),
+        )
 
     def record(self) -> Record:
         """What is saved."""
@@ -198,16 +211,19 @@ class State(Value):
             "n_calls": self.n_calls,
             "regret": self.regret_record.record(),
             "rule": self.strategy.record(),
+            "stand_in": self.stand_in and self.stand_in.record(),
         }
 
     def restored(self, record: Record) -> Self:
         """The state in `record`, given that this is the same learner's first one."""
+        stand_in = record.get("stand_in")  # format 1 has none
         return self.replace(
             fitted=record["is_fitted"],
             labels=record["labels"] and Labels.restored(record["labels"]),
             n_calls=record["n_calls"],
             regret_record=self.regret_record.restored(record["regret"]),
             strategy=self.strategy.restored(record["rule"]),
+            stand_in=stand_in and StandIn.restored(stand_in, self.strategy),
         )
 
 

@@ -280,15 +280,7 @@ def place_unmatched(
     bandit: Bandit, table: Table, propensities: Array, steps: Array, draws: Array
 ) -> None:
     """Fill in the draws of the actions that are not among the open ones."""
-    if bandit.held is not None and not len(propensities):  # it may be reported often
-        held, n_columns = bandit.held[0, 1:], draws.shape[1]
-        is_held = np.isclose(table.values, held[n_columns:], _ROUNDING, steps).all(
-            axis=1
-        )
-        draws[is_held & np.isnan(draws[:, 0])] = held[:n_columns]
     space, rows = bandit.space, np.flatnonzero(np.isnan(draws[:, 0]))
-    if not len(rows):
-        return
     if space.finite_points is not None:  # a round number is then a point, not a step
         steps = np.zeros_like(steps)
     actions = table.values[rows]

@@ -1,5 +1,7 @@
 """``within=``: conditional draws against exact distributions, and projections."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -131,6 +133,62 @@ def test_a_sticky_action_stays_if_it_may():
     assert learner.sample() == held
 
 
+def lost_revenue(prices, worth):
+    return np.where(worth >= prices.T, -prices.T, 0)
+
+
+STICKY = [
+    ContinuumHedge(),
+    ContinuumHedge(discount="auto"),
+    CoverHedge(),
+    CoverHedge(cover=[[0.5], [9], [20]]),  # none of them is allowed
+    DualAveraging(regularizer="l2"),
+    skhedge.BanditHedge(),
+]
+
+
+@pytest.mark.parametrize("sticky", STICKY, ids=repr)
+def test_a_sticky_action_sticks_within_a_subset(sticky):
+    worth, cap = np.random.default_rng(0).normal(15, 3, (200, 1)), Box(1, 8)
+    learner = clone(sticky).set_params(
+        space=Box(0, 30), loss=lost_revenue, decision="sticky", random_state=0
+    )
+    prices = clone(learner).play(worth, within=cap)
+    assert np.count_nonzero(np.diff(prices[:, 0])) <= 3 * np.sqrt(len(worth))
+    assert np.median(prices[100:]) > 6.5
+    for t, row in enumerate(worth[:40]):
+        assert learner.sample(within=Box(1, 8)) == prices[t]
+        learner.partial_fit(row)
+        if t % 8 == 0:
+            learner = pickle.loads(pickle.dumps(learner))
+
+
+def test_a_stand_in_has_the_conditional_density():
+    caps, draws = [Box(0.5, 0.7), Box(0.5, 0.7), Box(0.55, 1), Box(0.55, 1)], []
+    for seed in range(600):
+        learner = ContinuumHedge(
+            Box(0, 1), rate=2, decision="sticky", random_state=seed
+        )
+        draws.append(learner.play(np.ones((4, 1)), within=caps)[:, 0])
+    for t, (cap, column) in enumerate(zip(caps, np.transpose(draws))):
+        x = midpoints(*cap.bounds[:, 0])
+        assert fits(column, x, -2 * t * x) > LEVEL
+
+
+@pytest.mark.parametrize("within", [None, Box(5, 9)])
+@pytest.mark.parametrize("decimals", [2, 15])
+def test_a_sticky_bandits_actions_take_many_losses_however_late(within, decimals):
+    learner = skhedge.BanditHedge(Box(1, 30), decision="sticky", random_state=0)
+    prices = []
+    for _ in range(10):
+        prices.append(learner.sample(within=within)[0, 0].round(decimals))
+        learner.partial_fit([prices[-1]] * 30, [0] * 30)
+    assert len(set(prices)) == 10
+    assert learner.partial_fit(prices * 2, [-1] * 20).n_rounds_ == 320
+    with pytest.raises(ValueError, match="unknown"):
+        learner.partial_fit(29.9876, 0)
+
+
 LEARNERS = [
     ContinuumHedge(),
     ContinuumHedge(discount="auto"),
@@ -141,6 +199,7 @@ LEARNERS = [
     skhedge.FollowTheLeader(discount="auto"),
     skhedge.LearnerEnsemble(),
     skhedge.BanditHedge(),
+    skhedge.BanditHedge(decision="sticky"),
 ]
 
 
