@@ -29,7 +29,7 @@ class StandIn(NamedTuple):
     strategy: StickyStrategy
     region: ContinuumSpace
 
-    def gives_way_to(self, fresh: "StandIn") -> bool:
+    def gives_way_to(self, fresh: StandIn) -> bool:
         """Whether an action for a later round, or another region, takes its place."""
         if not fresh.region.contains_unchecked(self.action)[0]:
             return True
