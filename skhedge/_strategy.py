@@ -173,12 +173,9 @@ class Strategy(Value, ABC):
         return new, within.projected(actions)
 
     def draw_held_within(self, within: Within, n_draws: int) -> tuple[Self, Array]:
-        """As `draw_held`; if that action is ruled out, one draw in its place."""
+        """As `draw_held`, for a round in which the space is narrowed."""
         new, actions = self.draw_held(n_draws)
-        if within.contains(actions[:1])[0]:
-            return new, actions
-        new, action = self.draw_within(within, 1, 0)
-        return new, action.repeat(n_draws, axis=0)
+        return new, within.projected(actions)
 
     @abstractmethod
     def mean(self) -> Array:

@@ -137,7 +137,7 @@ class Coordinates:
         i, n, box = int(low[0] // 2), _LEAST_POINTS, np.array([low, high])
         share = shrink(self.faces[i], box)
         while share:
-            even = _even(n, len(low))
+            even = even_points(n, len(low))
             if self.is_polyhedral:
                 count = count_within(self.faces[i], box, even)
             else:
@@ -179,8 +179,9 @@ class Coordinates:
         return -self.space.parameter_space.log_volume - stretch
 
 
-@lru_cache(maxsize=8)
-def _even(n_points: int, n_axes: int) -> Array:
+@lru_cache(maxsize=32)
+def even_points(n_points: int, n_axes: int) -> Array:
+    """Sobol points in the unit cube, the same at each call."""
     return np.ascontiguousarray(sobol(n_points, n_axes, np.random.default_rng(0)))
 
 

@@ -164,7 +164,7 @@ class PendingFeedback(Value):
 
     def latest(self, n_draws: int) -> Array:
         """The propensities of the last draws."""
-        return self._journal.rows[-n_draws:, 1]
+        return np.abs(self._journal.rows[-n_draws:, 1])
 
 
 @kernel
@@ -325,7 +325,7 @@ def _find(
         r, off = len(draws) - k if k else first, 0.0
         stamp = draws[r, 0]
         fits = stamp == 0 or stamp == REUSABLE or stamp < below
-        fits &= not abs(draws[r, 1] - propensity) > 1e-6 * propensity
+        fits &= not abs(abs(draws[r, 1]) - propensity) > 1e-6 * propensity
         for j in range(n):
             if not fits:
                 break

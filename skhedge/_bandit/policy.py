@@ -11,6 +11,7 @@ from skhedge._bandit.refit import PLACE as PLACE
 from skhedge._bandit.refit import PROPENSITY as PROPENSITY
 from skhedge._bandit.refit import (
     Fit,
+    Mix,
     Model,
     Setting,
     after_block,
@@ -102,20 +103,33 @@ class Policy(Value):
         """The first policy, after rounds of which nothing is known."""
         return self.replace(model=self.model._replace(n_rounds=int(n_rounds)))
 
+    def planned_for(self, sizes: Array, fills: Array) -> Array:
+        """The density on each cell, up to a constant, if only a subset can be played.
+
+        It has these `sizes` in the cells, in any unit, and `fills` of their boxes.
+        """
+        volumes = _run(volumes_of, sizes / sizes.sum(), np.ones(len(sizes)))
+        return self._mixed(self.model, volumes, fills)[1].propensities
+
     def _set(self, model: Model) -> None:
         """Take the model, and set the density from its cells, in place."""
-        fit, setting, n_rounds = model.fit, self.setting, model.n_rounds
-        corners, hulls, fills = self.coordinates.boxes(*fit.cells[:2])
+        corners, hulls, fills = self.coordinates.boxes(*model.fit.cells[:2])
         self.corners, self.hulls = self.coordinates.tightened(corners, hulls)
-        volumes, numerator = _run(volumes_of, hulls, fills), 0.0
+        safeguard, self.mix = self._mixed(model, _run(volumes_of, hulls, fills), fills)
+        self.model = model._replace(safeguard=safeguard)
+        _, self.propensities, self.cumulative_hulls = self.mix
+
+    def _mixed(
+        self, model: Model, volumes: Array, fills: Array
+    ) -> tuple[Safeguard, Mix]:
+        """The fast learner's plan for cells with these volumes, under the safeguard."""
+        fit, setting, n_rounds, numerator = model.fit, self.setting, model.n_rounds, 0.0
         if not setting.is_optimistic:
             numerator = self.rate.numerators(n_rounds, 1)[0]
         given = volumes, fills, numerator, self.discount, setting
         fast = _run(fast_shares, fit, model.repeats, *given)
         cells = fit.cells.starts, volumes, self.hulls, setting.levels
-        safeguard, self.mix = _run(mixed, model.safeguard, n_rounds, fast, *cells)
-        self.model = model._replace(safeguard=safeguard)
-        _, self.propensities, self.cumulative_hulls = self.mix
+        return _run(mixed, model.safeguard, n_rounds, fast, *cells)
 
     def record(self) -> Record:
         """What is saved."""

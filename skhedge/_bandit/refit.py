@@ -134,9 +134,12 @@ def after_block(
         n_runs += i == 0 or keys[i] != keys[i - 1]
     baseline = finite[stable_order(finite)[n // 2]]
     if model.n_rounds:  # before that there is no baseline
-        weighted = np.empty(n)
+        weighted = np.zeros(n)
         for i in range(n):
-            weighted[i] = (finite[i] - model.baseline) / observations[i, PROPENSITY]
+            # A narrowed round, whose propensity is negated, has no unbiased estimate
+            # for an expert that plays outside the subset.
+            if observations[i, PROPENSITY] > 0:
+                weighted[i] = (finite[i] - model.baseline) / observations[i, PROPENSITY]
         safeguard = safeguard_after(safeguard, experts, where, weighted, discount**n)
 
     n_rounds, n_restarts = model.n_rounds + n, model.n_restarts

@@ -7,7 +7,7 @@ import numpy as np
 
 from skhedge._bandit.coordinates import Coordinates, place
 from skhedge._bandit.drift import DriftingPolicy
-from skhedge._bandit.narrowing import among_candidates, clipped
+from skhedge._bandit.narrowing import N_TRIALS, Boxes, among_candidates
 from skhedge._bandit.pending import Journal, PendingFeedback
 from skhedge._bandit.policy import LOSS, PLACE, PROPENSITY, Policy
 from skhedge._bandit.recommendation import best_cell
@@ -26,13 +26,12 @@ from skhedge._rates import kernels
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted, Within
 from skhedge.losses import Loss
-from skhedge.spaces import Box, ContinuumSpace
+from skhedge.spaces import ContinuumSpace
 
 _LARGEST = 1e100  # squares of losses are summed
 # A sticky action is drawn anew so many times √t in all. Fewer would learn too slowly.
 _HOLDS = 3
 _MOST_PROPOSALS = 2**17  # at a time
-_N_TRIALS = 2048  # give the share of a box that a subset fills, to a few percent
 _N_SPREAD, _LEAST_SPREAD = 2**15, 32  # points for a mean on a curved set; in each cell
 
 
@@ -58,10 +57,18 @@ def _enter(losses: Array, observations: Array) -> float:
     return total
 
 
+def _marked(draws: Array) -> Array:
+    """The draws, as those of a round that is narrowed to a subset."""
+    draws = draws.copy()
+    draws[:, PROPENSITY] = -np.abs(draws[:, PROPENSITY])
+    return draws
+
+
 class Bandit(Strategy):
     """A `Policy`, and the feedback that it has yet to learn from.
 
-    A draw is a row: a place for its loss, its propensity, its z, and the action.
+    A draw is a row: a place for its loss, its propensity, its z, and the action. The
+    propensity is negated if the round was narrowed to a subset.
     """
 
     n_rounds = 0
@@ -211,32 +218,43 @@ class Bandit(Strategy):
         return self._noting(self._drawn(self.n_rounds, n_draws, call))
 
     def _drawn_within(self, within: Within, n_draws: int, call: int) -> Array:
-        """Conditional draws, each with its propensity under the condition."""
+        """Draws in a subset, each with its propensity there."""
         subset, space = within.subset, self.space
         is_like_space = subset.intrinsic_dims == space.intrinsic_dims > 0
         if is_like_space and not self.coordinates.is_mapped:
-            near = self.replace(policy=clipped(self.policy, subset.bounds))
-            is_box = self.coordinates.is_solid and isinstance(within.region, Box)
-            size = n_draws if is_box else n_draws + _N_TRIALS
-            parts: list[Array] = []
-            while sum(map(len, parts)) < n_draws:
-                rows = near._proposed(
-                    self.n_rounds, 0, call * 2**32 + size * len(parts), size
-                )
-                actions = rows[:, self._first_action :]
-                inside = self.coordinates.holds(rows[:, PLACE], actions)
-                parts.append(rows[inside & within.contains(actions)])
-                if not len(parts[0]):
-                    break
-            if len(rows := np.concatenate(parts)):
-                share = len(rows) / (size * len(parts))
-                rows[:, PROPENSITY] /= share * near.policy.cumulative_hulls[-1]
-                return rows[:n_draws]
+            boxes = Boxes.around(self.policy, subset)
+            if (planned := boxes.propensities(self.policy, within)) is not None:
+                return self._drawn_in(boxes, planned, within, n_draws, call)
         key = self._seed, self.n_rounds, call
         return among_candidates(self.policy, subset, n_draws, key)
 
+    def _drawn_in(
+        self, boxes: Boxes, planned: Array, within: Within, n_draws: int, call: int
+    ) -> Array:
+        """Draws by rejection, from boxes in which the density is as `planned`."""
+        cumulative = np.cumsum(planned * boxes.hulls)
+        policy = self.policy.replace(
+            corners=boxes.corners, propensities=planned, cumulative_hulls=cumulative
+        )
+        near = self.replace(policy=policy)
+        size = n_draws if boxes.is_exact else n_draws + N_TRIALS
+        parts: list[Array] = []
+        while sum(map(len, parts)) < n_draws:
+            first = call * 2**32 + size * len(parts)
+            rows = near._proposed(self.n_rounds, 0, first, size)
+            actions = rows[:, self._first_action :]
+            if boxes.is_exact:  # only rounding can have taken one out
+                actions[:] = within.projected(actions)
+            else:
+                inside = self.coordinates.holds(rows[:, PLACE], actions)
+                rows = rows[inside & within.contains(actions)]
+            parts.append(rows)
+        rows = np.concatenate(parts)
+        rows[:, PROPENSITY] /= cumulative[-1] * len(rows) / (size * len(parts))
+        return rows[:n_draws]
+
     def _noting_narrowed(self, rows: Array) -> tuple[Self, Array]:
-        new, actions = self._noting(rows)
+        new, actions = self._noting(rows := _marked(rows))
         if self.narrowed is None:
             new.narrowed = rows[:1].copy()
         return new, actions
@@ -244,17 +262,17 @@ class Bandit(Strategy):
     def draw_within(
         self, within: Within, n_draws: int, call: int
     ) -> tuple[Self, Array]:
-        """Conditional draws. Against a loss function, the first is the one played."""
+        """Draws in a subset. Against a loss function, the first is the one played."""
         return self._noting_narrowed(self._drawn_within(within, n_draws, call))
 
     def draw_held_within(self, within: Within, n_draws: int) -> tuple[Self, Array]:
-        """As `draw_held`; if that action is ruled out, one that is held in its place."""
+        """As `draw_held`; if that action is ruled out, one held in its place."""
         new = self._in_hold()
         for draw in new.held, new.stand_in:
             if draw is not None and within.contains(draw[:, self._first_action :])[0]:
                 break
         else:
-            draw = self._drawn_within(within, 1, 0)
+            draw = _marked(self._drawn_within(within, 1, 0))
             new = new.replace(stand_in=draw, pending=self.pending.keeping(draw))
         return new._noting_narrowed(draw.repeat(n_draws, axis=0))
 

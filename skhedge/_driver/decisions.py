@@ -4,6 +4,8 @@ from typing import Literal
 
 import numpy as np
 
+from skhedge._driver.stand_in import StandIn, held_within
+from skhedge._integrators.sticky import StickyStrategy
 from skhedge._numerics.arrays import Array, summed
 from skhedge._strategy import Strategy, Trace, Wanted, Within
 from skhedge.losses import Loss
@@ -20,10 +22,16 @@ class Sampled:
         return strategy.draw(n, call)
 
     def act_within(
-        self, strategy: Strategy, within: Within, n: int, call: int
-    ) -> tuple[Strategy, Array]:
-        """As `act`, in a round with a narrower space."""
-        return strategy.draw_within(within, n, call)
+        self,
+        strategy: Strategy,
+        last: StandIn | None,
+        within: Within,
+        n: int,
+        call: int,
+    ) -> tuple[Strategy, StandIn | None, Array]:
+        """As `act`, in a round with a narrower space; also the stand-in to keep."""
+        strategy, actions = strategy.draw_within(within, n, call)
+        return strategy, None, actions
 
     def advance(
         self, strategy: Strategy, loss: Loss, wanted: Wanted
@@ -41,10 +49,16 @@ class Averaged(Sampled):
         return strategy, _within_bounds(strategy, strategy.mean())[None].repeat(n, 0)
 
     def act_within(
-        self, strategy: Strategy, within: Within, n: int, call: int
-    ) -> tuple[Strategy, Array]:
-        """As `act`, in a round with a narrower space."""
-        return strategy, within.projected(self.act(strategy, 1, call)[1]).repeat(n, 0)
+        self,
+        strategy: Strategy,
+        last: StandIn | None,
+        within: Within,
+        n: int,
+        call: int,
+    ) -> tuple[Strategy, StandIn | None, Array]:
+        """As `act`, in a round with a narrower space; also the stand-in to keep."""
+        action = within.projected(self.act(strategy, 1, call)[1])
+        return strategy, None, action.repeat(n, axis=0)
 
     def advance(
         self, strategy: Strategy, loss: Loss, wanted: Wanted
@@ -78,10 +92,19 @@ class Sticky(Sampled):
         return strategy.draw_held(n)
 
     def act_within(
-        self, strategy: Strategy, within: Within, n: int, call: int
-    ) -> tuple[Strategy, Array]:
-        """As `act`, in a round with a narrower space."""
-        return strategy.draw_held_within(within, n)
+        self,
+        strategy: Strategy,
+        last: StandIn | None,
+        within: Within,
+        n: int,
+        call: int,
+    ) -> tuple[Strategy, StandIn | None, Array]:
+        """As `act`, in a round with a narrower space; also the stand-in to keep."""
+        if isinstance(strategy, StickyStrategy):
+            strategy, stand_in, action = held_within(strategy, within, last)
+            return strategy, stand_in, action.repeat(n, axis=0)
+        strategy, actions = strategy.draw_held_within(within, n)
+        return strategy, None, actions
 
     def advance(
         self, strategy: Strategy, loss: Loss, wanted: Wanted

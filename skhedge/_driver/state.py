@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike
 
 from skhedge._driver.decisions import DECISIONS
 from skhedge._driver.rows import RowReader
-from skhedge._driver.stand_in import StandIn, held_within
+from skhedge._driver.stand_in import StandIn
 from skhedge._integrators.sampled import NodeDensity
-from skhedge._integrators.sticky import StickyStrategy
 from skhedge._numerics.arrays import Array, Value, check_action
 from skhedge._rates.kernels import GAP
 from skhedge._regret import Optimum, minimize
@@ -60,19 +59,14 @@ class State(Value):
         """The actions of one call of `sample`, and the state after it."""
         decision = DECISIONS[self.decision]
         if within is not None:
-            if self.decision == "sticky" and isinstance(self.strategy, StickyStrategy):
-                density, kept, action = held_within(
-                    self.strategy, within, self.stand_in
-                )
-                new = self.replace(strategy=density, stand_in=kept, n_calls=call + 1)
-                return new, action.repeat(n_samples, axis=0)
-            strategy, actions = decision.act_within(
-                self.strategy, within, n_samples, call
+            strategy, stand_in, actions = decision.act_within(
+                self.strategy, self.stand_in, within, n_samples, call
             )
-        elif self.strategy.is_deterministic:  # then all kinds of decision are the same
+            new = self.replace(strategy=strategy, stand_in=stand_in, n_calls=call + 1)
+            return new, actions
+        if self.strategy.is_deterministic:  # then all kinds of decision are the same
             return self, self.strategy.draw(n_samples, call)[1]
-        else:
-            strategy, actions = decision.act(self.strategy, n_samples, call)
+        strategy, actions = decision.act(self.strategy, n_samples, call)
         return self.replace(strategy=strategy, n_calls=call + 1), actions
 
     def step(self, loss: Loss, wanted: Wanted) -> tuple[Self, Loss, Any, Loss | None]:
