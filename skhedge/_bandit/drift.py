@@ -10,7 +10,7 @@ import numpy as np
 
 from skhedge._bandit.coordinates import Coordinates
 from skhedge._bandit.policy import LOSS, PLACE, Policy
-from skhedge._bandit.summary import FAILED, on_scale, unit
+from skhedge._bandit.summary import FAILED, Scale, on_scale, unit
 from skhedge._numerics.arrays import Array
 from skhedge._rates import kernels
 from skhedge._saving import Record
@@ -50,9 +50,11 @@ class DriftingPolicy(Policy):
         losses = self.unseen[:, LOSS].copy()
         keys = self.coordinates.keys(self.unseen[:, PLACE:])
         self.errors = _SCORE_DISCOUNT ** len(keys) * self.errors
-        if self.models[0].model.fit.scale.width and self.model.fit.scale.width:
-            misses = [self._misses(model, keys, losses) for model in self.models]
-            self.errors += np.square(misses).sum(axis=1) / self.model.fit.spread.noise
+        # Only the longest memory knows a rare loss from an outlier. The errors are in
+        # the losses' own units, so that those before the first rare one count little.
+        if (scale := self.models[0].model.fit.scale).width:
+            misses = [_misses(model, keys, losses, scale) for model in self.models]
+            self.errors += scale.width**2 * np.square(misses).sum(axis=1)
         self.models = [model.with_fit_to(keys, losses) for model in self.models]
         longest = 1 - 1 / (_LONGEST_SHARE * self.n_rounds)
         self.models[0].discount = max(DISCOUNTS[0], longest)
@@ -61,14 +63,6 @@ class DriftingPolicy(Policy):
             self.leader = int(self.errors.argmin())
             self._set(self.model._replace(fit=self.models[self.leader].model.fit))
         self.discount = self.models[self.leader].discount
-
-    def _misses(self, model: Policy, keys: Array, losses: Array) -> Array:
-        """The errors of a model's forecasts, on this policy's scale."""
-        own, theirs = self.model.fit.scale, model.model.fit.scale
-        forecasts = (
-            theirs.low + unit(theirs) * model.cells.estimates[model.cells_of(keys)]
-        )
-        return np.clip(on_scale(losses, own), 0, FAILED) - on_scale(forecasts, own)
 
     def record(self) -> Record:
         """What is saved."""
@@ -91,3 +85,10 @@ class DriftingPolicy(Policy):
             name: record[name] for name in ("discount", "errors", "leader", "unseen")
         }
         return Policy.restored(self.replace(models=models, **own), record)
+
+
+def _misses(model: Policy, keys: Array, losses: Array, scale: Scale) -> Array:
+    """The errors of a model's forecasts, on a scale to which the losses are clipped."""
+    own = model.model.fit.scale
+    forecasts = own.low + unit(own) * model.cells.estimates[model.cells_of(keys)]
+    return np.clip(on_scale(losses, scale), 0, FAILED) - on_scale(forecasts, scale)

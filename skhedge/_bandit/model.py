@@ -20,14 +20,18 @@ _MOST_NODES = 2048  # beyond those that must be; this bounds time and memory
 # Steps down to this level have one variance, or a narrow well would be smoothed away.
 _FLAT_LEVELS = 3.2
 _DECAY = 0.28  # of that variance as all sides halve; 1/4 would be a smooth slope
-_DETECTABLE = 160.0  # it is at least so many times that of the mean of all losses
+_DETECTABLE = 80.0  # it is at least so many times that of the mean of all losses
 _SIGNIFICANT = 3.8  # standard errors, by which two cells must differ to set it
 _HEAVY_TAIL = 1.3  # and so many ranges over their counts, as in Bernstein's inequality
 _RESOLVED = 0.67  # a cell is halved once a step's variance is this share of its mean's
-# A cell's variance is shrunk to the pooled one by so many observations, and by more if
-# the range is wide for the noise: then the cell may not have seen its rare losses yet.
-_POOLED, _POOLED_PER_KURTOSIS = 3.0, 0.05
-_LEAST_VARIANCE = 0.25  # of the pooled one, for the same reason
+# A cell's variance is shrunk to the pooled one by so many observations, and by as many
+# more as it takes to meet so many rare losses. With its own variance, a cell would
+# count for less once it has met one, and estimates would lean to those that have not.
+_POOLED, _POOLED_RARE = 3.0, 3.0
+# As the contrast between cells explains the range, that number falls with this power.
+_UNEXPLAINED_POWER = 4
+_LOCAL_RARE = 0.05  # likewise towards its parent's, for the width of its bound alone
+_LEAST_VARIANCE = 0.25  # of the pooled one, as a rare loss may be yet to come
 _NO_NOISE = 1e-9  # stands for a variance of 0
 _UNSEEN = 1e-9  # stands for a count of 0
 
@@ -48,7 +52,7 @@ class Cells(NamedTuple):
     means: Array  # of its own losses
     variances: Array  # of one loss
     estimates: Array  # the posterior mean of its mean loss
-    errors: Array  # the posterior variance
+    errors: Array  # the posterior variance; both are widened near rare gains
     unresolved: Array  # about the prior variance of the mean loss within it
 
 
@@ -118,9 +122,12 @@ def fit_tree(
     size = n_forced + _MOST_NODES  # only the part in use is ever touched
     parents, firsts, lasts = np.empty((3, size), np.int64)  # its rows are first:last
     starts, widths, steps, counts, means, variances = np.empty((6, size))
-    is_leaf = np.empty(size, np.bool_)
+    is_leaf, (scatters, freedoms) = np.empty(size, np.bool_), np.empty((2, size))
     first_step = max(contrast**2, _DETECTABLE * noise / clock)
-    pooled = _POOLED + _POOLED_PER_KURTOSIS / noise
+    # A loss of the whole range, once in 1 / noise rounds, would make all the noise.
+    pooled = (
+        _POOLED + _POOLED_RARE * max(1 - contrast, 0.0) ** _UNEXPLAINED_POWER / noise
+    )
 
     # Node 0 is the whole set, and the pieces follow. Each node comes after its parent.
     n_nodes, is_leaf[0], steps[0] = 1 + n_pieces, False, first_step
@@ -128,7 +135,7 @@ def fit_tree(
         parents[1 + i], starts[1 + i], widths[1 + i] = 0, i, 1.0
         firsts[1 + i] = _first_from(keys, 0, len(keys), float(i))
         lasts[1 + i] = _first_from(keys, 0, len(keys), i + 1.0)
-    all_squares = freedom = 0.0
+    scatters[0] = freedoms[0] = 0.0
     node, highest, lowest, level = 1, -np.inf, np.inf, 0.0
     while node < n_nodes:
         first, last, piece = firsts[node], lasts[node], int(starts[node])
@@ -161,30 +168,56 @@ def fit_tree(
             middle = _first_from(keys, first, last, starts[right])
             firsts[left], lasts[left] = first, middle
             firsts[right], lasts[right] = middle, last
+            scatters[node] = freedoms[node] = 0.0
             n_nodes += 2
         else:
             is_leaf[node] = True
-            all_squares, freedom = all_squares + squares, freedom + max(count - 1, 0.0)
+            scatters[node], freedoms[node] = squares, max(count - 1, 0.0)
         node += 1
 
     estimates, errors = np.empty(n_nodes), np.empty(n_nodes)
     for node in range(1, n_nodes):
         estimates[node], errors[node] = means[node], variances[node] / counts[node]
     smooth(parents, is_leaf, steps, estimates, errors)
+    local = _local_variances(parents[:n_nodes], scatters, freedoms, noise)
+    # Only a rare gain is a reason for hope. The mean loss is then near the top of the
+    # range, and with rare costs near the bottom.
+    hopefulness = min(max(2 * sums[-1, 1] / clock, 0.0), 1.0)
     leaves = _leaves_in_order(parents, is_leaf, n_nodes)
     cells = np.empty((8, len(leaves)))
     for c in range(len(leaves)):
         node = leaves[c]
         cells[0, c], cells[1, c], cells[2, c] = starts[node], widths[node], counts[node]
-        cells[3, c], cells[4, c] = means[node], variances[node]
-        cells[5, c], cells[6, c] = estimates[node], errors[node]
+        widening = max(local[node] / variances[node], 1.0) ** hopefulness
+        cells[3, c], cells[4, c] = means[node], widening * variances[node]
+        cells[5, c], cells[6, c] = estimates[node], widening * errors[node]
         n_dims = dims[int(starts[node])]
         is_point = _is_point(starts[node], widths[node], n_dims, n_points)
         cells[7, c] = 0.0 if is_point else steps[node] / (1 - _DECAY)
     # The variance of all losses counts as one observation, in case no cell has two.
     overall = sums[-1, 2] / clock - (sums[-1, 1] / clock) ** 2
-    noise = max((all_squares + overall) / (freedom + 1), _NO_NOISE)
+    noise = max((scatters[0] + overall) / (freedoms[0] + 1), _NO_NOISE)
     return cells_in(cells), Spread(noise, max(highest - lowest, 0.0))
+
+
+@kernel
+def _local_variances(
+    parents: Array, scatters: Array, freedoms: Array, noise: float
+) -> Array:
+    """The variance within the leaves below each node, shrunk to that of its parent.
+
+    The pooled one is that of the most played cells, which says little of the others.
+    The leaves' sums of squares and degrees of freedom are added up the tree, in place.
+    """
+    for node in range(len(parents) - 1, 0, -1):
+        scatters[parents[node]] += scatters[node]
+        freedoms[parents[node]] += freedoms[node]
+    variances = np.full(len(parents), noise)
+    for node in range(1, len(parents)):
+        prior = max(variances[parents[node]], _NO_NOISE)
+        weight = _POOLED + _LOCAL_RARE / prior
+        variances[node] = (scatters[node] + weight * prior) / (freedoms[node] + weight)
+    return variances
 
 
 @kernel

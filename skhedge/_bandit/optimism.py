@@ -3,7 +3,7 @@
 import numpy as np
 
 from skhedge._numerics.arrays import Array
-from skhedge._numerics.jit import larger, log, vector_kernel
+from skhedge._numerics.jit import inline, larger, log, vector_kernel
 
 # A bound lies sqrt(_CONFIDENCE + _GROWTH log(1 + t / 10 n)) errors below the estimate,
 # for a cell that is known as well as n rounds would tell. The form is that of MOSS
@@ -13,6 +13,12 @@ _CONFIDENCE, _GROWTH, _USUAL_CELLS = 2.0, 0.2, 10
 _PLANNED = 0.15
 _LEAST_PLANNED = 2.0
 _N_BISECTIONS = 24
+
+
+@inline
+def planned_rounds(clock: float) -> float:
+    """The number of coming rounds that are shared out."""
+    return _PLANNED * clock + _LEAST_PLANNED
 
 
 @vector_kernel
@@ -33,7 +39,7 @@ def optimistic_shares(
     for c in range(len(shares)):
         low = min(low, estimates[c] - np.sqrt(widths[c] / known[c]))
         high = min(high, estimates[c])
-    planned = _PLANNED * clock + _LEAST_PLANNED
+    planned = planned_rounds(clock)
     for _ in range(_N_BISECTIONS):
         level, total = (low + high) / 2, 0.0
         for c in range(len(shares)):

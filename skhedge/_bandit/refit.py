@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skhedge._bandit.model import Cells, Spread, cells_of, evidence_of_change, fit_tree
-from skhedge._bandit.optimism import optimistic_shares
+from skhedge._bandit.optimism import optimistic_shares, planned_rounds
 from skhedge._bandit.safeguard import (
     Experts,
     Safeguard,
@@ -39,6 +39,11 @@ _BLOCK_SHARE, _LEAST_BLOCK, _MOST_BLOCK = 0.07, 4, 512
 # Play is uniform for so many rounds, and about as many more in all. Without them, a
 # rare gain in a region that otherwise looks bad is often never seen.
 _OPENING = 42.0
+# Later, uniform play tops up the regret that has been paid to that of so many times
+# t^(2/3) uniform rounds. If a rare gain of size G makes up for the regret of the
+# actions that have it, it is seen once for each G of that regret, and no sooner. Where
+# losses are noisy, the bounds pay more than this anyway.
+_LEAST_EXPLORED = 0.5
 _LEAST_LEVEL = 5.0  # 32 cells, so that a narrow well stands out from its cell's mean
 _LEAST_PLAYS = 2.0  # a short memory has no more cells than can be played so often
 _N_PARTS = 8  # of a cell, whose feedback is kept apart for when it is halved
@@ -254,9 +259,28 @@ def fast_shares(
     _normalize(shares)
     memory = 1 / (1 - discount) if discount < 1 else np.inf
     opening = min(min(_OPENING, memory) / fit.n_recent, 1.0) ** 2
+    greedy = (1 - opening) * (1 - _top_up(fit, inside, uniform, least))
     for c in range(len(shares)):
-        shares[c] = (1 - opening) * shares[c] + opening * uniform[c]
+        shares[c] = greedy * shares[c] + (1 - greedy) * uniform[c]
     return shares
+
+
+@inline
+def _top_up(fit: Fit, inside: Array, uniform: Array, least: float) -> float:
+    """The share of uniform play that makes up for too little exploration so far.
+
+    Only the cells `inside` can be played, and `least` is the best of their estimates.
+    """
+    n_played = paid = uniform_regret = 0.0
+    for c in inside:
+        count, gap = fit.cells.counts[c], fit.cells.estimates[c] - least
+        n_played += count
+        paid += count * gap
+        uniform_regret += uniform[c] * gap
+    if not uniform_regret:
+        return 0.0
+    due = _LEAST_EXPLORED * n_played / fit.n_recent ** (1 / 3)
+    return min(max(due - paid / uniform_regret, 0.0) / planned_rounds(fit.clock), 1.0)
 
 
 @kernel
