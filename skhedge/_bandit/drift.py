@@ -18,6 +18,9 @@ from skhedge._saving import Record
 # With a shorter memory than 100 rounds, nearly all play would go into exploring. Play
 # starts with that one, since a long one explores too little to notice any drift.
 DISCOUNTS = 0.999, 0.996, 0.99
+# Forecasts do not show what a memory costs in exploration. The shortest costs so much
+# that it has to forecast clearly better: the squared errors are multiplied by these.
+_HANDICAPS = 1.0, 1.0, 1.015
 _LONGEST_SHARE = 0.25  # of all rounds: the first memory grows to that on long streams
 _INTERVAL = 40  # rounds between forecasts; at 80, a trend is often missed
 _SCORE_DISCOUNT = 0.9995  # forecasts are noisy, so they are judged on 2,000 rounds
@@ -59,8 +62,9 @@ class DriftingPolicy(Policy):
         longest = 1 - 1 / (_LONGEST_SHARE * self.n_rounds)
         self.models[0].discount = max(DISCOUNTS[0], longest)
         self.unseen = self.unseen[:0]
-        if self.errors.min() < self.errors[self.leader]:
-            self.leader = int(self.errors.argmin())
+        scores = self.errors * _HANDICAPS
+        if scores.min() < scores[self.leader]:
+            self.leader = int(scores.argmin())
             self._set(self.model._replace(fit=self.models[self.leader].model.fit))
         self.discount = self.models[self.leader].discount
 

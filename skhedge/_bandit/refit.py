@@ -279,7 +279,10 @@ def _top_up(fit: Fit, inside: Array, uniform: Array, least: float) -> float:
         uniform_regret += uniform[c] * gap
     if not uniform_regret:
         return 0.0
-    due = _LEAST_EXPLORED * n_played / fit.n_recent ** (1 / 3)
+    # What fell due in the rounds that are remembered, for the part played inside.
+    n_forgotten = max(fit.n_recent - fit.clock, 0.0)
+    due = _LEAST_EXPLORED * (fit.n_recent ** (2 / 3) - n_forgotten ** (2 / 3))
+    due *= n_played / fit.clock
     return min(max(due - paid / uniform_regret, 0.0) / planned_rounds(fit.clock), 1.0)
 
 
