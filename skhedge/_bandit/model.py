@@ -262,18 +262,22 @@ def smooth(
 
 
 @kernel
-def evidence_of_change(cells: Cells, where: Array, losses: Array) -> float:
+def evidence_of_change(cells: Cells, keys: Array, where: Array, losses: Array) -> float:
     """The z-score by which new `losses`, in the cells `where`, exceed the earlier ones.
 
     Its variance counts both the new deviations and the old noise. So neither a rare
-    large loss nor the lack of one passes for a change.
+    large loss nor the lack of one passes for a change. Nor does a point that is played
+    again and again, and differs from the rest of its cell each time.
     """
     n_new, total, variance = np.zeros(len(cells.counts)), 0.0, 0.0
     for c in where:
         n_new[c] += 1
+    n_repeats = 0
     for i, c in enumerate(where):
+        n_repeats = n_repeats + 1 if i and keys[i] == keys[i - 1] else 0
         weight = cells.counts[c] / (cells.counts[c] + n_new[c])
         excess = weight * (losses[i] - cells.means[c])
         total += excess
         variance += excess * excess + weight * cells.variances[c]
+        variance += 2 * n_repeats * weight**2 * cells.unresolved[c]  # the covariances
     return total / np.sqrt(variance)

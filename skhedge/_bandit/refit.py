@@ -148,7 +148,7 @@ def after_block(
         safeguard = safeguard_after(safeguard, experts, where, weighted, discount**n)
 
     n_rounds, n_restarts = model.n_rounds + n, model.n_restarts
-    change = evidence_of_change(fit.cells, where, on_scale(losses, fit.scale))
+    change = evidence_of_change(fit.cells, keys, where, on_scale(losses, fit.scale))
     if may_restart and fit.scale.width and change > _ALARM * 2 ** (n_restarts / 2):
         nothing = Summary(np.empty((0, 5)), np.empty((0, 5)))
         fit = Fit(0, 0.0, nothing, fit.scale, fit.spread, fit.cells)

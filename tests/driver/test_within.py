@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 import skhedge
 from skhedge import ContinuumHedge, CoverHedge, DualAveraging
+from skhedge._bandit.strategy import Bandit
 from skhedge.losses import QuadraticLoss
 from skhedge.spaces import Ball, Box, FiniteSpace, MappedSpace, Simplex
 
@@ -143,7 +144,9 @@ STICKY = [
     CoverHedge(),
     CoverHedge(cover=[[0.5], [9], [20]]),  # none of them is allowed
     DualAveraging(regularizer="l2"),
+    skhedge.LearnerEnsemble(learners=[ContinuumHedge(), CoverHedge()]),
     skhedge.BanditHedge(),
+    skhedge.BanditHedge(discount="auto"),
 ]
 
 
@@ -251,10 +254,11 @@ def test_a_bad_subset_is_refused_and_nothing_is_lost(learner, within, error, mes
     assert_array_equal(learner.sample(), twin.sample())
 
 
-@pytest.mark.parametrize(
+for_subsets = pytest.mark.parametrize(
     ("space", "subset"),
     [
         (Box(0, 1), Box(0.05, 0.33)),
+        (Box(0, 1), Box(0.05, 0.1) | Box(0.11, 0.2) | Box(0.6, 0.7)),
         (Box([0, 0], [1, 1]) | Box([2, 0], [3, 1]), Box([0.4, 0.5], [2.2, 2])),
         (Box([0, 0], 1), Ball([0.4, 0.4], 0.3)),
         (Simplex(3), Box(0, [0.5, 1, 1])),
@@ -263,8 +267,12 @@ def test_a_bad_subset_is_refused_and_nothing_is_lost(learner, within, error, mes
     ],
     ids=repr,
 )
+
+
+@for_subsets
 def test_a_bandit_draws_from_its_conditional_density_and_reports_it(space, subset):
-    learner = skhedge.BanditHedge(space, random_state=0)
+    # At a given rate it is Hedge, whose plan for a subset is its conditional density.
+    learner = skhedge.BanditHedge(space, theta=0.3, random_state=0)
     learner.fit([lambda s: np.abs(s - 0.3).sum(axis=1)] * 60)
     draws, density = learner.sample(2000, within=subset, return_density=True)
     left = space & subset
@@ -278,3 +286,69 @@ def test_a_bandit_draws_from_its_conditional_density_and_reports_it(space, subse
         chance = np.average(points[:, 0] <= edge, weights=weights)
         assert np.mean(draws[:, 0] <= edge) == pytest.approx(chance, abs=0.05)
     assert learner.partial_fit(draws, draws[:, 0]).n_rounds_ == 2060
+
+
+@for_subsets
+def test_a_bandit_reports_the_density_that_it_plans_for_a_subset(space, subset):
+    learner = skhedge.BanditHedge(space, random_state=0)
+    learner.fit([lambda s: np.abs(s - 0.3).sum(axis=1)] * 100)
+    draws, density = learner.sample(20_000, within=subset, return_density=True)
+    left = space & subset
+    points = left.sample(100_000, random_state=0)
+    assert subset.contains(draws).all()
+    for edge in np.quantile(points[:, 0], [0.3, 0.7, 1]):
+        share = np.mean((draws[:, 0] <= edge) / density) / left.volume
+        assert share == pytest.approx(np.mean(points[:, 0] <= edge), rel=0.08)
+
+
+def priced(learner, within, n_batches=150):
+    """The mean revenue of its last 1,000 prices. That of the best price is 10.1."""
+    rng, played = np.random.default_rng(0), []
+    for _ in range(n_batches):
+        actions = learner.sample(20, within=within)
+        played.append(prices := actions[:, 0])
+        learner.partial_fit(actions, -prices * (prices <= rng.normal(15, 3, 20)))
+    return np.mean(played[-50:] * stats.norm.sf(played[-50:], 15, 3))
+
+
+LADDER, STRIP = FiniteSpace(np.arange(1, 30) + 0.99), Box([1, 0], [30, 1])
+
+
+@pytest.mark.parametrize(
+    ("space", "subset", "least"),
+    [
+        (Box(1, 30), LADDER, 9.7),
+        (STRIP, Box([1, 0.49], [30, 0.51]), 9.7),
+        (STRIP, Box([1, 0.5], [30, 0.5]), 9.7),
+        (STRIP, LADDER * Box(0, 1), 9.6),
+        (STRIP, Ball([12, 0.5], 0.4) | Ball([5, 0.5], 0.4), 9.7),
+        (Box(1, 30), Box(1, 8), 7.7),
+        (LADDER, Box(1, 8), 7.7),
+    ],
+    ids=repr,
+)
+def test_a_bandit_learns_the_best_of_a_subset(space, subset, least):
+    assert priced(skhedge.BanditHedge(space, random_state=0), subset) > least
+
+
+def test_a_bandit_uses_what_it_knows_in_a_new_subset():
+    priced(learner := skhedge.BanditHedge(Box(1, 30), random_state=0), None)
+    assert np.median(learner.sample(100, within=Box(1, 6))) > 5
+
+
+def test_narrowed_rounds_do_not_mislead_the_safe_learner():
+    priced(learner := skhedge.BanditHedge(Box(1, 30), random_state=0), LADDER, 20)
+    assert not learner._now().strategy.policy.model.safeguard.totals.any()
+
+
+def test_a_bandit_wastes_no_draws_between_the_boxes_of_a_subset(monkeypatch):
+    priced(learner := skhedge.BanditHedge(Box(1, 30), random_state=0), None)
+    sizes, proposed = [], Bandit._proposed
+
+    def counted(*arguments):
+        sizes.append(len(rows := proposed(*arguments)))
+        return rows
+
+    monkeypatch.setattr(Bandit, "_proposed", counted)
+    draws = learner.sample(30_000, within=Box(2, 3) | Box(20, 21))
+    assert sum(sizes) == len(np.unique(draws)) == 30_000

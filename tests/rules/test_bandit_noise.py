@@ -145,6 +145,39 @@ def test_it_is_not_drawn_to_noise(name, seed):
     assert mean(learner.best_action_[0]) < 0.15
 
 
+def rare(size, chance):
+    """A slope from 0 to 1, which a rare loss of the other sign more than undoes."""
+    return lambda s, rng: (
+        size * (rng.random(len(s)) < chance * s[:, 0]) - np.sign(size) * s[:, 0]
+    )
+
+
+def test_it_goes_on_looking_for_a_rare_gain():
+    learners = (BanditHedge(LINE, random_state=seed) for seed in range(40))
+    ends = [
+        run(learner, rare(-100, 0.02), 20_000, 100, seed)[-2000:].mean()
+        for seed, learner in enumerate(learners)
+    ]
+    assert np.mean(np.less(ends, 0.5)) <= 0.15
+
+
+@pytest.mark.parametrize(("discount", "most"), [(1.0, 0.28), ("auto", 0.46)])
+def test_a_rare_cost_does_not_draw_play(discount, most):
+    learners = (BanditHedge(LINE, discount=discount, random_state=k) for k in range(4))
+    played = [
+        run(learner, rare(300, 0.01), 20_000, 40, seed)
+        for seed, learner in enumerate(learners)
+    ]
+    assert np.mean(played) < most  # 0 is best, and uniform play has 0.5
+
+
+def test_a_gain_that_never_comes_again_does_no_lasting_harm():
+    learner = BanditHedge(LINE, random_state=0)
+    run(learner, well(0.3), 1000)
+    learner.partial_fit(0.9, -1e18, density=1.0)
+    assert ((run(learner, well(0.3), 20_000, 100)[-5000:] - 0.3) ** 2).mean() < 0.03
+
+
 def test_from_a_log_its_best_action_beats_the_best_of_20_bins():
     errors = []
     for seed in range(20):
@@ -221,6 +254,13 @@ def test_a_sticky_price_takes_many_losses_even_if_rounded():
     assert learner.best_action_ == pytest.approx([12], abs=1)
     with pytest.raises(ValueError, match="unknown"):
         learner.partial_fit(price + (3 if price < 20 else -3), 0.0)
+
+
+def test_a_repeated_price_does_not_pass_for_a_change():
+    for seed in range(20):
+        learner = BanditHedge(Box(1, 30), decision="sticky", random_state=seed)
+        run(learner, well(12, noise=0), 2000, 25)
+        assert not learner._now().strategy.policy.model.n_restarts
 
 
 def test_sticky_play_against_functions_is_that_of_the_loop():
