@@ -15,8 +15,7 @@ from skhedge._numerics.arrays import Array
 from skhedge._rates import kernels
 from skhedge._saving import Record
 
-# With a shorter memory than 100 rounds, nearly all play would go into exploring. Play
-# starts with that one, since a long one explores too little to notice any drift.
+# With a shorter memory than 100 rounds, nearly all play would go into exploring.
 DISCOUNTS = 0.999, 0.996, 0.99
 # Forecasts do not show what a memory costs in exploration. The shortest costs so much
 # that it has to forecast clearly better: the squared errors are multiplied by these.

@@ -18,10 +18,10 @@ KEY, COUNT, MEAN, SQUARES, FAILURES = range(5)
 FAILED = 1.25  # what a failed trial counts as, where finite losses run from 0 to 1
 _N_EXTREMES = 4  # at each end; if that many are alike, they are no outliers
 _OUTLIER_GAP = 10.0  # k losses are outliers if they lie 10**k ranges from the others
-# Outlying costs are ignored, since play goes on there and would meet more. An outlying
-# gain of g ranges draws play for about g rounds, which is what it takes to see another.
-# So it counts up to this many times √t ranges, and a false one costs O(√t).
-_MOST_GAIN = 3.0
+# Outlying costs are ignored, since play goes on there and would meet more. Outlying
+# gains count up to so many ranges, or play might never return to see another: a gain
+# of g ranges draws play for about g rounds. With many more, a false one would do harm.
+_MOST_GAIN = 100.0
 _FADED = 1e-3  # the count at which an extreme loss is forgotten
 _ROUNDING = 1e-14  # a range below this share of the losses is rounding error
 
@@ -96,11 +96,7 @@ def running_sums(summary: Summary) -> tuple[Scale, Array, Array]:
     """The scale, the keys in order, and the sums of 1, ℓ and ℓ² before each key."""
     extremes, scale = summary.extremes.copy(), Scale(0.0, 0.0)
     if len(extremes):
-        clock = 0.0
-        for rows in (summary.groups, extremes):
-            for i in range(len(rows)):
-                clock += rows[i, COUNT]
-        _move_in_outliers(extremes[:, MEAN], _MOST_GAIN * np.sqrt(clock))
+        _move_in_outliers(extremes[:, MEAN])
         low, high = extremes[0, MEAN], extremes[-1, MEAN]
         varies = high - low > _ROUNDING * max(abs(low), abs(high))
         scale = Scale(low, high - low if varies else 0.0)
@@ -143,7 +139,7 @@ def _by_key(groups: Array, fade: float, others: Array) -> Array:
 
 
 @inline
-def _move_in_outliers(losses: Array, most_gain: float) -> None:
+def _move_in_outliers(losses: Array) -> None:
     """Of the rising extreme losses, move in those that dwarf all others."""
     if len(losses) < 2 * _N_EXTREMES:
         return
@@ -156,7 +152,7 @@ def _move_in_outliers(losses: Array, most_gain: float) -> None:
         edge = losses[k]
         if edge - losses[k - 1] > _OUTLIER_GAP**k * (usual_high - edge) > 0:
             for i in range(k):
-                losses[i] = max(losses[i], edge - most_gain * (usual_high - edge))
+                losses[i] = max(losses[i], edge - _MOST_GAIN * (usual_high - edge))
 
 
 @allocation_free_kernel

@@ -36,7 +36,7 @@ class StandIn(NamedTuple):
         actions, now = np.vstack([self.action, fresh.action]), fresh.strategy
         before, after = self._log_density(actions), fresh._log_density(actions)
         if (after == -np.inf).all():  # there is no density to go by
-            return not np.array_equal(self.strategy.held, now.held)
+            return bool(np.any(self.strategy.held != now.held))
         rng = np.random.default_rng([now.seed, now.n_rounds, _SWAP_STREAM])
         with np.errstate(invalid="ignore"):
             rises = after - before

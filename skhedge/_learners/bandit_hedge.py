@@ -146,7 +146,7 @@ class BanditHedge(DensityLearner):
         n_samples : int, default=1
         return_density : bool, default=False
         within : ContinuumSpace, optional
-            A set in which these actions must lie too. The density is conditioned on it.
+            A set in which these actions must lie too. The round is planned for it.
 
         Returns
         -------

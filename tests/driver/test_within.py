@@ -144,7 +144,9 @@ STICKY = [
     CoverHedge(),
     CoverHedge(cover=[[0.5], [9], [20]]),  # none of them is allowed
     DualAveraging(regularizer="l2"),
-    skhedge.LearnerEnsemble(learners=[ContinuumHedge(), CoverHedge()]),
+    skhedge.LearnerEnsemble(
+        learners=[ContinuumHedge(decision="sticky"), CoverHedge(decision="sticky")]
+    ),
     skhedge.BanditHedge(),
     skhedge.BanditHedge(discount="auto"),
 ]

@@ -175,7 +175,7 @@ def test_a_gain_that_never_comes_again_does_no_lasting_harm():
     learner = BanditHedge(LINE, random_state=0)
     run(learner, well(0.3), 1000)
     learner.partial_fit(0.9, -1e18, density=1.0)
-    assert ((run(learner, well(0.3), 20_000, 100)[-5000:] - 0.3) ** 2).mean() < 0.03
+    assert ((run(learner, well(0.3), 20_000, 100)[-5000:] - 0.3) ** 2).mean() < 0.01
 
 
 def test_from_a_log_its_best_action_beats_the_best_of_20_bins():
@@ -248,12 +248,17 @@ def test_a_sticky_price_stays_put_and_still_learns():
 
 def test_a_sticky_price_takes_many_losses_even_if_rounded():
     learner = BanditHedge(Box(1, 30), decision="sticky", random_state=0)
+    prices = []
     for _ in range(80):
-        price = learner.sample()[0, 0].round(2)
+        prices.append(price := learner.sample()[0, 0].round(2))
         learner.partial_fit([price] * 25, [(price - 12) ** 2] * 25)
     assert learner.best_action_ == pytest.approx([12], abs=1)
-    with pytest.raises(ValueError, match="unknown"):
-        learner.partial_fit(price + (3 if price < 20 else -3), 0.0)
+    others = np.arange(1, 30) + 0.37  # every earlier price still takes losses
+    others = others[abs(others[:, None] - prices).min(axis=1) > 0.03]
+    assert len(others) > 10
+    for other in others.round(2):
+        with pytest.raises(ValueError, match="unknown"):
+            learner.partial_fit(other, 0.0)
 
 
 def test_a_repeated_price_does_not_pass_for_a_change():
