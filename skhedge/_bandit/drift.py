@@ -10,14 +10,16 @@ import numpy as np
 
 from skhedge._bandit.coordinates import Coordinates
 from skhedge._bandit.policy import LOSS, PLACE, Policy
-from skhedge._bandit.summary import FAILED, on_scale, unit
+from skhedge._bandit.summary import FAILED, Scale, on_scale, unit
 from skhedge._numerics.arrays import Array
 from skhedge._rates import kernels
 from skhedge._saving import Record
 
-# With a shorter memory than 100 rounds, nearly all play would go into exploring. Play
-# starts with that one, since a long one explores too little to notice any drift.
+# With a shorter memory than 100 rounds, nearly all play would go into exploring.
 DISCOUNTS = 0.999, 0.996, 0.99
+# Forecasts do not show what a memory costs in exploration. The shortest costs so much
+# that it has to forecast clearly better: the squared errors are multiplied by these.
+_HANDICAPS = 1.0, 1.0, 1.015
 _LONGEST_SHARE = 0.25  # of all rounds: the first memory grows to that on long streams
 _INTERVAL = 40  # rounds between forecasts; at 80, a trend is often missed
 _SCORE_DISCOUNT = 0.9995  # forecasts are noisy, so they are judged on 2,000 rounds
@@ -50,25 +52,20 @@ class DriftingPolicy(Policy):
         losses = self.unseen[:, LOSS].copy()
         keys = self.coordinates.keys(self.unseen[:, PLACE:])
         self.errors = _SCORE_DISCOUNT ** len(keys) * self.errors
-        if self.models[0].model.fit.scale.width and self.model.fit.scale.width:
-            misses = [self._misses(model, keys, losses) for model in self.models]
-            self.errors += np.square(misses).sum(axis=1) / self.model.fit.spread.noise
+        # Only the longest memory knows a rare loss from an outlier. The errors are in
+        # the losses' own units, so that those before the first rare one count little.
+        if (scale := self.models[0].model.fit.scale).width:
+            misses = [_misses(model, keys, losses, scale) for model in self.models]
+            self.errors += scale.width**2 * np.square(misses).sum(axis=1)
         self.models = [model.with_fit_to(keys, losses) for model in self.models]
         longest = 1 - 1 / (_LONGEST_SHARE * self.n_rounds)
         self.models[0].discount = max(DISCOUNTS[0], longest)
         self.unseen = self.unseen[:0]
-        if self.errors.min() < self.errors[self.leader]:
-            self.leader = int(self.errors.argmin())
+        scores = self.errors * _HANDICAPS
+        if scores.min() < scores[self.leader]:
+            self.leader = int(scores.argmin())
             self._set(self.model._replace(fit=self.models[self.leader].model.fit))
         self.discount = self.models[self.leader].discount
-
-    def _misses(self, model: Policy, keys: Array, losses: Array) -> Array:
-        """The errors of a model's forecasts, on this policy's scale."""
-        own, theirs = self.model.fit.scale, model.model.fit.scale
-        forecasts = (
-            theirs.low + unit(theirs) * model.cells.estimates[model.cells_of(keys)]
-        )
-        return np.clip(on_scale(losses, own), 0, FAILED) - on_scale(forecasts, own)
 
     def record(self) -> Record:
         """What is saved."""
@@ -91,3 +88,10 @@ class DriftingPolicy(Policy):
             name: record[name] for name in ("discount", "errors", "leader", "unseen")
         }
         return Policy.restored(self.replace(models=models, **own), record)
+
+
+def _misses(model: Policy, keys: Array, losses: Array, scale: Scale) -> Array:
+    """The errors of a model's forecasts, on a scale to which the losses are clipped."""
+    own = model.model.fit.scale
+    forecasts = own.low + unit(own) * model.cells.estimates[model.cells_of(keys)]
+    return np.clip(on_scale(losses, scale), 0, FAILED) - on_scale(forecasts, scale)

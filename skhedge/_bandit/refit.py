@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skhedge._bandit.model import Cells, Spread, cells_of, evidence_of_change, fit_tree
-from skhedge._bandit.optimism import optimistic_shares
+from skhedge._bandit.optimism import optimistic_shares, planned_rounds
 from skhedge._bandit.safeguard import (
     Experts,
     Safeguard,
@@ -39,6 +39,11 @@ _BLOCK_SHARE, _LEAST_BLOCK, _MOST_BLOCK = 0.07, 4, 512
 # Play is uniform for so many rounds, and about as many more in all. Without them, a
 # rare gain in a region that otherwise looks bad is often never seen.
 _OPENING = 42.0
+# Later, uniform play tops up the regret that has been paid to that of so many times
+# t^(2/3) uniform rounds. If a rare gain of size G makes up for the regret of the
+# actions that have it, it is seen once for each G of that regret, and no sooner. Where
+# losses are noisy, the bounds pay more than this anyway.
+_LEAST_EXPLORED = 0.5
 _LEAST_LEVEL = 5.0  # 32 cells, so that a narrow well stands out from its cell's mean
 _LEAST_PLAYS = 2.0  # a short memory has no more cells than can be played so often
 _N_PARTS = 8  # of a cell, whose feedback is kept apart for when it is halved
@@ -134,13 +139,16 @@ def after_block(
         n_runs += i == 0 or keys[i] != keys[i - 1]
     baseline = finite[stable_order(finite)[n // 2]]
     if model.n_rounds:  # before that there is no baseline
-        weighted = np.empty(n)
+        weighted = np.zeros(n)
         for i in range(n):
-            weighted[i] = (finite[i] - model.baseline) / observations[i, PROPENSITY]
+            # A narrowed round, whose propensity is negated, has no unbiased estimate
+            # for an expert that plays outside the subset.
+            if observations[i, PROPENSITY] > 0:
+                weighted[i] = (finite[i] - model.baseline) / observations[i, PROPENSITY]
         safeguard = safeguard_after(safeguard, experts, where, weighted, discount**n)
 
     n_rounds, n_restarts = model.n_rounds + n, model.n_restarts
-    change = evidence_of_change(fit.cells, where, on_scale(losses, fit.scale))
+    change = evidence_of_change(fit.cells, keys, where, on_scale(losses, fit.scale))
     if may_restart and fit.scale.width and change > _ALARM * 2 ** (n_restarts / 2):
         nothing = Summary(np.empty((0, 5)), np.empty((0, 5)))
         fit = Fit(0, 0.0, nothing, fit.scale, fit.spread, fit.cells)
@@ -251,9 +259,31 @@ def fast_shares(
     _normalize(shares)
     memory = 1 / (1 - discount) if discount < 1 else np.inf
     opening = min(min(_OPENING, memory) / fit.n_recent, 1.0) ** 2
+    greedy = (1 - opening) * (1 - _top_up(fit, inside, uniform, least))
     for c in range(len(shares)):
-        shares[c] = (1 - opening) * shares[c] + opening * uniform[c]
+        shares[c] = greedy * shares[c] + (1 - greedy) * uniform[c]
     return shares
+
+
+@inline
+def _top_up(fit: Fit, inside: Array, uniform: Array, least: float) -> float:
+    """The share of uniform play that makes up for too little exploration so far.
+
+    Only the cells `inside` can be played, and `least` is the best of their estimates.
+    """
+    n_played = paid = uniform_regret = 0.0
+    for c in inside:
+        count, gap = fit.cells.counts[c], fit.cells.estimates[c] - least
+        n_played += count
+        paid += count * gap
+        uniform_regret += uniform[c] * gap
+    if not uniform_regret:
+        return 0.0
+    # What fell due in the rounds that are remembered, for the part played inside.
+    n_forgotten = max(fit.n_recent - fit.clock, 0.0)
+    due = _LEAST_EXPLORED * (fit.n_recent ** (2 / 3) - n_forgotten ** (2 / 3))
+    due *= n_played / fit.clock
+    return min(max(due - paid / uniform_regret, 0.0) / planned_rounds(fit.clock), 1.0)
 
 
 @kernel

@@ -7,7 +7,7 @@ import numpy as np
 
 from skhedge._bandit.coordinates import Coordinates, place
 from skhedge._bandit.drift import DriftingPolicy
-from skhedge._bandit.narrowing import among_candidates, clipped
+from skhedge._bandit.narrowing import N_TRIALS, Boxes, among_candidates
 from skhedge._bandit.pending import Journal, PendingFeedback
 from skhedge._bandit.policy import LOSS, PLACE, PROPENSITY, Policy
 from skhedge._bandit.recommendation import best_cell
@@ -26,13 +26,12 @@ from skhedge._rates import kernels
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted, Within
 from skhedge.losses import Loss
-from skhedge.spaces import Box, ContinuumSpace
+from skhedge.spaces import ContinuumSpace
 
 _LARGEST = 1e100  # squares of losses are summed
 # A sticky action is drawn anew so many times √t in all. Fewer would learn too slowly.
 _HOLDS = 3
 _MOST_PROPOSALS = 2**17  # at a time
-_N_TRIALS = 2048  # give the share of a box that a subset fills, to a few percent
 _N_SPREAD, _LEAST_SPREAD = 2**15, 32  # points for a mean on a curved set; in each cell
 
 
@@ -58,15 +57,24 @@ def _enter(losses: Array, observations: Array) -> float:
     return total
 
 
+def _marked(draws: Array) -> Array:
+    """The draws, as those of a round that is narrowed to a subset."""
+    draws = draws.copy()
+    draws[:, PROPENSITY] = -np.abs(draws[:, PROPENSITY])
+    return draws
+
+
 class Bandit(Strategy):
     """A `Policy`, and the feedback that it has yet to learn from.
 
-    A draw is a row: a place for its loss, its propensity, its z, and the action.
+    A draw is a row: a place for its loss, its propensity, its z, and the action. The
+    propensity is negated if the round was narrowed to a subset.
     """
 
     n_rounds = 0
     held: Array | None = None  # the sticky draw
-    held_since = -1  # the number of the hold in which it was last drawn
+    stand_in: Array | None = None  # the one in its place, if a subset rules it out
+    held_since = -1  # the number of the hold that those belong to
     narrowed: Array | None = None  # this round's first draw within a subset
     _make_coordinates: type[Coordinates] = Coordinates
 
@@ -107,6 +115,7 @@ class Bandit(Strategy):
             "observations": self._block.rows.copy(),
             "pending": self.pending.record(),
             "sticky_draw": self.held,
+            "stand_in": self.stand_in,
             "sticky_hold": self.held_since,
             "narrowed_draw": self.narrowed,
         }
@@ -116,6 +125,7 @@ class Bandit(Strategy):
         new = self.replace(
             pending=self.pending.restored(record["pending"]),
             held=record["sticky_draw"],
+            stand_in=record.get("stand_in"),  # format 1 has none
             held_since=record["sticky_hold"],
         )
         if record["policy"] is None:
@@ -208,32 +218,43 @@ class Bandit(Strategy):
         return self._noting(self._drawn(self.n_rounds, n_draws, call))
 
     def _drawn_within(self, within: Within, n_draws: int, call: int) -> Array:
-        """Conditional draws, each with its propensity under the condition."""
+        """Draws in a subset, each with its propensity there."""
         subset, space = within.subset, self.space
         is_like_space = subset.intrinsic_dims == space.intrinsic_dims > 0
         if is_like_space and not self.coordinates.is_mapped:
-            near = self.replace(policy=clipped(self.policy, subset.bounds))
-            is_box = self.coordinates.is_solid and isinstance(within.region, Box)
-            size = n_draws if is_box else n_draws + _N_TRIALS
-            parts: list[Array] = []
-            while sum(map(len, parts)) < n_draws:
-                rows = near._proposed(
-                    self.n_rounds, 0, call * 2**32 + size * len(parts), size
-                )
-                actions = rows[:, self._first_action :]
-                inside = self.coordinates.holds(rows[:, PLACE], actions)
-                parts.append(rows[inside & within.contains(actions)])
-                if not len(parts[0]):
-                    break
-            if len(rows := np.concatenate(parts)):
-                share = len(rows) / (size * len(parts))
-                rows[:, PROPENSITY] /= share * near.policy.cumulative_hulls[-1]
-                return rows[:n_draws]
+            boxes = Boxes.around(self.policy, subset)
+            if (planned := boxes.propensities(self.policy, within)) is not None:
+                return self._drawn_in(boxes, planned, within, n_draws, call)
         key = self._seed, self.n_rounds, call
         return among_candidates(self.policy, subset, n_draws, key)
 
+    def _drawn_in(
+        self, boxes: Boxes, planned: Array, within: Within, n_draws: int, call: int
+    ) -> Array:
+        """Draws by rejection, from boxes in which the density is as `planned`."""
+        cumulative = np.cumsum(planned * boxes.hulls)
+        policy = self.policy.replace(
+            corners=boxes.corners, propensities=planned, cumulative_hulls=cumulative
+        )
+        near = self.replace(policy=policy)
+        size = n_draws if boxes.is_exact else n_draws + N_TRIALS
+        parts: list[Array] = []
+        while sum(map(len, parts)) < n_draws:
+            first = call * 2**32 + size * len(parts)
+            rows = near._proposed(self.n_rounds, 0, first, size)
+            actions = rows[:, self._first_action :]
+            if boxes.is_exact:  # only rounding can have taken one out
+                actions[:] = within.projected(actions)
+            else:
+                inside = self.coordinates.holds(rows[:, PLACE], actions)
+                rows = rows[inside & within.contains(actions)]
+            parts.append(rows)
+        rows = np.concatenate(parts)
+        rows[:, PROPENSITY] /= cumulative[-1] * len(rows) / (size * len(parts))
+        return rows[:n_draws]
+
     def _noting_narrowed(self, rows: Array) -> tuple[Self, Array]:
-        new, actions = self._noting(rows)
+        new, actions = self._noting(rows := _marked(rows))
         if self.narrowed is None:
             new.narrowed = rows[:1].copy()
         return new, actions
@@ -241,23 +262,34 @@ class Bandit(Strategy):
     def draw_within(
         self, within: Within, n_draws: int, call: int
     ) -> tuple[Self, Array]:
-        """Conditional draws. Against a loss function, the first is the one played."""
+        """Draws in a subset. Against a loss function, the first is the one played."""
         return self._noting_narrowed(self._drawn_within(within, n_draws, call))
 
     def draw_held_within(self, within: Within, n_draws: int) -> tuple[Self, Array]:
-        """As `draw_held`; if that action is ruled out, one draw in its place."""
-        new, draw = self._holding()
-        if not within.contains(draw[:, self._first_action :])[0]:
-            draw = self._drawn_within(within, 1, 0)
+        """As `draw_held`; if that action is ruled out, one held in its place."""
+        new = self._in_hold()
+        for draw in new.held, new.stand_in:
+            if draw is not None and within.contains(draw[:, self._first_action :])[0]:
+                break
+        else:
+            draw = _marked(self._drawn_within(within, 1, 0))
+            new = new.replace(stand_in=draw, pending=self.pending.keeping(draw))
         return new._noting_narrowed(draw.repeat(n_draws, axis=0))
 
-    def _holding(self) -> tuple[Self, Array]:
-        """The sticky draw, which is renewed at times that are fixed in advance."""
+    def _in_hold(self) -> Self:
+        """Without the sticky draws of an earlier hold. Holds are fixed in advance."""
         hold = int(_HOLDS * math.sqrt(self.n_rounds))
-        if self.held is not None and hold == self.held_since:
-            return self, self.held
+        if hold == self.held_since:
+            return self
+        return self.replace(held=None, stand_in=None, held_since=hold)
+
+    def _holding(self) -> tuple[Self, Array]:
+        """The sticky draw."""
+        new = self._in_hold()
+        if new.held is not None:
+            return new, new.held
         draw = self._drawn(self.n_rounds, 1, 0)
-        return self.replace(held=draw, held_since=hold), draw
+        return new.replace(held=draw, pending=self.pending.keeping(draw)), draw
 
     def draw_held(self, n_draws: int) -> tuple[Self, Array]:
         """The action that `advance_held` plays next, again and again."""
@@ -271,18 +303,21 @@ class Bandit(Strategy):
                 "n_runs draws many runs from one density, but each run of BanditHedge "
                 "has its own. Use seeds, which runs it for several random_state values."
             )
+        if self.narrowed is not None:
+            return self._played(self.narrowed, loss, wanted)
         n_rounds = min(loss.n_rounds, self._due - self.n_rounds)
         return self._played(self._first_draws(n_rounds), loss, wanted)
 
     def advance_held(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
         """As `advance`, for as long as the sticky action holds."""
+        if self.narrowed is not None:
+            return self._played(self.narrowed, loss, wanted)
         new, draw = self._holding()
         end = min(math.ceil(((new.held_since + 1) / _HOLDS) ** 2), self._due)
         n_rounds = min(loss.n_rounds, end - self.n_rounds)
         return new._played(draw.repeat(n_rounds, axis=0), loss, wanted)
 
     def _played(self, draws: Array, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
-        draws = draws if self.narrowed is None else self.narrowed
         n, actions = len(draws), draws[:, self._first_action :].copy()
         loss = loss.take(slice(n))
         losses = loss.values_played(actions)

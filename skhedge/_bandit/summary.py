@@ -19,8 +19,9 @@ FAILED = 1.25  # what a failed trial counts as, where finite losses run from 0 t
 _N_EXTREMES = 4  # at each end; if that many are alike, they are no outliers
 _OUTLIER_GAP = 10.0  # k losses are outliers if they lie 10**k ranges from the others
 # Outlying costs are ignored, since play goes on there and would meet more. Outlying
-# gains count up to so many ranges, or play might never return to see another.
-_MOST_GAIN = 30.0
+# gains count up to so many ranges, or play might never return to see another: a gain
+# of g ranges draws play for about g rounds. With many more, a false one would do harm.
+_MOST_GAIN = 100.0
 _FADED = 1e-3  # the count at which an extreme loss is forgotten
 _ROUNDING = 1e-14  # a range below this share of the losses is rounding error
 
