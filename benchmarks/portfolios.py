@@ -29,7 +29,10 @@ def peer(relatives, seed, name="UP"):
     prices = pd.DataFrame(
         np.vstack([np.ones(relatives.shape[1]), relatives.cumprod(axis=0)])
     )
-    return getattr(algos, name)().run(prices).B.to_numpy()[1:]
+    algorithm = getattr(algos, name)()
+    # Under pandas 3, the peer's own conversion leaves NaN in the first relatives.
+    algorithm._convert_prices = lambda S, *_: (S / S.shift()).fillna(1.0)
+    return algorithm.run(prices).B.to_numpy()[1:]
 
 
 def compare(relatives, log_wealth, weights=None):
