@@ -43,7 +43,9 @@ _N_ELITE, _N_NEW_ELITE = 24, 16  # the best moves that are kept, and added at a 
 _BLEND_SHRINKING = 3  # so that a random sum of those is about as long as one
 _REACH_AHEAD = 4  # the reach tends to so many times the last move, so that it can grow
 _REACH_SHRINKING = 30  # after a stall; the lengths then still overlap those just tried
-_PATIENCE, _FIRST_PATIENCE = 3, 1  # stalls in a row, after a gain and before any
+# Stalls in a row, after a gain and before any. Newton's method stops about 1e-5 short
+# of a kink, and only the third generation has moves as short as that.
+_PATIENCE, _FIRST_PATIENCE = 3, 2
 
 # The choice of starts.
 _FEWEST_POINTS = 64  # of a piece, however many pieces share a survey
