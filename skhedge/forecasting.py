@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags, column_or_1d
 
 from skhedge._driver.parameters import ChangedParametersError
@@ -220,11 +221,19 @@ class ExpertAggregator(RegressorMixin, Estimator):
         return progress.fan(levels)[0].around(X, forecasts)[:, places]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the forecasts; for many quantiles, minus their `metrics.crps`."""
+        """R² of the forecasts; for many quantiles, minus their `metrics.crps`.
+
+        Rounds that lack a target or a forecast are left out.
+        """
         check_aligned(X, y)
         if quantiles := self._settings().quantiles:
             return -crps(y, self.predict(X), quantiles, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)
+        table = read_table(as_batch(X, self._seen), True, ordered=False)
+        y = read_target(required_target(y, self), table, missing=True)
+        forecasts, weights = self.predict(X), _sample_weights(sample_weight, table)
+        if not (counts := ~np.isnan(y - forecasts)).any():
+            raise ValueError("No round has both a forecast and a target.")
+        return r2_score(y[counts], forecasts[counts], sample_weight=weights[counts])
 
     @locked
     def _play(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Any]:

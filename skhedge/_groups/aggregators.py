@@ -10,7 +10,7 @@ from skhedge._learners.experts import N_LEARNERS, N_NOTES, Bank, LossShape, aggr
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
 from skhedge._saving import describe, rebuild
-from skhedge._tables import Labels, Table, required_target
+from skhedge._tables import Labels, Table, read_target, required_target
 from skhedge.forecasting import ExpertAggregator
 
 
@@ -39,12 +39,13 @@ class Aggregators(Rule):
     def run(self, states: Array, call: Call) -> tuple[Any, Array | None]:
         """Advance `states` in place. Give the forecasts, and rows for the history."""
         X, n, learns = call.X, self.n_experts, call.method != "predict"
-        Table(X, Labels(n)).finite(missing=True)
+        table = Table(X, Labels(n)).finite(missing=True)
         rows = np.zeros((len(X), 2 + 2 * n))
         if learns:
-            rows[:, 0] = y = required_target(call.y, self.estimator).reshape(len(X))
-            if np.isinf(y).any() or (self.settings.is_relative and not y.all()):
-                raise ValueError("y is infinite, or 0 under a percentage.")
+            y = required_target(call.y, self.estimator)
+            rows[:, 0] = y = read_target(y, table, missing=True)
+            if self.settings.is_relative and not y.all():
+                raise ValueError("A percentage of y = 0 has no meaning.")
         if not _aggregate_all(
             states, call.starts, X, learns, self.settings.shape, rows
         ):

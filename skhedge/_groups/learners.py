@@ -109,7 +109,11 @@ class _Learners(Rule):
         states[:, LOSS] += np.add.reduceat(losses, call.starts[:-1])
         history = None
         if self.estimator.track_regret:
-            y = np.full(len(losses), np.nan) if call.y is None else call.y
+            y = np.full(len(losses), np.nan)
+            if call.y is not None and row_format(self.link.__class__).takes_y(
+                self.link
+            ):
+                y = np.asarray(call.y, float)
             history = np.column_stack([losses, y, call.X])
         return actions if call.method == "play" else None, history
 

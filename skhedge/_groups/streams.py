@@ -322,8 +322,8 @@ def _with_columns(call: Call, labels: Labels | None) -> Call:
 def _per_row(values: Any, table: LongTable, n_rows: int, name: str) -> Any:
     """`values` as an array or a list, once it is known to fit the rows."""
     check_aligned(table, values, name)
-    if isinstance(values, pd.Series) and values.dtype.kind == "f":
-        values = values.to_numpy(float, na_value=np.nan)
+    if isinstance(values, pd.Series) and values.hasnans and name != "within":
+        values = values.to_numpy(na_value=np.nan)
     values = list(values) if name == "within" else np.atleast_1d(np.asarray(values))
     if len(values) != n_rows:
         raise ValueError(f"There are {n_rows} rows, but {name} has {len(values)}.")

@@ -21,7 +21,7 @@ from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import inline, kernel
 
 # Of `Tracker.sums`.
-COUNT, USUAL, LATEST, PEAK, SPREAD, BIAS, LAST, WEIGHT, SQUARED_WEIGHT = range(9)
+COUNT, USUAL, LATEST, PEAK, SPREAD, BIAS, LAST, WEIGHT, RMS_WEIGHT = range(9)
 N_SUMS = 9
 # Of a row that `track` fills in: the scale and the centre, the features, the quantiles.
 SCALE, CENTRE, FEATURES = range(3)
@@ -154,8 +154,10 @@ def _relative_weight(sums: Array, weight: float) -> float:
         weight = min(weight, _MOST_WEIGHT * sums[WEIGHT])
     rate = max(1 / sums[COUNT], 1 / _MOST_ROUNDS)
     sums[WEIGHT] += rate * (weight - sums[WEIGHT])
-    sums[SQUARED_WEIGHT] += rate * (weight * weight - sums[SQUARED_WEIGHT])
-    return weight / np.sqrt(sums[SQUARED_WEIGHT])
+    # The squares of weights that decay exponentially would underflow.
+    earlier = np.sqrt(1 - rate) * sums[RMS_WEIGHT]
+    sums[RMS_WEIGHT] = np.hypot(earlier, np.sqrt(rate) * weight)
+    return weight / sums[RMS_WEIGHT]
 
 
 @inline

@@ -116,7 +116,7 @@ def _ends_in_its_sum(values: Array) -> bool:
                 return False
         sums = np.nansum(others, axis=0, dtype=float)
         # A spreadsheet saves the sum to about six digits.
-        if not (np.abs(last - sums) <= 1e-6 * np.abs(sums)).all():
+        if not (np.isfinite(sums) & (np.abs(last - sums) <= 1e-6 * np.abs(sums))).all():
             return False
     others = np.nan_to_num(others)
     is_large = np.abs(sums) / _TIMES_LARGEST > np.abs(others).max(axis=0)

@@ -122,13 +122,14 @@ def _as_numbers(dates: pd.Index) -> Array:
         return dates.to_numpy(float, na_value=np.nan)
     if isinstance(dates, pd.PeriodIndex):
         dates = dates.to_timestamp()
-    try:
-        times = pd.to_datetime(dates, format="ISO8601", utc=True)
-    except ValueError as error:
+    times = pd.to_datetime(dates, format="ISO8601", utc=True, errors="coerce")
+    if (is_unread := times.isna() & dates.notna()).any():
+        row = is_unread.argmax()
         raise ValueError(
-            f"Dates such as {dates[0]!r} can be read in several ways. Parse them: "
+            f"{dates[row]!r}, in row {row}, is not a date of the form 2024-01-31. "
+            "Others can be read in several ways, so parse them: "
             "pd.to_datetime(dates, format=...)."
-        ) from error
+        )
     return np.asarray((times - pd.Timestamp(0, tz="UTC")).total_seconds())
 
 

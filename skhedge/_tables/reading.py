@@ -70,8 +70,8 @@ def read_table(
             X = pd.DataFrame(
                 X.to_numpy()[None], None if X.name is None else [X.name], X.index
             )
-    else:
-        X = as_pandas(X)
+    elif (frame := as_pandas(X)) is not X:
+        X = _indexed_by_dates(frame) if numeric else frame
     if isinstance(X, pd.DataFrame):
         index, columns = X.index, tuple(X.columns.tolist())
         if len(index):
@@ -106,6 +106,12 @@ def read_table(
         if numeric and ordered:
             check_no_date_column(X, columns, name)
     return Table(X, Labels(X.shape[1], columns, dates, may_repeat), index)
+
+
+def _indexed_by_dates(frame: pd.DataFrame) -> pd.DataFrame:
+    """For a frame from a library with no index: its one column of dates is that."""
+    names = [name for name, column in frame.items() if holds_dates(pd.Index(column))]
+    return frame.set_index(names) if len(names) == 1 < frame.shape[1] else frame
 
 
 def _is_dated(series: pd.Series) -> bool:
@@ -180,7 +186,8 @@ def _floats(frame: pd.DataFrame, name: str) -> Array:
             raise ValueError(
                 f"Column {j} ({label!r}) of {name} holds values such as "
                 f"{column.iloc[0]}, not real numbers. If these are the dates, make "
-                "them the index, as with set_index or read_csv(..., index_col=0)."
+                "them the index, as with set_index or read_csv(..., index_col=0). In a "
+                'long table for ByGroup, they may also be a column "ds".'
             )
         numbers = pd.to_numeric(column.astype(object), errors="coerce")
         if (lost := (numbers.isna() & column.notna()).to_numpy()).any():

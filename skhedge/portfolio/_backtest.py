@@ -15,12 +15,14 @@ from skhedge._numerics.arrays import Array, check_count, check_positive
 from skhedge._regret import minimize
 from skhedge._saving import Record, Saved
 from skhedge._summaries.cumulative import CumulativeLoss
-from skhedge._tables import Labels, ending_in, read_table, survivable
+from skhedge._tables import Labels, ending_in, read_table
 from skhedge.losses import Fee, NetWealth, read_fee
 from skhedge.portfolio._ledger import Ledger, Market, Trader
 from skhedge.portfolio._schedule import Calendar, periods_in_a_year
 from skhedge.portfolio._weights import read_weights
 from skhedge.spaces import ContinuumSpace, Limits, Simplex, traded_as_given
+
+_RISKLESS = 1e-14  # returns with a smaller deviation differ only by rounding
 
 
 class Backtest(Saved):
@@ -119,8 +121,7 @@ class Backtest(Saved):
             state = fitted_state(self.learner)
             space, hints = state.space, state.strategy.hints()
         # To a constant mix, all the periods from one trade to the next are one.
-        trades = np.flatnonzero(self._is_due[:-1])
-        X = survivable(np.multiply.reduceat(self._market.as_learnt(), trades))
+        X = self._market.between_trades(self._is_due)
         total = CumulativeLoss.on(space).add(NetWealth(self._fee)(X), np.zeros(len(X)))
         return pd.Series(minimize(space, total, hints).point, assets)
 
@@ -157,7 +158,8 @@ class Backtest(Saved):
             periods_per_year = periods_in_a_year(self.wealth.index)
         per_year = check_positive(periods_per_year, "periods_per_year")
         returns, years = self.returns, len(self.wealth) / per_year
-        volatility = returns.std(ddof=1) * np.sqrt(per_year)
+        deviation = returns.std(ddof=1)
+        volatility = 0.0 if deviation < _RISKLESS else deviation * np.sqrt(per_year)
         sharpe = returns.mean() * per_year / volatility if volatility > 0 else np.nan
         with np.errstate(over="ignore"):  # a short run may compound to infinity
             annual_return = self.wealth.iloc[-1] ** (1 / years) - 1
@@ -241,7 +243,8 @@ def backtest(
         market's. A vector, or a dict or Series by ticker, is a constant mix.
     prices, returns, relatives : array-like of shape (n_rows, n_assets)
         One of them. Returns and relatives give a period a row, and n prices give
-        n - 1 periods. `skhedge.portfolio` states the rule for missing values.
+        n - 1 periods. Blank first rows, as from ``pct_change``, are no periods.
+        `skhedge.portfolio` states the rule for other missing values.
     fee : float, callable or Fee, optional
         What is charged. By default, the fee in the learner's loss, or none. A learner
         takes account only of its own.
@@ -295,7 +298,8 @@ def backtest(
             is_due = calendar.is_due(rebalance, opening)
         fee = read_fee(0.0 if fee is None else fee)
         return Backtest(None, market.since(opening), targets, is_due, fee)
-    is_due = calendar.is_due(1 if rebalance is None else rebalance, 0)
+    is_due = calendar.is_due(1 if rebalance is None else rebalance, market.opening)
+    market = market.since(market.opening)
     learner = clone(learner)
     if given_loss(learner) == "linear":
         learner.set_params(loss="log_wealth")

@@ -41,13 +41,19 @@ class Market(NamedTuple):
         is_priced = has_price(table, holds)
         if holds == "prices":
             relatives = relatives.iloc[1:]
-        else:  # an asset with a return in the first row had a price before it
-            is_priced = np.vstack([is_priced[:1], is_priced])
+        else:  # the assets of the first row with a return had a price before it
+            first = is_priced.any(axis=1).argmax()
+            is_priced = np.insert(is_priced, first, is_priced[first], axis=0)
         if relatives.empty:
             raise ValueError("It takes two rows of prices to make a period.")
         rows = np.arange(len(is_priced))[:, None]
         last_priced = np.maximum.accumulate(np.where(is_priced, rows, -np.inf))
         return cls(relatives, is_priced, rows - last_priced < patience)
+
+    @property
+    def opening(self) -> int:
+        """The first period at whose start anything has a price."""
+        return int(self.is_priced[:-1].any(axis=1).argmax())
 
     def since(self, start: int) -> Market:
         """Without the periods before `start`."""
@@ -58,6 +64,13 @@ class Market(NamedTuple):
     def as_learnt(self) -> Array:
         """The relatives that a learner is shown."""
         return survivable(with_average(self.relatives.to_numpy(), ~self.is_listed[:-1]))
+
+    def between_trades(self, is_due: Array) -> Array:
+        """As `as_learnt`, but each row runs from one trade to the next."""
+        trades, is_listed = np.flatnonzero(is_due[:-1]), self.is_listed[:-1]
+        moves = np.where(is_listed, self.relatives.to_numpy(), 1.0)
+        relatives = np.multiply.reduceat(moves, trades)
+        return survivable(with_average(relatives, ~is_listed[trades]))
 
     def ledger(self, targets: Array, is_due: Array, traded: Trader, fee: Fee) -> Ledger:
         """Where a trade is due, go as near to `targets` as the market allows."""

@@ -33,7 +33,10 @@ class Calendar(NamedTuple):
         return len(self.rows) + self.first_start
 
     def starts(self, labels: pd.Index, name: str) -> Array:
-        """The first start at or after each label; `n_starts` if there is none."""
+        """The first start at or after each label; `n_starts` if there is none.
+
+        Where the market's rows have times of day, a plain date stands for its close.
+        """
         dates, times = as_dates(self.rows), as_dates(labels)
         if dates is None or times is None:
             if not self.rows.is_unique:
@@ -52,10 +55,16 @@ class Calendar(NamedTuple):
             )
         if dates.is_normalized:  # a period's last instant is that day's close
             times = times.where(times.ceil("s") != times.ceil("D"), times.normalize())
+        means_close = times.is_normalized and not (dates == dates.normalize()).any()
         if self.first_start:  # the first period is taken to be as short as any
             shortest = _shortest_gap(dates)
             dates = dates.as_unit("ns").insert(0, dates[0] - (1 - _UNEVEN) * shortest)
-        return dates.as_unit("ns").searchsorted(times.as_unit("ns"))
+        dates, times = dates.as_unit("ns"), times.as_unit("ns")
+        starts = dates.searchsorted(times)
+        if means_close:
+            closes = dates.searchsorted(times + pd.DateOffset(days=1)) - 1
+            return np.maximum(starts, closes)
+        return starts
 
     def is_due(self, rebalance: Any, opening: int) -> Array:
         """Whether each start from `opening` on has a trade. The first always has."""

@@ -29,6 +29,7 @@ def read_weights(
         table = read_table(weights, False, name="weights")
         starts = _starts(table, calendar)
         is_new = np.zeros(calendar.n_starts, bool)
+    starts = np.maximum(starts, market.opening)
     places = _places(table, market.relatives.columns)
     is_given = ~np.isnan(table.values).all(axis=1) & (starts < calendar.n_starts)
     if not (starts[is_given] < calendar.n_starts - 1).any():

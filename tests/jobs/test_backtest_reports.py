@@ -5,6 +5,7 @@ import statistics
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
@@ -238,3 +239,54 @@ def test_the_best_mix_is_the_best_for_the_schedule():
         ]
         best = backtest(MIX, **rules).best_wealth.iloc[-1]
         assert max(grid) - 1e-9 <= best <= 1.001 * max(grid)
+
+
+@pytest.mark.parametrize("rebalance", [None, 7, "ME", []])
+@pytest.mark.parametrize("strategy", [MIX, WEIGHTS, OnlineGradientDescent()])
+def test_blank_first_rows_are_no_periods(strategy, rebalance):
+    rules = {"rebalance": rebalance, "fee": 0.01}
+    padded = PRICES.reindex(pd.bdate_range(end=DAYS[-1], periods=133))
+    expected = backtest(strategy, prices=PRICES, **rules)
+    for market in {"returns": PRICES.pct_change()}, {"prices": padded}:
+        result = backtest(strategy, **market, **rules)
+        pd.testing.assert_series_equal(result.wealth, expected.wealth, check_freq=False)
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+@pytest.mark.parametrize("frequency", ["D", "W-FRI", "ME"])
+def test_weights_by_day_do_not_earn_that_day_on_an_intraday_market(frequency, zone):
+    hours = [day + pd.Timedelta(hours=h) for day in DAYS[:43] for h in (10, 13, 16)]
+    returns = PRICES.pct_change()[1:].set_axis(hours).tz_localize(zone)
+    past = returns.resample(frequency).sum(min_count=1).dropna()
+    winners = past.eq(past.max(axis=1), axis=0).astype(float)
+    at_close = winners.set_axis(winners.index + pd.Timedelta(hours=16))
+    expected = backtest(at_close, returns=returns).wealth
+    assert_allclose(backtest(winners, returns=returns).wealth, expected)
+
+
+def test_the_best_mix_gains_nothing_from_a_listing_between_trades():
+    prices = pd.DataFrame(
+        np.array([1.001, 1, 1.004]) ** np.arange(130)[:, None],
+        DAYS,
+        ["old", "flat", "new"],
+    )
+    prices.iloc[:40, 2] = np.nan
+    result = backtest({"flat": 1.0}, prices=prices, rebalance=[])
+    assert result.best_weights.idxmax() == "old"
+    assert result.best_wealth.iloc[-1] == pytest.approx(1.001**129)
+
+
+def test_a_riskless_asset_has_no_sharpe_ratio():
+    summary = backtest([1.0], prices=100 * 1.001 ** np.arange(300)[:, None]).summary(
+        252
+    )
+    assert summary.annual_volatility == 0
+    assert np.isnan(summary.sharpe_ratio)
+
+
+def test_the_dates_of_a_polars_frame_are_its_index():
+    prices = pl.DataFrame({"date": list(DAYS.date), **PRICES.to_dict("list")})
+    expected = backtest(WEIGHTS, prices=PRICES, rebalance="ME").summary()
+    assert_allclose(
+        backtest(WEIGHTS, prices=prices, rebalance="ME").summary(), expected
+    )

@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+from decimal import Decimal
 
 import joblib
 import numpy as np
@@ -372,3 +373,32 @@ def test_one_learner_refuses_streams_without_dates(index):
         ExpertAggregator().fit(table[["p", "q"]], Y)
     by_key = ByGroup(ExpertAggregator()).fit(table[["p", "q"]], Y)
     assert list(by_key.groups_) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("estimator", STACKED[:3])
+@pytest.mark.parametrize("kind", [float, Decimal])
+def test_targets_may_be_objects(estimator, kind):
+    y = pd.Series(map(kind, Y), dtype=object)
+    expected = ByGroup(estimator).fit(X, Y, groups=KEYS)
+    learners = pickle.loads(pickle.dumps(ByGroup(estimator).fit(X, y, groups=KEYS)))
+    assert_allclose(learners.play(X, y, groups=KEYS), expected.play(X, Y, groups=KEYS))
+
+
+@pytest.mark.parametrize("missing", [None, pd.NA])
+@pytest.mark.parametrize("dtype", [object, "Float64"])
+def test_a_missing_target_has_any_spelling(missing, dtype):
+    y = pd.Series([missing, *Y[1:]], dtype=dtype)
+    played = [
+        ByGroup(ExpertAggregator()).play(X, target, groups=KEYS)
+        for target in (y, [np.nan, *Y[1:]])
+    ]
+    assert_array_equal(*played)
+
+
+def test_a_bad_target_or_date_is_named():
+    table = pd.DataFrame({"unique_id": list("pqpq"), "y": 1.0, "a": 1.5, "b": 2.5})
+    with pytest.raises(ValueError, match=r"key 'q'.*'n/a'"):
+        ByGroup(ExpertAggregator()).fit(table.assign(y=[1, 2, 1, "n/a"]))
+    dates = ["2021-02-27", "2021-02-27", "2021-02-28", "2021-02-30"]
+    with pytest.raises(ValueError, match="'2021-02-30', in row 3"):
+        ByGroup(ExpertAggregator()).fit(table.assign(ds=dates))

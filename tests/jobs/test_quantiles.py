@@ -225,3 +225,26 @@ def test_upper_quantiles_hold_on_intermittent_demand():
     fan = ExpertAggregator("pinball", quantile=levels).play(X.to_numpy(), y)[2000:]
     assert_allclose(np.mean(y[2000:, None] <= fan, axis=0), levels, atol=0.012)
     assert np.median(fan[:, 1]) == pytest.approx(stats.poisson(20).median(), rel=0.2)
+
+
+def test_weights_may_decay_until_their_squares_underflow():
+    X, level, noise = stream(8000)
+    weights = 0.9 ** np.arange(8000.0)[::-1]
+    fan = clone(FAN).fit(X, level + noise, sample_weight=weights)
+    quantiles = fan.predict(X[-1:])[0] - level[-1]
+    assert_allclose(quantiles, stats.norm.ppf(LEVELS), atol=0.8)
+
+
+def test_the_score_leaves_out_rounds_without_a_target():
+    X, level, noise = stream(200)
+    y = np.where(np.arange(200) % 3, level + noise, np.nan)
+    model, known = ExpertAggregator().fit(X, y), ~np.isnan(y)
+    errors = y[known] - model.predict(X[known])
+    assert model.score(X, y) == pytest.approx(1 - np.mean(errors**2) / y[known].var())
+
+
+def test_a_row_of_infinities_is_not_taken_for_totals():
+    X, level, _ = stream(20)
+    X[2] = np.inf
+    with pytest.raises(ValueError, match="infinity at row 2"):
+        ExpertAggregator().fit(pd.DataFrame(X, columns=list("abc")), level)
