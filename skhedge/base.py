@@ -48,7 +48,8 @@ class Round:
     def __init__(
         self, number: int, action: ArrayLike, space: ContinuumSpace, loss: Loss
     ) -> None:
-        self.number, self.action = number, np.array(action, float)
+        self.number = number
+        self.action = np.array(action, float)
         self.space, self.loss = space, loss
 
     @property
@@ -141,10 +142,13 @@ class _Rule(Strategy):
         self.memory = rule.start(space)
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
-        n, new = loss.n_rounds, self.replace(memory=deepcopy(self.memory))
-        actions, runs = np.empty((n, self.space.n_dims)), np.empty((n, wanted.n_runs))
+        n = loss.n_rounds
+        new = self.replace(memory=deepcopy(self.memory))
+        actions = np.empty((n, self.space.n_dims))
+        runs = np.empty((n, wanted.n_runs))
         for t in range(n):
-            one, actions[t] = loss.one_round(t), new.draw(1, 0)[1]
+            one = loss.one_round(t)
+            actions[t] = new.draw(1, 0)[1]
             if wanted.n_runs:
                 runs[t] = one.values_at(new.draw(wanted.n_runs, _RUNS)[1])
             new.n_rounds += 1
@@ -160,7 +164,8 @@ class _Rule(Strategy):
         )
 
     def draw(self, n_draws: int, call: int) -> tuple[Self, Array]:
-        rng, space = np.random.default_rng([self.seed, self.n_rounds, call]), self.space
+        rng = np.random.default_rng([self.seed, self.n_rounds, call])
+        space = self.space
         name = f"The action of {type(self.rule).__name__}"
         decisions = (self.rule.decide(self.memory, rng) for _ in range(n_draws))
         actions = np.array(

@@ -68,7 +68,8 @@ def make_quadratic_losses(
     """
     if not (loss_range > 0 and lipschitz > 0):
         raise ValueError("loss_range and lipschitz must be above 0.")
-    rng, n = np.random.default_rng(random_state), space.n_dims
+    rng = np.random.default_rng(random_state)
+    n = space.n_dims
     centers = space.sample(check_count(n_rounds, "n_rounds"), rng)
     boxes = (
         np.array([space.bounds])

@@ -230,7 +230,8 @@ class ExpertAggregator(RegressorMixin, Estimator):
             return -crps(y, self.predict(X), quantiles, sample_weight=sample_weight)
         table = read_table(as_batch(X, self._seen), True, ordered=False)
         y = read_target(required_target(y, self), table, missing=True)
-        forecasts, weights = self.predict(X), _sample_weights(sample_weight, table)
+        forecasts = self.predict(X)
+        weights = _sample_weights(sample_weight, table)
         if not (counts := ~np.isnan(y - forecasts)).any():
             raise ValueError("No round has both a forecast and a target.")
         return r2_score(y[counts], forecasts[counts], sample_weight=weights[counts])
@@ -397,14 +398,10 @@ class ExpertAggregator(RegressorMixin, Estimator):
         errors, _, weights = self._errors()
         if not (progress := self._fitted()).settings.quantiles:
             return float(self._average(errors[:, -1], weights))
-        levels, rounds = (
-            _rising(progress.settings.quantiles)[0],
-            Block.joined(*progress.blocks),
-        )
-        forecasts, y = (
-            Fan.new(levels, progress).after(progress)[1],
-            rounds.notes[:, 0],
-        )
+        levels = _rising(progress.settings.quantiles)[0]
+        rounds = Block.joined(*progress.blocks)
+        forecasts = Fan.new(levels, progress).after(progress)[1]
+        y = rounds.notes[:, 0]
         return crps(y, forecasts, levels, sample_weight=rounds.sample_weights) / 2
 
     @property
@@ -421,7 +418,8 @@ class ExpertAggregator(RegressorMixin, Estimator):
     @locked
     def best_expert_(self) -> Any:
         """The expert that does best against each other one, where both forecast."""
-        (errors, spoke, weights), progress = self._errors(), self._fitted()
+        errors, spoke, weights = self._errors()
+        progress = self._fitted()
         weighted = weights[:, None] * spoke
         losses = progress.settings.link.value(errors[:, :-1], np.zeros(1)) * weighted
         shared = losses.T @ spoke  # of expert i, in the rounds in which j forecast too
@@ -439,15 +437,14 @@ class ExpertAggregator(RegressorMixin, Estimator):
     @locked
     def best_weights_(self) -> Array:
         """The best fixed convex mix in hindsight, of shape (n_experts,)."""
-        (errors, spoke, weights), link = self._errors(), self._fitted().settings.link
+        errors, spoke, weights = self._errors()
+        link = self._fitted().settings.link
         if np.ptp(weights):  # a weight can go into the errors of a homogeneous loss
             if not (link.is_quadratic or link.is_kinked):
                 raise ValueError(f"Under sample_weight, {link} has no best_weights_.")
             errors *= weights[:, None] ** (0.5 if link.is_quadratic else 1)
-        space, zeros = (
-            Simplex(spoke.shape[1], upper=spoke.any(axis=0)),
-            np.zeros(len(errors)),
-        )
+        space = Simplex(spoke.shape[1], upper=spoke.any(axis=0))
+        zeros = np.zeros(len(errors))
         losses = link(errors[:, :-1], zeros)
         return minimize(space, CumulativeLoss.on(space).add(losses, zeros)).point
 

@@ -85,18 +85,15 @@ class _LinearModel(Estimator):
 
     @locked
     def _learn(self, X: Any, y: Any, afresh: bool, **attributes: Any) -> Self:
-        table, seen = (
-            read_table(X, not afresh, ordered=False).finite(),
-            None if afresh else self._seen,
-        )
+        table = read_table(X, not afresh, ordered=False).finite()
+        seen = None if afresh else self._seen
         labels = table.labels.after(seen, type(self).__name__)
-        X, y = table.values, read_target(y, table)
+        X = table.values
+        y = read_target(y, table)
         if seen:
-            learner, statistics, level = (
-                copy(self.learner_),
-                self._statistics,
-                self._level,
-            )
+            learner = copy(self.learner_)
+            statistics = self._statistics
+            level = self._level
         else:
             learner = self._new_learner(X.shape[1])
             statistics = self._new_statistics(learner, X.shape[1])
@@ -114,12 +111,10 @@ class _LinearModel(Estimator):
             learner.partial_fit(
                 _with_ones(X, current_state(learner).space.n_dims), y - level
             )
-        self.learner_, self._seen, self._level, self._statistics = (
-            learner,
-            labels,
-            level,
-            statistics,
-        )
+        self.learner_ = learner
+        self._seen = labels
+        self._level = level
+        self._statistics = statistics
         self.__dict__.update(attributes)
         return self
 
@@ -145,14 +140,16 @@ class _LinearModel(Estimator):
         self, learner: Any, moments: Moments, X: Array, y: Array
     ) -> tuple[Any, Moments]:
         """Learn as if the columns were standardised, and give their moments too."""
-        start, n_dims = 0, current_state(learner).space.n_dims
+        start = 0
+        n_dims = current_state(learner).space.n_dims
         for moments, rows, is_new in moments.blocks(np.column_stack([X, y])):  # noqa: B020
             if is_new:
                 state: Any = current_state(learner)
                 scaling = self._scaling(moments, n_dims)
                 state = state.replace(strategy=state.strategy.rescaled(scaling))
                 learner = with_state(learner, state)
-            labels, start = y[start : start + len(rows)], start + len(rows)
+            labels = y[start : start + len(rows)]
+            start = start + len(rows)
             targets = rows[:, -1] if self._scales_target else labels
             learner.partial_fit(_with_ones(rows[:, :-1], n_dims), targets)
         return learner, moments
@@ -194,18 +191,18 @@ class _LinearModel(Estimator):
 
     @locked
     def _parts(self) -> tuple[Array, float]:
-        n_features, state = self._labels.n_features_in_, current_state(self.learner_)
+        n_features = self._labels.n_features_in_
+        state = current_state(self.learner_)
         action = state.strategy.mean() if state.decision == "mean" else state.mode()
-        coef, intercept = (
-            action[:n_features].copy(),
-            action[n_features:].sum() + self._level,
-        )
+        coef = action[:n_features].copy()
+        intercept = action[n_features:].sum() + self._level
         if isinstance(self._statistics, Means):
             intercept = self._statistics.means[-1] - self._statistics.means[:-1] @ coef
         return coef, float(intercept)
 
     def _scores(self, X: Any) -> Array:
-        (coef, intercept), is_dict = self._parts(), isinstance(X, Mapping)
+        coef, intercept = self._parts()
+        is_dict = isinstance(X, Mapping)
         table = read_table(as_batch(X, self._seen), is_dict, ordered=False)
         table.finite().labels.after(self._labels, type(self).__name__)
         return table.values @ coef + intercept
@@ -324,7 +321,8 @@ class OnlineClassifier(ClassifierMixin, _LinearModel):
     ['yes']
     """
 
-    _loss, _scales_target = Logistic(), False
+    _loss = Logistic()
+    _scales_target = False
 
     def _default(self) -> OnlineLearner:
         return OnlineNewtonStep(beta=0.5, epsilon=16.0, random_state=0)

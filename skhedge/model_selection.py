@@ -114,7 +114,8 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
         self
         """
         X, y = as_stream(X), as_batch(y)  # every candidate reads them
-        base, rng = as_online(self.estimator), np.random.default_rng(self.random_state)
+        base = as_online(self.estimator)
+        rng = np.random.default_rng(self.random_state)
         prefix = f"{base.steps[-1][0]}__" if isinstance(base, OnlinePipeline) else ""
         if not isinstance(_learner(base), OnlineLearner | ContextualLearner):
             raise TypeError(f"estimator must be or end in a learner, got {base!r}.")
@@ -127,7 +128,8 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
             repr({k: id(c[k]) for k in sorted(c.keys() - harmless)}) for c in candidates
         ]
         if isinstance(base, OnlineLearner) and set().union(*candidates) <= harmless:
-            X, y = read_stream(base, X, y), None
+            X = read_stream(base, X, y)
+            y = None
         results = Parallel(self.n_jobs, return_as="generator")(
             delayed(_run)(base, candidate, X, y, self.scoring)
             for candidate in candidates
@@ -141,7 +143,8 @@ class RegretSearchCV(MetaEstimatorMixin, Estimator):
             if kind not in leaders or scores[i] > scores[leaders[kind][0]]:
                 leaders[kind] = i, model
         for kind, (i, model) in leaders.items() if self.scoring is None else ():
-            own, learner = np.array(kinds) == kind, _learner(model)
+            own = np.array(kinds) == kind
+            learner = _learner(model)
             behind = scores[i] - scores[own] if scores[i] > -np.inf else 0
             scores[own] = -(learner.regret_ + behind) / learner.n_rounds_
         best, winner = max(leaders.values(), key=lambda leader: scores[leader[0]])

@@ -74,7 +74,8 @@ def minimize_convex(
     loss = function if isinstance(function, Loss) else FunctionLoss(function)
     if loss.n_rounds != 1 or not space.is_convex:
         raise ValueError("minimize_convex takes one function and a convex space.")
-    T, L = check_count(n_steps, "n_steps"), check_positive(lipschitz, "lipschitz")
+    T = check_count(n_steps, "n_steps")
+    L = check_positive(lipschitz, "lipschitz")
     if radius is None and space.is_bounded:
         corner = np.abs(space.bounds - space.middle_point).max(axis=0)
         radius = min(float(np.linalg.norm(corner)), space.diameter_bound) or 1e-300
@@ -93,11 +94,14 @@ def minimize_convex(
         return Minimum(x[0], float(loss(x).item()), bound)
 
     # The mean of planes under the function is under it too, and so is its least value.
-    secants, level, slope = Secants(loss, space, B), 0.0, np.zeros(space.n_dims)
+    secants = Secants(loss, space, B)
+    level = 0.0
+    slope = np.zeros(space.n_dims)
     for _ in range(T):
         plane = secants.near(learner.mean_, _JITTER / math.sqrt(T))
         learner.partial_fit(plane.gradient)
-        level, slope = level + plane.level / T, slope + plane.gradient / T
+        level = level + plane.level / T
+        slope = slope + plane.gradient / T
     fall = B * np.linalg.norm(slope)
     if space.is_bounded:
         fall = min(

@@ -89,10 +89,8 @@ class OnlinePipeline(Estimator):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, with those of the steps as ``step__parameter``."""
-        own, nested = (
-            super().get_params(deep=False),
-            Pipeline(self.steps).get_params(deep),
-        )
+        own = super().get_params(deep=False)
+        nested = Pipeline(self.steps).get_params(deep)
         stock = Pipeline(self.steps).get_params(deep=False)
         return {k: v for k, v in nested.items() if k not in stock} | own
 
@@ -239,7 +237,8 @@ class OnlinePipeline(Estimator):
         if seen and table.labels.places_of(seen):  # each step adds them, or refuses
             seen = seen.widened(table.labels)
         labels = table.labels.after(seen, type(self).__name__)
-        X, y = table.values, _target(y, table, last)
+        X = table.values
+        y = _target(y, table, last)
         skipped = 0 if seen else check_count(self.warm_up, "warm_up", least=0)
         if skipped >= len(X):
             raise ValueError(f"The first call needs more than warm_up={skipped} rows.")
@@ -260,7 +259,8 @@ class OnlinePipeline(Estimator):
             raise NotFittedError("This OnlinePipeline has seen no round yet.")
         model = steps[-1][1]
         table = _read(X, steps, one_row=not _takes_any_order(model), ordered=False)
-        X, labels = table.values, table.labels.after(seen, type(self).__name__)
+        X = table.values
+        labels = table.labels.after(seen, type(self).__name__)
         for name, step in steps[:-1]:
             if step not in (None, "passthrough"):
                 X = dense(name, step.transform(X))

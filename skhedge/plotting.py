@@ -86,7 +86,8 @@ class RegretDisplay(_Display):
 
     def plot(self, ax: Axes | None = None, *, bound: bool = True, **style: Any) -> Self:
         """Draw each regret in this `style`, and its `bound`, if it has one, dashed."""
-        ax, curve = self._axes(ax), self.curve
+        ax = self._axes(ax)
+        curve = self.curve
         several = curve.index.nlevels > 1
         self.lines_ = {}
         for name in curve.index.unique(0) if several else [self.name]:
@@ -172,11 +173,10 @@ class DensityDisplay(_Display):
         learner = getattr(learner, "learner_", learner)
         if not hasattr(learner, "log_density"):
             raise TypeError(f"{type(learner).__name__} has no continuous density.")
-        space, n = (
-            current_state(learner).space,
-            check_count(resolution, "resolution", 2),
-        )
-        dims, corners = space.intrinsic_dims, np.eye(space.n_dims)
+        space = current_state(learner).space
+        n = check_count(resolution, "resolution", 2)
+        dims = space.intrinsic_dims
+        corners = np.eye(space.n_dims)
         weights = dims == space.n_dims - 1 and np.allclose(
             space.probe_points.sum(axis=1), 1
         )
@@ -211,7 +211,8 @@ class DensityDisplay(_Display):
 
     def plot(self, ax: Axes | None = None, **style: Any) -> Self:
         """Draw a line or an image in this `style`, and mark the best action in red."""
-        ax, mark = self._axes(ax), {"color": "red", "label": "best action"}
+        ax = self._axes(ax)
+        mark = {"color": "red", "label": "best action"}
         if self.grid.shape[-1] == 1:
             style = ({"marker": "o", "linestyle": ""} if self.dots else {}) | style
             [self.line_] = ax.plot(self.grid[:, 0], self.density, **style)
@@ -275,9 +276,11 @@ class WeightsDisplay(_Display):
 
     def plot(self, ax: Axes | None = None, *, most: int = 9) -> Self:
         """Draw the `most` largest columns. In a stack, the others make one band."""
-        ax, table = self._axes(ax), self.weights
+        ax = self._axes(ax)
+        table = self.weights
         largest = np.sort(np.argsort(-table.abs().mean().to_numpy())[:most])
-        shown, values = table.iloc[:, largest], table.to_numpy()
+        shown = table.iloc[:, largest]
+        values = table.to_numpy()
         rounds = _rounds_of(table)
         labels = list(map(str, shown.columns))
         if values.min() >= 0 and np.allclose(values.sum(axis=1), 1):
@@ -328,7 +331,8 @@ class SearchDisplay(_Display):
             for candidate in search.cv_results_["params"]
         )
         results.columns = [name.rpartition("__")[2] for name in results.columns]
-        x, y = x.rpartition("__")[2], y.rpartition("__")[2]
+        x = x.rpartition("__")[2]
+        y = y.rpartition("__")[2]
         if not {x, y} <= set(results):
             raise ValueError(f"x and y must be among {list(results)}, got {x}, {y}.")
         regret = pd.Series(-search.cv_results_["mean_test_score"])
@@ -336,7 +340,8 @@ class SearchDisplay(_Display):
 
     def plot(self, ax: Axes | None = None, **style: Any) -> Self:
         """Draw the map in this `style`. The least regret is in bold."""
-        ax, values = self._axes(ax), np.ma.masked_invalid(self.table.to_numpy(float))
+        ax = self._axes(ax)
+        values = np.ma.masked_invalid(self.table.to_numpy(float))
         own = {"cmap": "Blues", "norm": "log" if values.min() > 0 else None}
         self.image_ = ax.imshow(values, aspect="auto", origin="lower", **own | style)  # type: ignore[arg-type]
         for (i, j), value in np.ma.ndenumerate(values):
@@ -374,7 +379,8 @@ class FanDisplay(_Display):
     """
 
     def __init__(self, forecasts: pd.DataFrame, y: Any = None) -> None:
-        self.forecasts, self.y = forecasts.sort_index(axis=1), y
+        self.forecasts = forecasts.sort_index(axis=1)
+        self.y = y
 
     @classmethod
     def from_estimator(
@@ -389,8 +395,10 @@ class FanDisplay(_Display):
 
     def plot(self, ax: Axes | None = None, **style: Any) -> Self:
         """Draw a band in this `style` between each level and its opposite."""
-        ax, table = self._axes(ax), self.forecasts
-        rounds, levels = _rounds_of(table), table.columns
+        ax = self._axes(ax)
+        table = self.forecasts
+        rounds = _rounds_of(table)
+        levels = table.columns
         n_bands = len(levels) // 2
         own = {"color": "C0", "alpha": 0.7 / (1 + n_bands), "linewidth": 0}
         for j in range(n_bands):

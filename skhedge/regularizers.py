@@ -164,7 +164,9 @@ class Power(Regularizer):
 
 @function_pointer
 def _power_profile(x: Any, n: int, data: Any, m: int) -> None:
-    drops, peak, q = carray(x, n), data[0], data[1]
+    drops = carray(x, n)
+    peak = data[0]
+    q = data[1]
     slope, power = q * peak**-q, 1 / q
     if q == 1:
         for i in range(n):

@@ -49,7 +49,8 @@ class Coordinates:
         )
         faces = []
         for i, (piece, n) in enumerate(zip(self.pieces, dims)):
-            frame, is_box = piece.body.local_frame, type(piece.body) is Box
+            frame = piece.body.local_frame
+            is_box = type(piece.body) is Box
             self.maps[i, -2:] = piece.body.bounds if is_box else [[-np.inf], [np.inf]]
             ways = np.vstack([frame.inverse.T, -frame.inverse.T])
             ends = frame.to_z(piece.body.argmin_linear(ways)) if n else ways[:, :0]
@@ -81,7 +82,8 @@ class Coordinates:
 
     def _half_spaces(self, i: int, low: Array, high: Array) -> Array:
         """Those that hold piece i, whose cube has these corners in its frame."""
-        body, n = self.pieces[i].body, len(low)
+        body = self.pieces[i].body
+        n = len(low)
         if type(body) is Box or not n:
             return np.empty((0, self.n_axes + 1))
         normals, *limits = body.local_frame.slabs.seen_from(low)
@@ -100,7 +102,8 @@ class Coordinates:
         """Which points belong to the piece that their `first` coordinate names."""
         if len(self.pieces) == 1:
             return self.pieces[0].contains(points)
-        owners, inside = first // 2, np.empty(len(points), bool)
+        owners = first // 2
+        inside = np.empty(len(points), bool)
         for i in np.unique(owners):
             inside[owners == i] = self.pieces[int(i)].contains(points[owners == i])
         return inside
@@ -134,7 +137,9 @@ class Coordinates:
     @lru_cache(maxsize=4096)  # noqa: B019
     def _fill(self, low: tuple[float, ...], high: tuple[float, ...]) -> float:
         """The share of a cell that lies in the set, by counting Sobol points."""
-        i, n, box = int(low[0] // 2), _LEAST_POINTS, np.array([low, high])
+        i = int(low[0] // 2)
+        n = _LEAST_POINTS
+        box = np.array([low, high])
         share = shrink(self.faces[i], box)
         while share:
             even = even_points(n, len(low))
@@ -163,7 +168,8 @@ class Coordinates:
     def of_actions(self, actions: Array) -> Array:
         """The z of actions in the set."""
         points = self.space.to_parameters(actions)
-        z, least = np.empty((len(points), self.n_axes)), np.full(len(points), np.inf)
+        z = np.empty((len(points), self.n_axes))
+        least = np.full(len(points), np.inf)
         for i, (piece, rows) in enumerate(zip(self.pieces, self.maps)):
             low, high = self.roots[i]
             steps = (points - rows[0]) @ self._inverses[i]
@@ -231,7 +237,9 @@ def _fill_corners(
         piece = int(starts[c])
         for a in range(corners.shape[2]):
             corners[c, 0, a], corners[c, 1, a] = roots[piece, 0, a], roots[piece, 1, a]
-        start, width, axis = float(piece), 1.0, 0
+        start = float(piece)
+        width = 1.0
+        axis = 0
         while width > widths[c]:
             width /= 2
             is_upper = starts[c] >= start + width

@@ -31,7 +31,8 @@ class DriftingPolicy(Policy):
     def __init__(self, coordinates: Coordinates, rate: kernels.Rate) -> None:
         super().__init__(coordinates, rate, DISCOUNTS[-1])
         self.models = [Policy(coordinates, rate, discount) for discount in DISCOUNTS]
-        self.errors, self.leader = np.zeros(len(DISCOUNTS)), len(DISCOUNTS) - 1
+        self.errors = np.zeros(len(DISCOUNTS))
+        self.leader = len(DISCOUNTS) - 1
         self.unseen = np.empty((0, PLACE + coordinates.n_axes))  # by the models
 
     @property

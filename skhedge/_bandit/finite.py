@@ -21,7 +21,8 @@ class FiniteCoordinates(Coordinates):
 
     def __init__(self, space: FiniteSpace) -> None:
         super().__init__(Box(0, 1))
-        self.space, self.n_points = space, len(space.points)
+        self.space = space
+        self.n_points = len(space.points)
         self._points = space.points[space.spatial_order]
         self._ranks = np.argsort(space.spatial_order)
         self._sums = np.cumsum(np.insert(self._points, 0, 0, axis=0), axis=0)

@@ -38,11 +38,15 @@ def line_boxes(
     starts: Array, widths: Array, n_points: int
 ) -> tuple[Array, Array, Array]:
     """The ends of the z that each cell owns, their distance, and ones."""
-    corners, hulls = np.empty((len(starts), 2, 1)), np.empty(len(starts))
+    corners = np.empty((len(starts), 2, 1))
+    hulls = np.empty(len(starts))
     for c in range(len(starts)):
-        low, high, length = starts[c], starts[c] + widths[c], max(n_points, 1)
+        low = starts[c]
+        high = starts[c] + widths[c]
+        length = max(n_points, 1)
         if n_points:
-            low, high = first_point(low, n_points), first_point(high, n_points)
+            low = first_point(low, n_points)
+            high = first_point(high, n_points)
         corners[c, 0, 0], corners[c, 1, 0] = low / length, high / length
         hulls[c] = (high - low) / length
     return corners, hulls, np.ones(len(starts))

@@ -117,12 +117,14 @@ def fit_tree(
     2**-levels[i] of it, in dims[i] dimensions. No cell is coarser than `least_level`,
     unless the set is finite, with `n_points` above 0, and the cell holds one of them.
     """
-    n_pieces, clock = len(levels), max(sums[-1, 0], _UNSEEN)
+    n_pieces = len(levels)
+    clock = max(sums[-1, 0], _UNSEEN)
     n_forced = 2 * (n_pieces + int(2 ** (least_level + 1)))
     size = n_forced + _MOST_NODES  # only the part in use is ever touched
     parents, firsts, lasts = np.empty((3, size), np.int64)  # its rows are first:last
     starts, widths, steps, counts, means, variances = np.empty((6, size))
-    is_leaf, (scatters, freedoms) = np.empty(size, np.bool_), np.empty((2, size))
+    is_leaf = np.empty(size, np.bool_)
+    scatters, freedoms = np.empty((2, size))
     first_step = max(contrast**2, _DETECTABLE * noise / clock)
     # A loss of the whole range, once in 1 / noise rounds, would make all the noise.
     pooled = (
@@ -138,14 +140,17 @@ def fit_tree(
     scatters[0] = freedoms[0] = 0.0
     node, highest, lowest, level = 1, -np.inf, np.inf, 0.0
     while node < n_nodes:
-        first, last, piece = firsts[node], lasts[node], int(starts[node])
+        first = firsts[node]
+        last = lasts[node]
+        piece = int(starts[node])
         counts[node] = count = max(sums[last, 0] - sums[first, 0], _UNSEEN)
         means[node] = mean = (sums[last, 1] - sums[first, 1]) / count
         squares = max(sums[last, 2] - sums[first, 2] - count * mean * mean, 0.0)
         variance = (squares + pooled * noise) / (max(count - 1, 0.0) + pooled)
         variances[node] = max(variance, _LEAST_VARIANCE * noise)
         doubt = _SIGNIFICANT * np.sqrt(variances[node] / count) + _HEAVY_TAIL / count
-        highest, lowest = max(highest, mean - doubt), min(lowest, mean + doubt)
+        highest = max(highest, mean - doubt)
+        lowest = min(lowest, mean + doubt)
 
         if (
             node > 1
@@ -227,7 +232,8 @@ def _leaves_in_order(parents: Array, is_leaf: Array, n_nodes: int) -> Array:
     for node in range(n_nodes - 1, 0, -1):
         sizes[node] += is_leaf[node]
         sizes[parents[node]] += sizes[node]
-    leaves, places = np.empty(sizes[0], np.int64), np.zeros(n_nodes, np.int64)
+    leaves = np.empty(sizes[0], np.int64)
+    places = np.zeros(n_nodes, np.int64)
     for node in range(1, n_nodes):
         places[node] = places[parents[node]]  # that of its next leaf
         places[parents[node]] += sizes[node]
@@ -269,7 +275,9 @@ def evidence_of_change(cells: Cells, keys: Array, where: Array, losses: Array) -
     large loss nor the lack of one passes for a change. Nor does a point that is played
     again and again, and differs from the rest of its cell each time.
     """
-    n_new, total, variance = np.zeros(len(cells.counts)), 0.0, 0.0
+    n_new = np.zeros(len(cells.counts))
+    total = 0.0
+    variance = 0.0
     for c in where:
         n_new[c] += 1
     n_repeats = 0

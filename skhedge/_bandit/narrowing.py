@@ -72,7 +72,8 @@ def _clipped(policy: Policy, bounds: Array) -> tuple[Array, Array, Array]:
     """The cells that reach into a box, and the corners and volumes of those parts."""
     limits = policy.coordinates.around(bounds)[policy.cells.starts.astype(int)]
     corners = np.clip(limits, policy.corners[:, :1], policy.corners[:, 1:])
-    sides, whole = np.diff(corners, axis=1)[:, 0], np.diff(policy.corners, axis=1)[:, 0]
+    sides = np.diff(corners, axis=1)[:, 0]
+    whole = np.diff(policy.corners, axis=1)[:, 0]
     shares = np.divide(sides, whole, np.ones(sides.shape), where=whole > 0).prod(axis=1)
     cells = np.flatnonzero(hulls := policy.hulls * shares)
     return cells, corners[cells], hulls[cells]

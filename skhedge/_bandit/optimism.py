@@ -30,7 +30,8 @@ def optimistic_shares(
     Playing a cell raises its lower bound. To play the lowest bound again and again
     raises all that get played to one level, which is found here by bisection.
     """
-    known, widths = np.empty(len(shares)), np.empty(len(shares))
+    known = np.empty(len(shares))
+    widths = np.empty(len(shares))
     low = high = np.inf
     for c in range(len(shares)):
         known[c] = variances[c] / errors[c]

@@ -64,7 +64,9 @@ class Journal:
 
     def extended(self, rows: Array, kept: Callable[[Array], Array]) -> Journal:
         """The journal with more rows. A copy holds only what `kept` selects."""
-        buffer, size, n_more = self._buffer, self.size, len(rows)
+        buffer = self._buffer
+        size = self.size
+        n_more = len(rows)
         try:
             fits = self._ticket.pop() and size + n_more <= len(buffer)
         except IndexError:
@@ -144,8 +146,10 @@ class PendingFeedback(Value):
         From its second column on, `found` receives the propensity and z of each
         action's draw, or NaN if there is no such draw, as for an action that is NaN.
         """
-        journal, new = self._journal.extended(_NO_ROWS, self._live), self.replace()
-        new._journal, new.ticks = journal, self.ticks.copy()
+        journal = self._journal.extended(_NO_ROWS, self._live)
+        new = self.replace()
+        new._journal = journal
+        new.ticks = self.ticks.copy()
         new.n_rounds += len(actions)
         arguments = (
             journal.rows,
@@ -173,7 +177,8 @@ def live_draws(
 ) -> Array:
     """A copy of the draws that can be taken and the last `behind`; then blank rows."""
     kept = np.empty((len(draws) + n_spare, draws.shape[1]))
-    start, n_waiting = len(draws), 0
+    start = len(draws)
+    n_waiting = 0
     for i in range(len(draws) - 1, -1, -1):
         stamp = draws[i, 0]
         if n_answered < abs(stamp) < np.inf:  # it is another holder's
@@ -199,7 +204,8 @@ def _noise(value: float, width: float) -> float:
 @kernel
 def tick(value: float, width: float, known: float) -> float:
     """The coarsest round step that divides `value` and a `known` step, or else 0."""
-    power, noise = 10.0 ** np.floor(np.log10(width + 1e-300)), _noise(value, width)
+    power = 10.0 ** np.floor(np.log10(width + 1e-300))
+    noise = _noise(value, width)
     for _ in range(10):
         for step in (5 * power, 2.5 * power, 2 * power, power):
             if abs(value / step - np.rint(value / step)) * step > noise:
@@ -242,12 +248,15 @@ def match(
         else:
             ticks[1, j] = steps[j] = tick(divisor, ticks[0, j], 0.0)
             ticks[2, j] = divisor
-    places, window = np.empty(n, np.int64), np.empty((2, n_dims))
+    places = np.empty(n, np.int64)
+    window = np.empty((2, n_dims))
     first = n_missing = n_open = 0
     kept = -float(backlog.forgotten)  # the draws in doubt have stamps below this
     for attempt in range(_LOOSELY if len(propensities) else 0, _LOOSELY + 1):
         now = (way + attempt) % _LOOSELY if attempt < _LOOSELY else attempt
-        first, n_missing, n_open = max(len(draws) - behind, 0), 0, backlog.n_open
+        first = max(len(draws) - behind, 0)
+        n_missing = 0
+        n_open = backlog.n_open
         for i in range(n):
             # Skip the answered draws, so that it cannot matter when they are dropped.
             while first < len(draws) and draws[first, 0]:
@@ -322,7 +331,8 @@ def _find(
     """
     n, best, least = window.shape[1], -1, np.inf
     for k in range(int(first >= len(draws)), len(draws) + 1):
-        r, off = len(draws) - k if k else first, 0.0
+        r = len(draws) - k if k else first
+        off = 0.0
         stamp = draws[r, 0]
         fits = stamp == 0 or stamp == REUSABLE or stamp < below
         fits &= not abs(abs(draws[r, 1]) - propensity) > 1e-6 * propensity

@@ -28,7 +28,8 @@ def best_cell(cells: Cells, middles: Array) -> int:
     # With its own variance, a cell would count for less wherever a rare loss fell.
     noise = np.average(cells.variances, weights=cells.counts)
     errors = np.maximum(noise / cells.counts[used], _LEAST_ERROR)
-    deviations, distances = np.sqrt(errors), cdist(middles[used], middles[used])
+    deviations = np.sqrt(errors)
+    distances = cdist(middles[used], middles[used])
     level = np.average(cells.estimates, weights=cells.widths)
     whitened = (cells.means[used] - level) / deviations
     log_likelihoods, means, variances = [], [], []
@@ -37,7 +38,8 @@ def best_cell(cells: Cells, middles: Array) -> int:
         kernel = 1 + (1 + scaled) * np.exp(-scaled)  # the 1 is for the unknown level
         # Once the noise is white, one decomposition serves all amplitudes.
         values, vectors = np.linalg.eigh(kernel / np.outer(deviations, deviations))
-        signal, parts = np.outer(_AMPLITUDES, np.maximum(values, 0)), whitened @ vectors
+        signal = np.outer(_AMPLITUDES, np.maximum(values, 0))
+        parts = whitened @ vectors
         log_likelihoods += [-(parts**2 / (1 + signal) + np.log1p(signal)).sum(1) / 2]
         kept = signal / (1 + signal)
         means += [(kept * parts) @ vectors.T * deviations]

@@ -130,9 +130,13 @@ def after_block(
     setting: Setting,
 ) -> Model:
     """The model after a block of rounds, in which these `experts` were mixed."""
-    n, fit, safeguard = len(keys), model.fit, model.safeguard
-    losses, finite = observations[:, LOSS].copy(), np.empty(n)
-    where, n_runs = cells_of(fit.cells.starts, keys), 0
+    n = len(keys)
+    fit = model.fit
+    safeguard = model.safeguard
+    losses = observations[:, LOSS].copy()
+    finite = np.empty(n)
+    where = cells_of(fit.cells.starts, keys)
+    n_runs = 0
     failed = fit.scale.low + FAILED * unit(fit.scale)
     for i in range(n):
         finite[i] = losses[i] if losses[i] < np.inf else failed
@@ -167,7 +171,8 @@ def refitted(
     setting: Setting,
 ) -> Fit:
     """The fit with more rounds. `n_rounds` counts all, these too."""
-    summary, clock = with_rounds(fit.summary, keys, losses, discount), fit.clock
+    summary = with_rounds(fit.summary, keys, losses, discount)
+    clock = fit.clock
     for _ in range(len(keys)):
         clock = discount * clock + 1
     scale, places, sums = running_sums(summary)
@@ -225,7 +230,9 @@ def fast_shares(
 
     `numerator` is that of the rate, if parameters set it.
     """
-    cells, uniform, shares = fit.cells, volumes.copy(), np.zeros(len(volumes))
+    cells = fit.cells
+    uniform = volumes.copy()
+    shares = np.zeros(len(volumes))
     _normalize(uniform)
     inside: Array = np.empty(len(volumes), np.int64)
     n_inside, has_learnt, least = 0, fit.scale.width != 0, np.inf
@@ -300,10 +307,8 @@ def mixed(
     experts = experts_of(fast, starts, volumes, levels, n_rounds)
     if len(safeguard.totals) != 1 + len(experts.volumes):
         safeguard = Safeguard(np.zeros(1 + len(experts.volumes)), 0.0)
-    density, cumulative = (
-        safe_density(safeguard, experts, n_rounds),
-        np.empty(len(hulls)),
-    )
+    density = safe_density(safeguard, experts, n_rounds)
+    cumulative = np.empty(len(hulls))
     mass = so_far = 0.0
     for c in range(len(hulls)):
         mass += density[c] * volumes[c]

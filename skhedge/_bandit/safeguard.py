@@ -59,8 +59,10 @@ def experts_of(
 
     `fast` has the fast learner's chances. Piece i holds 2**-levels[i] of the set.
     """
-    densities, owners = np.empty(len(starts)), np.empty(len(starts), np.int64)
-    coarse, level = np.zeros(len(starts)), coarse_level(n_rounds)
+    densities = np.empty(len(starts))
+    owners = np.empty(len(starts), np.int64)
+    coarse = np.zeros(len(starts))
+    level = coarse_level(n_rounds)
     n_coarse = 0
     for c, start in enumerate(starts):
         depth = math.ceil(max(level - levels[int(start)], 0.0))
@@ -74,10 +76,8 @@ def experts_of(
 @kernel
 def _weights(safeguard: Safeguard, experts: Experts) -> tuple[Array, Array]:
     """The log prior and the weights: of the fast learner, then of the coarse cells."""
-    log_prior, weights = (
-        np.empty(len(safeguard.totals)),
-        np.empty(len(safeguard.totals)),
-    )
+    log_prior = np.empty(len(safeguard.totals))
+    weights = np.empty(len(safeguard.totals))
     log_prior[0] = np.log(1 - _PRIOR)
     for i, volume in enumerate(experts.volumes):
         log_prior[1 + i] = np.log(_PRIOR * volume)
@@ -91,7 +91,8 @@ def safe_density(safeguard: Safeguard, experts: Experts, n_rounds: int) -> Array
 
     That bounds the variance of every expert's estimate.
     """
-    weights, density = _weights(safeguard, experts)[1], np.empty(len(experts.fast))
+    weights = _weights(safeguard, experts)[1]
+    density = np.empty(len(experts.fast))
     least = _EXPLORATION / math.sqrt(max(n_rounds, 1))
     for c, owner in enumerate(experts.owners):
         mix = weights[0] * experts.fast[c] + weights[1 + owner] / experts.volumes[owner]
@@ -104,14 +105,16 @@ def safeguard_after(
     safeguard: Safeguard, experts: Experts, where: Array, weighted: Array, fade: float
 ) -> Safeguard:
     """After a block, with losses over their propensities, in the cells `where`."""
-    losses, totals = np.zeros(len(safeguard.totals)), safeguard.totals.copy()
+    losses = np.zeros(len(safeguard.totals))
+    totals = safeguard.totals.copy()
     for i, c in enumerate(where):
         losses[0] += weighted[i] * experts.fast[c]
         losses[1 + experts.owners[c]] += (
             weighted[i] / experts.volumes[experts.owners[c]]
         )
     log_prior, weights = _weights(safeguard, experts)
-    eta, scale = safe_rate(safeguard), safeguard.scale
+    eta = safe_rate(safeguard)
+    scale = safeguard.scale
     step = hedge_step(
         losses, log_prior, totals, weights, eta, _NUMERATOR, NORM, scale, fade
     )

@@ -90,7 +90,8 @@ class Bandit(Strategy):
         )
 
     def _set_policy(self, policy: Policy) -> None:
-        self.policy, self._due = policy, policy.n_rounds + policy.block_size
+        self.policy = policy
+        self._due = policy.n_rounds + policy.block_size
         self._block = Journal(np.empty((policy.block_size, self._first_action)), 0)
         # Where no draw is rejected, the first of each round costs far less in bulk.
         n_ahead = policy.block_size if self.coordinates.is_solid else 0
@@ -188,7 +189,8 @@ class Bandit(Strategy):
                 rows[:, PLACE], rows[:, self._first_action :]
             )
             parts.append(rows[inside][:missing])
-            first, missing = first + len(rows), missing - len(parts[-1])
+            first = first + len(rows)
+            missing = missing - len(parts[-1])
         return self._with_actions(np.concatenate(parts))
 
     def _first_draws(self, n_rounds: int) -> Array:
@@ -318,7 +320,8 @@ class Bandit(Strategy):
         return new._played(draw.repeat(n_rounds, axis=0), loss, wanted)
 
     def _played(self, draws: Array, loss: Loss, wanted: Wanted) -> tuple[Self, Trace]:
-        n, actions = len(draws), draws[:, self._first_action :].copy()
+        n = len(draws)
+        actions = draws[:, self._first_action :].copy()
         loss = loss.take(slice(n))
         losses = loss.values_played(actions)
         observations = draws[:, : self._first_action].copy()

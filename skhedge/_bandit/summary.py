@@ -63,8 +63,10 @@ def with_rounds(
     summary: Summary, keys: Array, losses: Array, discount: float
 ) -> Summary:
     """The summary after more rounds."""
-    n, old = len(keys), summary.extremes
-    rows, fade = np.zeros((len(old) + n, 5)), discount**n
+    n = len(keys)
+    old = summary.extremes
+    rows = np.zeros((len(old) + n, 5))
+    fade = discount**n
     n_single = 0
     for i in range(len(old)):
         if fade * old[i, COUNT] > _FADED:
@@ -81,7 +83,8 @@ def with_rounds(
         else:
             n_single += 1
     extremes = np.empty((min(n_single, 2 * _N_EXTREMES), 5))
-    others, n_extremes = np.empty((len(order) - len(extremes), 5)), 0
+    others = np.empty((len(order) - len(extremes), 5))
+    n_extremes = 0
     for rank, i in enumerate(order):
         if rank < n_single and not _N_EXTREMES <= rank < n_single - _N_EXTREMES:
             _copy_row(rows, i, extremes, n_extremes, 1.0)
@@ -94,7 +97,8 @@ def with_rounds(
 @kernel
 def running_sums(summary: Summary) -> tuple[Scale, Array, Array]:
     """The scale, the keys in order, and the sums of 1, ℓ and ℓ² before each key."""
-    extremes, scale = summary.extremes.copy(), Scale(0.0, 0.0)
+    extremes = summary.extremes.copy()
+    scale = Scale(0.0, 0.0)
     if len(extremes):
         _move_in_outliers(extremes[:, MEAN])
         low, high = extremes[0, MEAN], extremes[-1, MEAN]
@@ -123,10 +127,8 @@ def _copy_row(source: Array, i: int, target: Array, j: int, fade: float) -> None
 @kernel
 def _by_key(groups: Array, fade: float, others: Array) -> Array:
     """The `groups`, faded, with `others` in their places among them."""
-    rows, order = (
-        np.empty((len(groups) + len(others), 5)),
-        stable_order(others[:, KEY].copy()),
-    )
+    rows = np.empty((len(groups) + len(others), 5))
+    order = stable_order(others[:, KEY].copy())
     i = 0
     for j in range(len(others) + 1):
         key = others[order[j], KEY] if j < len(others) else np.inf

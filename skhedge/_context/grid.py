@@ -48,9 +48,11 @@ class Grid(Value):
     def _divide(self, keys: Array, usage_below: Array) -> None:
         """Halve the pieces until no cell has much volume or usage, in place."""
         own = self.coordinates
-        starts, widths = np.arange(float(len(own.pieces))), np.ones(len(own.pieces))
+        starts = np.arange(float(len(own.pieces)))
+        widths = np.ones(len(own.pieces))
         while True:
-            pieces, ends = starts.astype(int), np.array([starts, starts + widths])
+            pieces = starts.astype(int)
+            ends = np.array([starts, starts + widths])
             usage = np.diff(np.interp(ends, keys, usage_below), axis=0)[0]
             weights = (
                 _EVEN_SHARE * own.shares[pieces] * widths + (1 - _EVEN_SHARE) * usage
@@ -86,11 +88,9 @@ class Grid(Value):
             z[is_out] = trials[np.arange(len(trials)), inside.argmax(axis=1)]
             is_out[is_out] = ~inside.any(axis=1)
         kept = ~is_out & (hulls * fills > 0)
-        self.starts, self.widths, self.corners = (
-            starts[kept],
-            widths[kept],
-            corners[kept],
-        )
+        self.starts = starts[kept]
+        self.widths = widths[kept]
+        self.corners = corners[kept]
         self.volumes = (hulls * fills)[kept]
         self.points = self._actions(z[kept])
 
@@ -105,8 +105,10 @@ class Grid(Value):
 
     def draw(self, chances: Array, key: Key) -> tuple[Array, Array]:
         """For each row of `chances`, a cell and a uniform point in it."""
-        cells, z = choose(chances, key), np.empty((len(chances), self.corners.shape[2]))
-        missing, attempt = np.arange(len(z)), 0
+        cells = choose(chances, key)
+        z = np.empty((len(chances), self.corners.shape[2]))
+        missing = np.arange(len(z))
+        attempt = 0
         while len(missing):
             attempt += 1
             arguments = self.corners, cells, missing, *key, attempt, z

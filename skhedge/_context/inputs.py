@@ -33,7 +33,8 @@ class Inputs(NamedTuple):
     @classmethod
     def of(cls, table: Array, columns: Array, is_category: Array) -> Inputs:
         """Knots that suit these `columns` of a table."""
-        knots, trends = [np.empty(0)], [np.empty(0)]
+        knots = [np.empty(0)]
+        trends = [np.empty(0)]
         for j in columns:
             own, trend = _knots(table[:, j], is_category[j])
             knots.append(np.append(own, [0, 0]))
@@ -48,11 +49,13 @@ class Inputs(NamedTuple):
 
     def carried(self, weights: Array, j: int, new: Inputs, k: int) -> Array:
         """Weights for input k of `new` that embed values as these do for input j."""
-        old, knots = weights[self.rows_of(j)], new.knots[new.rows_of(k)][:-2]
+        old = weights[self.rows_of(j)]
+        knots = new.knots[new.rows_of(k)][:-2]
         if self.is_category[self.columns[j]]:  # a new category starts as a missing one
             unseen = old[-1:].repeat(max(len(knots) + 2 - len(old), 0), axis=0)
             return np.vstack([old[:-2][: len(knots)], unseen, old[-2:]])
-        at, trend = self.knots[self.rows_of(j)][:-2], self.trends[self.rows_of(j)][:-2]
+        at = self.knots[self.rows_of(j)][:-2]
+        trend = self.trends[self.rows_of(j)][:-2]
         values = old[:-2] + np.outer(trend, old[-2])
         hats = [np.interp(knots, at, peak) for peak in np.eye(len(at))]
         values = np.transpose(hats) @ values
@@ -98,5 +101,6 @@ def look_up(inputs: Inputs, row: Array, rows: Array, shares: Array) -> None:
             share = min(max(share, 0.0), 1.0)
             trend = trends[below] + share * (trends[below + 1] - trends[below])
         rows[at], shares[at] = below, 1 - share
-        rows[at + 1], shares[at + 1] = min(below + 1, last + 2), share
+        rows[at + 1] = min(below + 1, last + 2)
+        shares[at + 1] = share
         rows[at + 2], shares[at + 2] = last + 1, trend

@@ -102,7 +102,8 @@ def predict(
     """
     n_outputs = len(weights.layers) - HEADS
     size = N_ENTRIES * max(len(features.columns), len(actions.columns))
-    rows, shares = np.empty(size, np.int64), np.empty(size, single)
+    rows = np.empty(size, np.int64)
+    shares = np.empty(size, single)
     heads = np.empty((len(points), n_outputs, 2 * WIDTH), single)
     units = np.empty(2 * WIDTH, single)
     n_used = N_ENTRIES * len(actions.columns)
@@ -157,11 +158,10 @@ def _descend(
     for entry in range(len(rows)):
         share = shares[entry]
         if share != 0:
-            row, is_trend = np.uint64(rows[entry]), entry % N_ENTRIES == N_ENTRIES - 1
-            kept, length = (
-                single(1 if is_trend else 1 - decay * share),
-                single(step * share),
-            )
+            row = np.uint64(rows[entry])
+            is_trend = entry % N_ENTRIES == N_ENTRIES - 1
+            kept = single(1 if is_trend else 1 - decay * share)
+            length = single(step * share)
             for i in range(2 * WIDTH):
                 weights[row, i] = kept * weights[row, i] - length * gradient[i]
 
@@ -202,19 +202,18 @@ def train(
     `pace` multiplies all steps. `squares` has a row for the features, the actions, the
     dense layer and each head. `most_pulls` limit the gradient of each target's scale.
     """
-    layers, n_outputs = weights.layers, len(weights.layers) - HEADS
+    layers = weights.layers
+    n_outputs = len(weights.layers) - HEADS
     rows = np.empty(N_ENTRIES * len(features.columns), np.int64)
     action_rows = np.empty(N_ENTRIES * len(actions.columns), np.int64)
-    shares, action_shares = (
-        np.empty(len(rows), single),
-        np.empty(len(action_rows), single),
-    )
-    units, action = np.empty(2 * WIDTH, single), np.empty(2 * WIDTH, single)
-    by_units, by_head = np.empty(2 * WIDTH, single), np.empty(2 * WIDTH, single)
-    heads, errors = (
-        np.empty((n_outputs, 2 * WIDTH), single),
-        np.empty(n_outputs, single),
-    )
+    shares = np.empty(len(rows), single)
+    action_shares = np.empty(len(action_rows), single)
+    units = np.empty(2 * WIDTH, single)
+    action = np.empty(2 * WIDTH, single)
+    by_units = np.empty(2 * WIDTH, single)
+    by_head = np.empty(2 * WIDTH, single)
+    heads = np.empty((n_outputs, 2 * WIDTH), single)
+    errors = np.empty(n_outputs, single)
     for t in order:
         look_up(features, samples.X[t], rows, shares)
         look_up(actions, samples.actions[t], action_rows, action_shares)

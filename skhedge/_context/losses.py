@@ -54,7 +54,8 @@ class ContextLoss:
 
         `chances` has a column for each of those, and a row for each row of X or none.
         """
-        out, n_repeats = np.empty((len(X), len(points))), chances.shape[1]
+        out = np.empty((len(X), len(points)))
+        n_repeats = chances.shape[1]
         size = max(_MOST_VALUES // (n_repeats * len(points)), 1)
         for start in range(0, len(X), size):
             rows, part = X[start : start + size], out[start : start + size]

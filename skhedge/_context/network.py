@@ -83,7 +83,8 @@ class Network(Value):
         self, samples: Samples, is_category: Array, rng: np.random.Generator
     ) -> Self:
         """The same function, with the columns, knots and units that suit `samples`."""
-        centre, spread = samples.y.mean(axis=0), np.ptp(samples.y, axis=0)
+        centre = samples.y.mean(axis=0)
+        spread = np.ptp(samples.y, axis=0)
         if not spread.any():
             return self
         spread = np.where(spread > 0, spread, spread.max())
@@ -114,7 +115,8 @@ class Network(Value):
         own[HEADS:, WIDTH:] = rng.normal(
             0, _HEAD_START * WIDTH**-0.5, (n_outputs, WIDTH)
         )
-        weights, none = Weights(own[:0], own[:0], own), np.empty(0, np.int64)
+        weights = Weights(own[:0], own[:0], own)
+        none = np.empty(0, np.int64)
         inputs = Inputs.of(samples.X, none, is_category)
         return self.replace(
             is_fitted=True,
@@ -127,10 +129,12 @@ class Network(Value):
 
     def _in_units(self, centre: Array, spread: Array) -> Self:
         """The same forecasts, from outputs that are standardised otherwise."""
-        ratios, shifts = self.spread / spread, (self.centre - centre) / spread
+        ratios = self.spread / spread
+        shifts = (self.centre - centre) / spread
 
         def converted(weights: Weights) -> Weights:
-            actions, own = weights.actions.copy(), weights.layers.copy()
+            actions = weights.actions.copy()
+            own = weights.layers.copy()
             actions[:, WIDTH:] *= ratios[0]
             own[HEADS::2, WIDTH:] *= ratios[:, None]
             own[HEADS::2, WIDTH] += shifts / layers.CONSTANT_UNIT
@@ -149,7 +153,8 @@ class Network(Value):
             locations, scales = self.targets(X).mT
             errors = (y - locations) / scales
             return np.hstack([errors, np.abs(errors)])
-        fitted, deviations = self.losses(X, actions, True), actions.std(axis=0)
+        fitted = self.losses(X, actions, True)
+        deviations = actions.std(axis=0)
         steps = np.diag(_SLOPE_STEP * deviations)
         slopes = [
             self.losses(X, actions + step, True) - self.losses(X, actions - step, True)
@@ -180,12 +185,14 @@ class Network(Value):
         """After replaying rounds, as many as the last `n_new` have earned."""
         if not self.is_fitted:
             return self
-        n, discount = len(samples.y), self.discount
+        n = len(samples.y)
+        discount = self.discount
         replays = _LOSS_REPLAYS if samples.actions.shape[1] else _TARGET_REPLAYS
         chances = rng.random(
             (_N_SNAPSHOTS, max(replays * n_new, _LEAST_STEPS) // _N_SNAPSHOTS)
         )
-        memory, ages = sum_of_weights(discount, n), n * chances
+        memory = sum_of_weights(discount, n)
+        ages = n * chances
         if discount < 1:  # by the inverse of a truncated exponential distribution
             ages = np.log1p(-chances * (1 - discount**n)) / np.log(discount)
         y = np.clip((samples.y - self.centre) / self.spread, -_LARGEST, _LARGEST)

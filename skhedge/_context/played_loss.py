@@ -33,7 +33,8 @@ class PlayedLossPolicy(Policy):
         That is exp(-3 η t gap) near the best action. Hedge's own tails are too light
         for a bandit: an action that looked bad by chance would never be tried again.
         """
-        out, model = np.empty(losses.shape), self.replay.model
+        out = np.empty(losses.shape)
+        model = self.replay.model
         is_relative = self.rate.rule != FIXED and model.is_fitted
         sharpness = self.sharpness / (float(model.spread[0]) if is_relative else 1.0)
         arguments = losses, grid.volumes, sharpness, out
@@ -55,7 +56,8 @@ class PlayedLossPolicy(Policy):
     def _play(
         self, rounds: Rounds, subset: Grid | None, draws: bool
     ) -> tuple[Self, Outcome]:
-        (X, y, _), replay = rounds, self.replay
+        X, y, _ = rounds
+        replay = self.replay
         assert self.loss is not None
         actions = self.draw(X, subset, (replay.seed, replay.n_rounds, 0, True))
         losses = self.loss.played(actions, X, y)
@@ -65,7 +67,8 @@ class PlayedLossPolicy(Policy):
 
     def observed(self, rounds: Rounds, actions: Array) -> Self:
         """Learn that `actions` had the losses ``rounds.y``."""
-        new, start = self.replace(totals=None), 0
+        new = self.replace(totals=None)
+        start = 0
         new.cumulative_loss += summed(rounds.y[:, 0])
         while start < len(actions):
             rows = slice(start, start := start + new.replay.room)
@@ -79,14 +82,14 @@ class PlayedLossPolicy(Policy):
         self, log: Samples, density: Array, confidence: float
     ) -> tuple[float, float, float]:
         """The doubly robust estimate of the mean loss, and the ends of its interval."""
-        grid, y, n = self.grid, log.y[:, 0], len(density)
+        grid = self.grid
+        y = log.y[:, 0]
+        n = len(density)
         modelled, fitted, weights = np.empty((3, n))
         for rows in (slice(start, start + _BLOCK) for start in range(0, n, _BLOCK)):
             losses = self.forecast(log.X[rows], grid.points)
-            chances, cells = (
-                self.chances(losses, grid),
-                grid.cells_of(log.actions[rows]),
-            )
+            chances = self.chances(losses, grid)
+            cells = grid.cells_of(log.actions[rows])
             modelled[rows] = np.vecdot(chances, losses)
             fitted[rows] = losses[np.arange(len(cells)), cells]
             own = grid.densities(chances, cells, log.actions[rows])
@@ -111,7 +114,8 @@ class PlayedLossPolicy(Policy):
 @vector_kernel
 def _inverse_gaps(losses: Array, volumes: Array, sharpness: float, out: Array) -> None:
     for t in range(len(losses)):
-        least, total = losses[t].min(), 0.0
+        least = losses[t].min()
+        total = 0.0
         for i in range(len(volumes)):
             root = 1 / (1 + sharpness * (losses[t, i] - least))
             out[t, i] = volumes[i] * root * root * root

@@ -60,7 +60,8 @@ class Regressor(Value):
 
     def losses(self, X: Array, points: Array, is_paired: bool = False) -> Array:
         """The mean loss of each point for each row; if paired, of its own point."""
-        design, predict = self._design(X), self.fits[0].predict
+        design = self._design(X)
+        predict = self.fits[0].predict
         if is_paired:
             return predict(np.hstack([design, points])).reshape(-1, 1)
         n_cells = len(points) * (design.shape[1] + points.shape[1])
@@ -73,7 +74,8 @@ class Regressor(Value):
 
     def targets(self, X: Array) -> Array:
         """Locations and scales, of shape (2, n_targets, n_rows)."""
-        design, out = self._design(X), np.empty((2, len(self.fits), len(X)))
+        design = self._design(X)
+        out = np.empty((2, len(self.fits), len(X)))
         out[0] = [np.ravel(fit.predict(design)) for fit in self.fits]
         out[1] = self.spread[:, None]
         return out
@@ -93,7 +95,8 @@ class Regressor(Value):
             get_tags(self.estimator).input_tags.allow_nan and is_known.any(0).all()
         ):
             new.fills = np.nansum(numbers, axis=0) / np.maximum(is_known.sum(axis=0), 1)
-        design, options = np.hstack([new._design(X), actions]), {}
+        design = np.hstack([new._design(X), actions])
+        options = {}
         if self.discount < 1 and has_fit_parameter(self.estimator, "sample_weight"):
             options["sample_weight"] = self.discount ** np.arange(len(y))[::-1]
         elif self.discount < 1:  # a window with the same mean age

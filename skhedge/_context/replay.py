@@ -43,7 +43,8 @@ class Replay(Value):
     def __init__(self, estimator: Any, discounts: tuple[float, ...], seed: int) -> None:
         model = Network() if estimator is None else Regressor(estimator)
         self.models = [model.replace(discount=discount) for discount in discounts]
-        self.errors, self.seed = np.zeros(len(discounts)), seed
+        self.errors = np.zeros(len(discounts))
+        self.seed = seed
         self.capacity = _CAPACITY if estimator is None else _REGRESSOR_CAPACITY
         self._reservoir_size = int(_RESERVOIR * self.capacity)
         if max(discounts) < 1:
@@ -78,8 +79,10 @@ class Replay(Value):
 
     def refitted(self, is_category: Array) -> Self:
         """Once the models have learnt the block, which is full."""
-        block, t = joined(self.block()), self.n_rounds
-        rng, samples = np.random.default_rng([self.seed, t]), block
+        block = joined(self.block())
+        t = self.n_rounds
+        rng = np.random.default_rng([self.seed, t])
+        samples = block
         if self.samples is not None:
             samples = joined([*self._kept(self.samples, len(block.y), rng), block])
         new = self.replace(samples=samples, _block=None, n_fitted=t)
@@ -108,7 +111,8 @@ class Replay(Value):
         size = self._reservoir_size
         n_left = self.n_fitted - len(samples.y) + size  # so far, the reservoir's too
         places = rng.integers(n_left + np.arange(1, n_leaving + 1))
-        rows, stays = np.arange(size), places < size
+        rows = np.arange(size)
+        stays = places < size
         rows[places[stays]] = size + np.flatnonzero(stays)
         # Wild targets would blur the model for good, so they give way at once.
         low, high = _fences(samples.y[size:])

@@ -48,7 +48,9 @@ class Scenarios(NamedTuple):
     def of(cls, y: Array, past: Array) -> Scenarios:
         """For targets like `y`, from `past` rows as `follow` gives them."""
         n_targets, past = y.shape[1], past[-_MOST_ERRORS:]
-        tracking, edges, mean_error = np.zeros((n_targets, 2)), np.empty(0), np.zeros(1)
+        tracking = np.zeros((n_targets, 2))
+        edges = np.empty(0)
+        mean_error = np.zeros(1)
         is_plain = np.zeros((1, n_targets), bool)
         chances = np.full((1, N_SCENARIOS), 1 / N_SCENARIOS)
         errors = np.tile(ndtri(_LEVELS)[:, None], (1, 1, n_targets))
@@ -149,7 +151,8 @@ def _quantized(rising: Array) -> tuple[Array, Array]:
     error least (Panter and Dite, 1951). So a value that most rounds have takes few
     scenarios, and rare sales or a far tail get their own.
     """
-    n, lengths = len(rising), np.zeros(len(rising))
+    n = len(rising)
+    lengths = np.zeros(len(rising))
     total = capped = 0.0
     for i in range(1, n):
         lengths[i] = np.sqrt(rising[i] - rising[i - 1])
@@ -157,7 +160,8 @@ def _quantized(rising: Array) -> tuple[Array, Array]:
     for i in range(1, n):  # one wide gap needs only one cut
         lengths[i] = min(lengths[i], 2 * total / N_SCENARIOS)
         capped += lengths[i]
-    shares, medians = np.zeros(N_SCENARIOS), np.zeros(N_SCENARIOS)
+    shares = np.zeros(N_SCENARIOS)
+    medians = np.zeros(N_SCENARIOS)
     start, so_far = 0, 0.0
     for k in range(N_SCENARIOS):
         stop = start
@@ -197,7 +201,8 @@ def _forecast(
 ) -> None:
     edges, mean_error, chances, errors, is_plain, tracking, limits, is_whole = scenarios
     for t in range(targets.shape[2]):
-        group, own = 0, means[min(t, len(means) - 1)]
+        group = 0
+        own = means[min(t, len(means) - 1)]
         for edge in edges:
             group += edge <= targets[0, 0, t] + mean_error[0] * targets[1, 0, t]
         for i in range(N_SCENARIOS):

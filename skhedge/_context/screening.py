@@ -34,7 +34,8 @@ def informative(X: Array, is_category: Array, signals: Array) -> Array:
     places = np.outer(np.arange(1, _N_BINS), n_known) // _N_BINS
     edges = np.take_along_axis(edges, places, axis=0).T.copy()
     sums, squares = np.zeros((2, X.shape[1], _MOST_BINS, signals.shape[1]))
-    counts, ranks = np.zeros(sums.shape[:2]), np.empty(X.shape, np.float32)
+    counts = np.zeros(sums.shape[:2])
+    ranks = np.empty(X.shape, np.float32)
     _bin(X, is_category, edges, signals, counts, sums, squares, ranks)
 
     variances = signals.var(axis=0)
@@ -51,10 +52,8 @@ def informative(X: Array, is_category: Array, signals: Array) -> Array:
         sizes = squared.mean(axis=0)
         recent = signals[-_N_PAIR_ROWS:, :_N_PAIR_SIGNALS].astype(np.float32)
         for signal in recent.T[:, :, None]:
-            sums, squares = (
-                (signal * ranks).T @ ranks,
-                (signal**2 * squared).T @ squared,
-            )
+            sums = (signal * ranks).T @ ranks
+            squares = (signal**2 * squared).T @ squared
             pooled = np.outer(sizes, sizes) * np.sum(signal**2)
             largest = _squared_z(sums, squares, pooled).max(axis=1)
             found |= chdtrc(1, largest) < _LEVEL / (4 * sums.size)

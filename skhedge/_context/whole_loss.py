@@ -65,14 +65,16 @@ class WholeLossPolicy(Policy):
 
     def chances(self, losses: Array, grid: Grid) -> Array:
         """Equation (1) on the model: ∝ volume exp(-η t loss)."""
-        out, is_relative = np.empty(losses.shape), self.rate.rule != FIXED
+        out = np.empty(losses.shape)
+        is_relative = self.rate.rule != FIXED
         arguments = losses, grid.volumes, self.sharpness, is_relative, out
         entry_point(_gibbs, *arguments)(*arguments)
         return out
 
     def draw(self, X: Array, subset: Grid | None, key: Key) -> Array:
         """An action for each row. Within a subset it is the model's."""
-        grid, targets = subset or self.grid, self._targets(X)
+        grid = subset or self.grid
+        targets = self._targets(X)
         chances = self.chances(
             self._losses(X, grid.points, targets, self.means[None]), grid
         )
@@ -100,7 +102,9 @@ class WholeLossPolicy(Policy):
     def _play(
         self, rounds: Rounds, subset: Grid | None, draws: bool
     ) -> tuple[Self, Outcome]:
-        (X, y, _), grid, replay = rounds, self.grid, self.replay
+        X, y, _ = rounds
+        grid = self.grid
+        replay = self.replay
         key = replay.seed, replay.n_rounds, 0, True
         new = self.replace(hedges=Hedges(*map(np.array, self.hedges)), _drawn=None)
         drawn, chances, means = self._drawn, None, self.means[None]
@@ -111,10 +115,12 @@ class WholeLossPolicy(Policy):
         if self.scenarios:
             new.means = self.means.copy()
             past = follow(targets, y, new.means)
-            new._past, means = (self._past, past), past[:, :, MEANS:].copy()
+            new._past = (self._past, past)
+            means = past[:, :, MEANS:].copy()
         if chances is None:
             chances = self.chances(self._losses(X, grid.points, targets, means), grid)
-        points, losses = self.points, np.empty(len(X))
+        points = self.points
+        losses = np.empty(len(X))
         values = self.loss.means(points, X, y)
         mixed = np.empty(values.shape if draws else (0, 0))
         arguments = values, chances, new.hedges, replay.model.discount, losses, mixed
@@ -141,7 +147,8 @@ class WholeLossPolicy(Policy):
         past = self._past_rows() if self._past else np.empty((0, y.shape[1], N_COLUMNS))
         n_recent = int(_RECENT_SHARE * min(len(y), _MOST_MEMORIES * replay.memory))
         past = past[-n_recent:]
-        self.scenarios, self._past = Scenarios.of(y, past), (None, past)
+        self.scenarios = Scenarios.of(y, past)
+        self._past = (None, past)
         if not len(self.means):
             self.means = np.zeros((y.shape[1], 2))
 
@@ -157,13 +164,12 @@ class WholeLossPolicy(Policy):
     def restored(self, record: Record) -> Self:
         """The policy in `record`, given that this is the same learner's first one."""
         new = super().restored(record)
-        new.hedges, new.means = (
-            Hedges(**record["hedges"]),
-            np.array(record["running_means"]),
-        )
+        new.hedges = Hedges(**record["hedges"])
+        new.means = np.array(record["running_means"])
         if record["scenarios"]:
             own = {name: np.array(part) for name, part in record["scenarios"].items()}
-            new.scenarios, new._past = Scenarios(**own), (None, record["errors"])
+            new.scenarios = Scenarios(**own)
+            new._past = (None, record["errors"])
         return new
 
 
@@ -172,7 +178,8 @@ def _gibbs(
     losses: Array, volumes: Array, sharpness: float, is_relative: bool, out: Array
 ) -> None:
     """If `is_relative`, losses count as shares of their range in the row."""
-    log_base, excess = np.log(volumes), np.empty(len(volumes))
+    log_base = np.log(volumes)
+    excess = np.empty(len(volumes))
     for t in range(len(losses)):
         _, _, _, least, spread = expected_loss(losses[t], volumes)
         for i in range(len(excess)):
@@ -207,7 +214,9 @@ def _mix(
     `losses` receives the expected ones, and `mixed`, if it has rows, the chances.
     """
     totals, weights, scales = hedges
-    n, no_prior, both = len(totals) - 2, np.empty(0), np.empty(2)
+    n = len(totals) - 2
+    no_prior = np.empty(0)
+    both = np.empty(2)
     complexities = math.log(max(n, 2)), _MIXING_COMPLEXITY
     for t in range(len(values)):
         if len(mixed):

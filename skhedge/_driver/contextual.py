@@ -343,7 +343,8 @@ def _runs(
     stop = 0
     for subset, run in groupby(each_within(policy.space, within, n_rows)):
         cells = Grid(subset.subset, policy.grid.accuracy) if subset else None
-        start, stop = stop, stop + len(list(run))
+        start = stop
+        stop = stop + len(list(run))
         for first in range(start, stop, _BLOCK):
             yield slice(first, min(first + _BLOCK, stop)), cells
 

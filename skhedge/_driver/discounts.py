@@ -40,7 +40,8 @@ def mixed_discounts(
         return State((), first_strategy(DISCOUNTS[k], own_seed), decision, 0, False)
 
     rate = RateSchedule.for_hedge(_DEFAULT_RATE, _MIXING_COMPLEXITY)
-    hedge, first = hedge_over(len(DISCOUNTS), rate, _MIXING_DISCOUNT, seed), member(0)
+    hedge = hedge_over(len(DISCOUNTS), rate, _MIXING_DISCOUNT, seed)
+    first = member(0)
     can_share = isinstance(first.strategy, Density) and first.strategy.can_share_nodes
     if can_share and decision != "sticky":
         return SharedDiscounts(first.replace(decision="sample"), hedge, seed)

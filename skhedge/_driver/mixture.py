@@ -153,7 +153,8 @@ class Mixture(Strategy):
     ) -> tuple[Self, Array]:
         if len(vertices) == 1:
             return self._decide(int(vertices.argmax()), 1, call, within)
-        new, chosen = self, vertices.argmax(axis=1)
+        new = self
+        chosen = vertices.argmax(axis=1)
         actions = np.empty((len(chosen), self.space.n_dims))
         for k, count in zip(*np.unique(chosen, return_counts=True)):
             new, actions[chosen == k] = new._decide(int(k), int(count), call, within)

@@ -18,7 +18,8 @@ def with_new_assets(
 
     The old columns are at `places`. The learner's cumulative loss stays what it was.
     """
-    link, n_assets = row_reader(learner._loss), new.n_features_in_
+    link = row_reader(learner._loss)
+    n_assets = new.n_features_in_
     losses_of, _, holds_relatives, _ = row_format(link.__class__)
 
     def refusal(reason: str) -> ValueError:

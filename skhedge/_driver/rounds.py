@@ -96,7 +96,8 @@ def read_rounds(
         return read_loss(X)
     if is_losses(X):
         return X if isinstance(X, Rounds) else Rounds(_runs(X))
-    table, link = read_table(X, one_row, ordered=ordered), row_reader(loss)
+    table = read_table(X, one_row, ordered=ordered)
+    link = row_reader(loss)
     missing = None
     if takes_missing:
         relatives = to_relatives(table, "relatives", goes_on=goes_on)[0]

@@ -69,7 +69,8 @@ class RowReader:
         """The loss, or None if X and y are not plain, valid numbers of that form."""
         if not (type(X) is np.ndarray and X.dtype == FLOAT and X.shape in self._shapes):
             return None
-        row, target = X.flatten(), None
+        row = X.flatten()
+        target = None
         if self._takes_y:
             if not (isinstance(y, (float, int)) and isfinite(y)):
                 return None

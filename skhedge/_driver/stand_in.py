@@ -33,8 +33,10 @@ class StandIn(NamedTuple):
         """Whether an action for a later round, or another region, takes its place."""
         if not fresh.region.contains_unchecked(self.action)[0]:
             return True
-        actions, now = np.vstack([self.action, fresh.action]), fresh.strategy
-        before, after = self._log_density(actions), fresh._log_density(actions)
+        actions = np.vstack([self.action, fresh.action])
+        now = fresh.strategy
+        before = self._log_density(actions)
+        after = fresh._log_density(actions)
         if (after == -np.inf).all():  # there is no density to go by
             return bool(np.any(self.strategy.held != now.held))
         rng = np.random.default_rng([now.seed, now.n_rounds, _SWAP_STREAM])

@@ -157,7 +157,8 @@ class State(Value):
 
     def best(self) -> Optimum:
         """The best fixed action; its value is minus the strategy's regret."""
-        total, strategy = self.plain_sum(), self.strategy
+        total = self.plain_sum()
+        strategy = self.strategy
         surveyed = strategy.surveys and strategy.keeps_plain_sum and not total.analytic
         return self._remembered(
             "best",

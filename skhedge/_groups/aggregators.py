@@ -59,7 +59,8 @@ class Aggregators(Rule):
         """The aggregator that has this state, and has had these rows."""
         assert history is not None
         assert labels is not None
-        bank, n = _bank_of(state, self.n_experts), self.n_experts
+        bank = _bank_of(state, self.n_experts)
+        n = self.n_experts
         rounds = {
             "outcomes": history[:, :2],
             "experts": history[:, 2 : 2 + n],
@@ -83,7 +84,8 @@ class Aggregators(Rule):
 @kernel
 def _bank_of(state: Array, n_experts: int) -> Bank:
     """Views of the parts of a state."""
-    n_rows, size = N_LEARNERS + 1, (N_LEARNERS + 1) * max(n_experts, N_LEARNERS)
+    n_rows = N_LEARNERS + 1
+    size = (N_LEARNERS + 1) * max(n_experts, N_LEARNERS)
     return Bank(
         state[:size].reshape(n_rows, -1),
         state[size : 2 * size].reshape(n_rows, -1),
@@ -98,13 +100,16 @@ def _aggregate_all(
 ) -> bool:
     """`aggregate` for each key. `rows` hold y, and get the rest. False on overflow."""
     n = X.shape[1]
-    notes, weights = np.zeros((len(X), N_NOTES)), np.zeros(X.shape)
+    notes = np.zeros((len(X), N_NOTES))
+    weights = np.zeros(X.shape)
     ones = np.ones(len(X))
-    due, is_finite = np.arange(len(X) + 1) * learns, True
+    due = np.arange(len(X) + 1) * learns
+    is_finite = True
     for t in range(len(X)):
         notes[t, 0] = rows[t, 0]
     for k in range(len(states)):
-        own, bank = slice(starts[k], starts[k + 1]), _bank_of(states[k], n)
+        own = slice(starts[k], starts[k + 1])
+        bank = _bank_of(states[k], n)
         n_rounds = starts[k + 1] - starts[k]
         aggregate(
             bank, X[own], notes[own], ones, due[: n_rounds + 1], loss, weights[own]

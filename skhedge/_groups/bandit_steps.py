@@ -115,7 +115,8 @@ def model_of(policy: Array) -> Model:
     numbers = field(policy, _NUMBERS)
     n_rounds, n_restarts, n_recent, baseline, repeats, clock = numbers[:6]
     low, width, noise, contrast, safe_scale = numbers[6:]
-    groups, extremes = field(policy, _GROUPS), field(policy, _EXTREMES)
+    groups = field(policy, _GROUPS)
+    extremes = field(policy, _EXTREMES)
     summary = Summary(groups.reshape(-1, 5), extremes.reshape(-1, 5))
     table = policy[int(policy[_CELLS]) :].reshape(-1, len(field(policy, _CELLS)))
     fit = Fit(
@@ -188,12 +189,10 @@ def match_all(
 ) -> None:
     """Find the draw of each action, as `PendingFeedback.answered` does."""
     for k in range(len(counters)):
-        own, first, last, stamped = (
-            counters[k],
-            starts[k],
-            starts[k + 1],
-            draws[k].copy(),
-        )
+        own = counters[k]
+        first = starts[k]
+        last = starts[k + 1]
+        stamped = draws[k].copy()
         own.n_missing, own.behind, own.rounding, backlog = match(
             stamped.reshape(-1, DRAWN),
             actions[first:last],
@@ -222,10 +221,12 @@ def learn_all(
 
     `policies` are only those of the bandits whose block gets full.
     """
-    values, n_refitted = observations.ravel(), 0
+    values = observations.ravel()
+    n_refitted = 0
     for k in range(len(counters)):
         own, old, first, last = counters[k], blocks[k], starts[k], starts[k + 1]
-        block, total = np.empty(len(old) + OBSERVED * (last - first)), 0.0
+        block = np.empty(len(old) + OBSERVED * (last - first))
+        total = 0.0
         copy_to(block, old)
         copy_to(block[len(old) :], values[OBSERVED * first : OBSERVED * last])
         for i in range(first, last):

@@ -86,9 +86,11 @@ class Bandits(Members):
 
     def _counters(self, slots: Array, seeds: Array) -> tuple[Array, Array]:
         """Copies of the counters and ticks; first ones, for slots that are new."""
-        own, bandit = self.states, _bandit_of(self._first)
+        own = self.states
+        bandit = _bandit_of(self._first)
         known = slots[: np.searchsorted(slots, len(own.counters))]
-        counters, ticks = own.counters.take(known), own.ticks.take(known, axis=0)
+        counters = own.counters.take(known)
+        ticks = own.ticks.take(known, axis=0)
         if len(known) == len(slots):
             return counters, ticks
         new = np.zeros(len(slots) - len(known), COUNTERS)
@@ -151,7 +153,8 @@ class Bandits(Members):
         one = self._taken(np.array([slot]))
         policy, draws, block = (part.flat()[0] for part in one[:3])
         own = dict(zip(COUNTERS.names or (), one.counters[0].item()))
-        is_fitted, record = own["n_rounds"] > 0, self._first._record()
+        is_fitted = own["n_rounds"] > 0
+        record = self._first._record()
         record |= {
             "seed": own["seed"],
             "is_fitted": is_fitted,
@@ -204,8 +207,10 @@ def _bandit_of(learner: BanditHedge) -> Bandit:
 
 def _sampled(first: BanditHedge, states: _States, call: Call) -> tuple[_States, Any]:
     """The states after the draws, and what `sample` gives."""
-    bandit, (policies, draws, _, counters, _) = _bandit_of(first), states
-    coordinates, counters = bandit.coordinates, for_kernels(counters)
+    bandit = _bandit_of(first)
+    policies, draws, _, counters, _ = states
+    coordinates = bandit.coordinates
+    counters = for_kernels(counters)
     z = (np.arange(coordinates.n_points)[:, None] + 0.5) / max(coordinates.n_points, 1)
     points = coordinates.points(z)[:, 0].copy()
     rows = draw_all(
@@ -217,7 +222,8 @@ def _sampled(first: BanditHedge, states: _States, call: Call) -> tuple[_States, 
         coordinates.faces,
         points,
     )
-    states, actions = states._replace(counters=counters), rows[:, ACTION:]
+    states = states._replace(counters=counters)
+    actions = rows[:, ACTION:]
     if not call.options.get("return_density"):
         return states, actions
     return states, (
@@ -228,7 +234,8 @@ def _sampled(first: BanditHedge, states: _States, call: Call) -> tuple[_States, 
 
 def _learnt(first: BanditHedge, states: _States, call: Call) -> tuple[_States, None]:
     """The states after the feedback."""
-    bandit, table = _bandit_of(first), read_table(call.X, False, ordered=False).finite()
+    bandit = _bandit_of(first)
+    table = read_table(call.X, False, ordered=False).finite()
     table.labels.after(Labels(1), "BanditHedge")
     losses = read_target(required_target(call.y, first), table, plus_infinity=True)
     density = (call.per_row | call.options).get("density")
@@ -252,7 +259,8 @@ def _learnt(first: BanditHedge, states: _States, call: Call) -> tuple[_States, N
             ticks[k, 1],
             observations[rows, PROPENSITY:],
         )
-    policy, rate = bandit.policy, cast(RateSchedule, bandit.policy.rate)
+    policy = bandit.policy
+    rate = cast(RateSchedule, bandit.policy.rate)
     shared = Shared(policy.setting, policy.discount, rate.theta, rate.alpha)
     learn_all(
         states.policies.vectors,

@@ -218,11 +218,13 @@ class Covers(_Learners):
         return self.strategy.points[chosen]
 
     def _play(self, states: Array, call: Call, loss: Loss) -> tuple[Array, Array]:
-        points, counts = self.strategy.points, np.diff(call.starts)
+        points = self.strategy.points
+        counts = np.diff(call.starts)
         owners = np.arange(len(states)).repeat(counts)
         ages = np.arange(len(owners)) - call.starts[owners]  # in this call
         chosen = np.zeros(len(owners) if call.method == "play" else 0, np.int64)
-        losses, size = np.empty(len(owners)), 1 + _CACHED // len(points)
+        losses = np.empty(len(owners))
+        size = 1 + _CACHED // len(points)
         for rows in (slice(t, t + size) for t in range(0, len(owners), size)):
             values = np.ascontiguousarray(loss.take(rows).values_at(points))
             own = owners[rows], ages[rows], values, losses[rows], chosen[rows]
@@ -248,9 +250,12 @@ def _follow_all(
 ) -> bool:
     """`follow_gradients` for each key. Say whether all points stay finite."""
     n = actions.shape[1]
-    table, no_numerators = np.empty((np.diff(starts).max() + 2, n + 2)), np.empty(0)
+    table = np.empty((np.diff(starts).max() + 2, n + 2))
+    no_numerators = np.empty(0)
     for k in range(len(states)):
-        start, stop, n_seen = starts[k], starts[k + 1], int(states[k, N_ROUNDS])
+        start = starts[k]
+        stop = starts[k + 1]
+        n_seen = int(states[k, N_ROUNDS])
         if not follow_gradients(
             rule,
             schedule,
@@ -273,7 +278,9 @@ def _follow_all(
 def _weigh(formula: RateFormula, state: Array, n_seen: int, weights: Array) -> float:
     """Fill in the weights of a cover after `n_seen` rounds, and give their rate."""
     numerator = power_law(formula.theta, formula.alpha, formula.discount, n_seen)
-    eta, totals, minus_least = rate(numerator, state[SCALE]), state[TOTALS:], -np.inf
+    eta = rate(numerator, state[SCALE])
+    totals = state[TOTALS:]
+    minus_least = -np.inf
     for i in range(len(totals)):
         minus_least = larger(minus_least, -totals[i])
     gibbs_weights(weights[:0], totals, -minus_least, eta, weights)
@@ -284,7 +291,8 @@ def _weigh(formula: RateFormula, state: Array, n_seen: int, weights: Array) -> f
 def _draw_all(
     formula: RateFormula, states: Array, starts: Array, chosen: Array
 ) -> None:
-    weights, seeds = np.empty((1, states.shape[1] - TOTALS)), states.view(np.int64)
+    weights = np.empty((1, states.shape[1] - TOTALS))
+    seeds = states.view(np.int64)
     for k in range(len(states)):
         n_seen = int(states[k, N_ROUNDS])
         _weigh(formula, states[k], n_seen, weights[0])
@@ -306,7 +314,8 @@ def _hedge_all(
 ) -> bool:
     """`hedge_step` for each row, with a draw if wanted. Say if points are left."""
     rule, theta, alpha, discount, _ = formula
-    weights, seeds = np.empty((1, values.shape[1])), states.view(np.int64)
+    weights = np.empty((1, values.shape[1]))
+    seeds = states.view(np.int64)
     for t in range(len(values)):
         state = states[owners[t]]
         n_seen = int(state[N_ROUNDS]) + ages[t]

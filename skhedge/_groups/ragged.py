@@ -57,7 +57,8 @@ def _split(values: Array, ends: Array) -> Any:
 
 @kernel
 def _joined(vectors: Any) -> tuple[Array, Array]:
-    ends, size = np.empty(len(vectors), np.int64), 0
+    ends = np.empty(len(vectors), np.int64)
+    size = 0
     for i in range(len(ends)):
         ends[i] = size = size + len(vectors[i])
     values = np.empty(size)
@@ -68,7 +69,8 @@ def _joined(vectors: Any) -> tuple[Array, Array]:
 
 @kernel
 def _taken(vectors: Any, slots: Array, default: Array) -> Any:
-    chosen, length = List.empty_list(_VECTOR, len(slots)), len(vectors)
+    chosen = List.empty_list(_VECTOR, len(slots))
+    length = len(vectors)
     for slot in slots:
         chosen.append(vectors.getitem_unchecked(slot) if slot < length else default)
     return chosen

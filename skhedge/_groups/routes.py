@@ -24,7 +24,8 @@ class Route(NamedTuple):
     @classmethod
     def of(cls, table: LongTable, known: dict[Hashable, int]) -> Route:
         """For a table, given the slots of the `known` keys."""
-        keys, new_keys = _keys(table), []
+        keys = _keys(table)
+        new_keys = []
         by_row = np.fromiter(map(known.get, keys, repeat(-1)), np.int64, len(keys))
         if len(rows := np.flatnonzero(by_row < 0)):
             unseen = pd.Index([keys[row] for row in rows], object, tupleize_cols=False)

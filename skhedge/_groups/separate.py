@@ -109,7 +109,8 @@ def _run(estimator: Any, learners: list[Any], call: Call) -> tuple[list[Any], An
 
 
 def _result(learner: Any, call: Call) -> Any:
-    method, options = getattr(learner, call.method), call.per_row | call.options
+    method = getattr(learner, call.method)
+    options = call.per_row | call.options
     if call.method in ("partial_fit", "play"):
         result = method(call.X, call.y, **options)
         if result is learner:

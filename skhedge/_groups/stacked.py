@@ -76,7 +76,8 @@ class Stacked(Members):
 
     def run(self, call: Call, n_jobs: int | None) -> tuple[Any, Callable[[], None]]:
         """The result for the rows, and a function that makes the changes."""
-        n_known, rule = np.searchsorted(call.slots, self.n_slots), self.rule
+        n_known = np.searchsorted(call.slots, self.n_slots)
+        rule = self.rule
         size = max(_PART // len(rule.first), _LEAST_PART)
         if n_jobs is not None:  # then states travel, and each part costs far more
             size *= _TRAVELLING
@@ -134,8 +135,10 @@ class Stacked(Members):
 
     def only(self, slots: Array) -> Self:
         """A copy with just these slots."""
-        new, places = copy(self), np.full(self.n_slots, -1)
-        new.states, new.n_slots = self.states[slots], len(slots)
+        new = copy(self)
+        places = np.full(self.n_slots, -1)
+        new.states = self.states[slots]
+        new.n_slots = len(slots)
         if len(slots) < self.n_slots:
             places[slots] = np.arange(len(slots))
             blocks = ((places[old], rows) for old, rows in self.history)

@@ -79,11 +79,13 @@ class Streams:
     def __init__(self, estimator: Any) -> None:
         if not hasattr(estimator, "partial_fit"):
             raise TypeError(f"estimator must have partial_fit, got {estimator!r}.")
-        self.estimator, self._parameters = clone(estimator), _parameters(estimator)
+        self.estimator = clone(estimator)
+        self._parameters = _parameters(estimator)
         given = [self.estimator.get_params()[name] for name in seed_names(estimator)]
         self.seed = seed_of(given[-1] if given else 0)
         self.slots: dict[Hashable, int] = {}
-        self.seeds, self.last_dates = np.empty(0, np.int64), np.empty(0)
+        self.seeds = np.empty(0, np.int64)
+        self.last_dates = np.empty(0)
         self.is_fitted = False
         self._requires_y = _requires_y(estimator)
         has_steps = any(name.endswith("steps") for name in estimator.get_params())
@@ -220,7 +222,8 @@ class Streams:
 
     def without(self, dropped: list[Hashable]) -> Self:
         """A copy that lacks these keys."""
-        new, gone = copy(self), set(dropped)
+        new = copy(self)
+        gone = set(dropped)
         kept = {key: slot for key, slot in self.slots.items() if key not in gone}
         slots = np.fromiter(kept.values(), int, len(kept))
         new.slots = dict(zip(kept, range(len(kept))))
@@ -246,16 +249,12 @@ class Streams:
     def restored(cls, record: Record, estimator: Any) -> Self:
         """Undo `record`. `estimator` is the parameter, whose clone it holds."""
         new = cls(estimator)
-        new.estimator, new.seed, new.seeds = (
-            record["estimator"],
-            record["seed"],
-            record["seeds"],
-        )
+        new.estimator = record["estimator"]
+        new.seed = record["seed"]
+        new.seeds = record["seeds"]
         new.slots = {key: slot for slot, key in enumerate(record["keys"])}
-        new.last_dates, new.is_fitted = (
-            np.array(record["last_dates"]),
-            record["is_fitted"],
-        )
+        new.last_dates = np.array(record["last_dates"])
+        new.is_fitted = record["is_fitted"]
         new.labels = record["labels"] and Labels.restored(record["labels"])
         new.names = record["names"]
         if own := record["members"]:
@@ -280,7 +279,8 @@ def _call(
     method: str, table: LongTable, options: Any, route: Route, seeds: Array
 ) -> tuple[Call, Labels | None]:
     """The call with its rows in the order of their slots, and the table's labels."""
-    (X, labels), order = _plain(table.X), route.order
+    X, labels = _plain(table.X)
+    order = route.order
     per_row = {
         name: rows_of(_per_row(value, table, len(order), name), order)
         for name, value in per_row_options(options).items()

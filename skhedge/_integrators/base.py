@@ -90,7 +90,8 @@ class Density(StickyStrategy):
 
     def __init__(self, setting: Setting, discount: float) -> None:
         self.setting, self.space, self.seed = setting, setting.space, setting.seed
-        self.discount, self.scale = float(discount), setting.rate.first_scale
+        self.discount = float(discount)
+        self.scale = setting.rate.first_scale
         self._user_rate = setting.rate.user_rate
         self.rate_memory = self._user_rate and self._user_rate.start()[0]
 

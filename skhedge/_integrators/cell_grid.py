@@ -91,7 +91,8 @@ class CellGrid(Nodes):
         )
         if setting.space.parameter_space.has_rungs:
             self._allow_for_rungs()
-        self._keys, self._elements = np.empty((0, 1 + self._n)), np.empty(0)
+        self._keys = np.empty((0, 1 + self._n))
+        self._elements = np.empty(0)
         self._places = self.points = np.empty((0, setting.space.parameter_space.n_dims))
         self.totals = np.empty(0)
         self.min_ess = 0.5
@@ -99,7 +100,8 @@ class CellGrid(Nodes):
         self._n_after_thinning = 0  # nodes
         self._error_left = 0.0  # by the last refinement
         self._tolerance = self._tuning.tolerance / setting.accuracy
-        self.multistart, self.due = MultistartSearch(), 1
+        self.multistart = MultistartSearch()
+        self.due = 1
         self._next_search, self._last_probe, self._is_young = 1, 0, False
         bodies = [piece.body for piece, _ in self.cubature_charts]
         self._is_masked = any(piece.masked for piece, _ in self.cubature_charts)
@@ -117,7 +119,8 @@ class CellGrid(Nodes):
             )
 
     def _coarsest(self, total: CumulativeLoss) -> Self:
-        n, edges = self._n, np.arange(self._side + 1.0)
+        n = self._n
+        edges = np.arange(self._side + 1.0)
         if n == 1:
             graded = 0.5 ** np.arange(1, _N_GRADED + 1)
             edges = np.unique(np.concatenate([edges, graded, self._side - graded]))
@@ -147,7 +150,8 @@ class CellGrid(Nodes):
 
     def _regrown(self, kept: Array, new: Array, total: CumulativeLoss) -> Self:
         """The cells at `kept` and the `new` ones, with L evaluated on unseen nodes."""
-        n, n_known = self._n, len(self._keys)
+        n = self._n
+        n_known = len(self._keys)
         keys = np.repeat(new[:, None, : 1 + n], len(self._offsets), axis=1)
         keys[..., 1:] += new[:, None, 1 + n :] * self._offsets
         keys = np.concatenate([self._keys, keys.reshape(-1, 1 + n)])
@@ -208,8 +212,10 @@ class CellGrid(Nodes):
     def _extents(self) -> tuple[Array, Array]:
         """The lower and the upper corners of boxes around the cells."""
         places = self._places.T[:, self._index]
-        low, high = places.min(axis=2).T, places.max(axis=2).T
-        middle, reach = (low + high) / 2, _REACH * (high - low) + 1e-15 * np.abs(high)
+        low = places.min(axis=2).T
+        high = places.max(axis=2).T
+        middle = (low + high) / 2
+        reach = _REACH * (high - low) + 1e-15 * np.abs(high)
         return middle - reach, middle + reach
 
     def _without_spare_nodes(self) -> Self:
@@ -230,7 +236,8 @@ class CellGrid(Nodes):
 
     def _halved(self, axes: Array, total: CumulativeLoss) -> Self:
         """Halve each cell along the axes that are marked for it."""
-        n, chosen = self._n, axes.any(axis=1)
+        n = self._n
+        chosen = axes.any(axis=1)
         cells, axes = self._cells[chosen], axes[chosen]
         for axis in range(n):
             cells[axes[:, axis], 1 + n + axis] /= 2
@@ -264,7 +271,8 @@ class CellGrid(Nodes):
     ) -> tuple[Array, Array]:
         """For each row of `weights` on the lattice, the cells and places of draws."""
         n = len(weights) * n_draws
-        chosen, places = np.empty(n, np.int64), np.empty((n, self._n))
+        chosen = np.empty(n, np.int64)
+        places = np.empty((n, self._n))
         arguments = (
             weights,
             self._index,
@@ -313,7 +321,8 @@ class CellGrid(Nodes):
         barred = np.isinf(self._levels(eta))
         if self.shape:
             barred[self._elements > 0] |= weights == 0
-        found, attempt = np.empty((0, self.points.shape[1])), 0
+        found = np.empty((0, self.points.shape[1]))
+        attempt = 0
         while len(found) < n_draws:
             if attempt == _MOST_DRAW_ATTEMPTS and not len(found):
                 rng = np.random.default_rng([self.setting.seed, total.n_rounds, call])
@@ -326,5 +335,6 @@ class CellGrid(Nodes):
             kept[doubtful] = self.setting.log_measure(points[doubtful]) > -np.inf
             if barred[self._elements > 0].any():
                 kept[doubtful] &= log_density(total(points[doubtful])) > -np.inf
-            found, attempt = np.vstack([found, points[kept]]), attempt + 1
+            found = np.vstack([found, points[kept]])
+            attempt = attempt + 1
         return self, found[:n_draws]

@@ -42,7 +42,8 @@ class WatchedCells(CellGrid):
         values = recent(np.vstack([self.points, places.compress(inside, axis=0)]))
         on_lattice = np.full(len(self._keys), np.inf)
         on_lattice[self._elements > 0] = values[:n_points]
-        fresh, known = np.full((n_cells, count), np.inf), np.full(n_cells, np.inf)
+        fresh = np.full((n_cells, count), np.inf)
+        known = np.full(n_cells, np.inf)
         fresh.ravel()[inside] = values[n_points:]
         for mode, around in self._modes:
             known[around] = np.minimum(known[around], on_lattice[mode])
@@ -59,7 +60,8 @@ class WatchedCells(CellGrid):
         t, latest = total.n_rounds, total.latest
         least = int(_LEAST_PROBE_INTERVAL * self._averaging(total))
         interval = max(int(_PROBE_GROWTH * total.memory), min(t, least))
-        cells, dips = self.replace(due=t + interval, _last_probe=t), self.points[:0]
+        cells = self.replace(due=t + interval, _last_probe=t)
+        dips = self.points[:0]
         is_scheduled = t >= self._next_search or latest is None
         if is_scheduled:
             cells._next_search = self._tuning.search_growth * t
@@ -71,10 +73,8 @@ class WatchedCells(CellGrid):
                     self.multistart if len(dips) else self.multistart.skipped(total)
                 )
         elif latest is not None and not latest.is_convex:
-            last, to_actions = (
-                latest.take(slice(-1, None)),
-                self.setting.space.to_actions,
-            )
+            last = latest.take(slice(-1, None))
+            to_actions = self.setting.space.to_actions
             dips = self._probed(lambda s: last.values_at(to_actions(s))[0], t)
         if len(dips) or (is_scheduled and self._n > 1):
             return cells._searched(total, eta, dips)
@@ -91,7 +91,8 @@ class WatchedCells(CellGrid):
                 Energy(self.setting, total, eta).is_one_basin(),
             )
         )
-        spots, objective = [*cells.multistart.found], self.multistart.recent(total)
+        spots = [*cells.multistart.found]
+        objective = self.multistart.recent(total)
         if len(dips):  # the search's own steps are too long to end in so narrow a mode
             spots += [
                 Spot(piece, point, value)
@@ -155,13 +156,16 @@ class WatchedCells(CellGrid):
         is_line = self._n == 1 and self._is_boxes and len(self.cubature_charts) == 1
         if not is_line or len(self._probed(total, total.n_rounds)):
             return super().minimum(total)
-        (low,), (high,) = self.points.min(axis=0), self.points.max(axis=0)
-        best, least = self.points[self.totals.argmin(), 0], self.totals.min()
+        (low,) = self.points.min(axis=0)
+        (high,) = self.points.max(axis=0)
+        best = self.points[self.totals.argmin(), 0]
+        least = self.totals.min()
         reach = (high - low) / (4 * self._side)
         for _ in range(_N_ZOOMS):
             trials = np.clip(best + reach * _ZOOM, low, high)
             values = total(trials[:, None])
-            best, least = trials[values.argmin()], min(least, values.min())
+            best = trials[values.argmin()]
+            least = min(least, values.min())
             reach *= _ZOOM[1] - _ZOOM[0]
         return least
 

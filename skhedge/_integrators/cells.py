@@ -196,12 +196,14 @@ class Cells(WatchedCells):
         elif self._n == 2 and self._modes and t <= _N_EARLY:
             tolerance *= _WITH_MODES
         self._is_young = _N_EARLY < t < _MATURITY * self.born and t > self.born
-        cells, errors = self, self._errors(eta)
+        cells = self
+        errors = self._errors(eta)
         is_fine_line = self._n == 1 and not self.is_coarse
         if is_fine_line and not self._is_young and errors.sum() > _ROUGH:
             cells = self._evened(total, eta)
             errors = errors if cells is self else cells._errors(eta)
-        lasting, averaging = errors, self._averaging(total)
+        lasting = errors
+        averaging = self._averaging(total)
         if averaging > 1:
             lasting = np.minimum(errors, cells._earlier_errors)
         if t == self._last_probe:

@@ -177,9 +177,11 @@ class DrawnNodes(RejectionNodes):
         """Independent proposals, and the log of the prior over their density."""
         shares = [c.n_draws for c in self._for_draws]
         owners = rng.choice(len(shares), n, p=shares)
-        points, log_base = np.empty((n, self.points.shape[1])), np.full(n, -np.inf)
+        points = np.empty((n, self.points.shape[1]))
+        log_base = np.full(n, -np.inf)
         for i in np.flatnonzero(np.bincount(owners)):
-            (piece, proposal, _), at = self._components[i], np.flatnonzero(owners == i)
+            piece, proposal, _ = self._components[i]
+            at = np.flatnonzero(owners == i)
             points[at], own = proposal.draw(len(at), rng, even=False)
             inside = piece.contains(points[at]) & (own < np.inf)
             found = points[at := at[inside]]

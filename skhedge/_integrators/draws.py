@@ -22,7 +22,8 @@ def pick(weights: Array, n_draws: int, seed: int, n_seen: int, call: int) -> Arr
     chosen = np.empty((len(weights), n_draws), np.int64)
     sums = np.empty(weights.shape[1])
     for t in range(len(weights)):
-        total, state = 0.0, stream(seed, n_seen + t, call)
+        total = 0.0
+        state = stream(seed, n_seen + t, call)
         for k in range(len(sums)):
             sums[k] = total = total + weights[t, k]
         for i in range(n_draws):
@@ -48,13 +49,16 @@ def by_rejection(
 ) -> Array | None:
     """Those of ``draw(count, call)`` that lie in the subset; None if too few do."""
     found: list[Array] = []
-    n_tried, n_found, size = 0, 0, min(max(n_draws, _FIRST_TRIALS), _MOST_TRIALS)
+    n_tried = 0
+    n_found = 0
+    size = min(max(n_draws, _FIRST_TRIALS), _MOST_TRIALS)
     while n_found < n_draws:
         expected = least_share * n_tried
         if expected >= _LEAST_EXPECTED and n_found < expected:
             return None
         trials = draw(size, call + len(found) * _ATTEMPTS)
         found.append(trials[within.contains(trials)])
-        n_tried, n_found = n_tried + size, n_found + len(found[-1])
+        n_tried = n_tried + size
+        n_found = n_found + len(found[-1])
         size = min(_GROWTH * size, _MOST_TRIALS)
     return np.concatenate(found)[:n_draws]

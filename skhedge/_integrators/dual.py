@@ -63,7 +63,8 @@ class DualDensity(NodeDensity):
         """Take these nodes, and say how far their weights may move."""
         assert nodes.shape is not None
         shape, weights = nodes.shape.fitted(nodes.log_base, nodes.totals)
-        self.nodes, self._weights = nodes.replace(shape=shape), weights
+        self.nodes = nodes.replace(shape=shape)
+        self._weights = weights
         size = 1 / (weights @ weights)  # the effective sample size
         self._ceiling = _WEIGHT_GROWTH * weights + _WEIGHT_ALLOWANCE / size
         self._min_ess = _KEPT_SIZE * size
@@ -74,7 +75,8 @@ class DualDensity(NodeDensity):
         return new
 
     def _at_scale(self, scale: float) -> Self:
-        new, nodes = self.replace(scale=scale), self.nodes
+        new = self.replace(scale=scale)
+        nodes = self.nodes
         assert nodes.shape is not None
         shape = nodes.shape._replace(eta=new.eta)
         shape, new._weights = shape.fitted(nodes.log_base, nodes.totals)
@@ -106,7 +108,8 @@ class DualDensity(NodeDensity):
             log,
             past_weights,
         )
-        eta, least = rate(numerators[n], self.scale), nodes.totals.min()
+        eta = rate(numerators[n], self.scale)
+        least = nodes.totals.min()
         nodes.shape = shape._replace(eta=eta, log_peak=log_peak, least=least)
         return n, outcome, rules_out
 
@@ -121,7 +124,8 @@ class DualDensity(NodeDensity):
     def on_new_nodes(self, modes: Array | None) -> Self:
         """The same rule on new nodes. On a subset, its level is set anew."""
         assert self.nodes.shape is not None
-        shape, guide = self.nodes.shape._replace(eta=self.eta), self._guide
+        shape = self.nodes.shape._replace(eta=self.eta)
+        guide = self._guide
         new = self.replace(nodes=self._placed(guide, modes))
         new._adopt(new.nodes.replace(shape=shape))
         return new._renewed(guide)
@@ -184,7 +188,8 @@ def _play(
                 past_weights[t, i] = weights[i]
         loss, _, _, _, spread = expected_loss(values[t], weights)
         log.losses[t], log.ranges[t], log.gaps[t] = loss, spread, np.nan
-        log.rates[t], log.log_masses[t] = rate(numerators[t], scale), 0.0
+        log.rates[t] = rate(numerators[t], scale)
+        log.log_masses[t] = 0.0
         scale = rescale(rule, scale, discount, 0.0, spread)
         n_ruled_out, least = add_round(totals, discount, values[t], loss, spread)
         if least == np.inf:

@@ -67,9 +67,11 @@ class ExactDensity(ContinuousDensity):
             on_nodes.rate_memory = self.rate_memory
             return self.hand_over(on_nodes, loss, wanted)
         total, schedule = self.total, self.setting.rate
-        n, most = loss.n_rounds, max(1, 16 * _BLOCK // (16 + wanted.n_runs))
+        n = loss.n_rounds
+        most = max(1, 16 * _BLOCK // (16 + wanted.n_runs))
         if n > most:
-            loss, n = loss.take(slice(most)), most
+            loss = loss.take(slice(most))
+            n = most
         rows = np.ascontiguousarray(loss.taylor_rows(total.origin))
         log, means = RoundLog.empty(n), np.empty((n, self._n_dims))
         shared = (
@@ -83,7 +85,8 @@ class ExactDensity(ContinuousDensity):
             means,
         )
         arguments = 0, n, total.row, *shared
-        integrate, new = entry_point(_integrate, *arguments), self.replace()
+        integrate = entry_point(_integrate, *arguments)
+        new = self.replace()
         if schedule.rule == FIXED and n > _PART:  # no round waits for the one before
             self._in_parts(rows, lambda *part: integrate(*part, *shared))
         else:
@@ -108,7 +111,8 @@ class ExactDensity(ContinuousDensity):
         self, rows: Array, work: Callable[[int, int, Array], Any], size: int = _PART
     ) -> None:
         """Call ``work(start, stop, sum before)`` for parts of the rounds, at once."""
-        first, n = padded(self.total.row, rows.shape[1]), len(rows)
+        first = padded(self.total.row, rows.shape[1])
+        n = len(rows)
         stack = np.vstack([first, padded(rows, len(first))])
         sums = running_sums(stack, self.discount)
         each(lambda t: work(t, min(t + size, n), sums[t]), range(0, n, size))
@@ -117,7 +121,8 @@ class ExactDensity(ContinuousDensity):
         self, rows: Array, numerators: Array, scale: float, n_draws: int, call: int
     ) -> Array:
         """Draws of shape (n_rounds, n_draws, n_dims), each before its row."""
-        n, total = len(rows), self.total
+        n = len(rows)
+        total = self.total
         out = np.empty((n, n_draws, self._n_dims))
         shared = (
             rows,
@@ -205,7 +210,8 @@ def _integrate(
     means: Array,
 ) -> float:
     """Fill `log` and `means` for the rounds from `start` to `stop`; give the scale."""
-    n_dims, room = means.shape[1], panels.workspace(rectangles)
+    n_dims = means.shape[1]
+    room = panels.workspace(rectangles)
     total = plane.unpack(summed, n_dims)
     for t in range(start, stop):
         loss = plane.unpack(rows[t], n_dims)
@@ -261,8 +267,10 @@ def _draw(
     out: Array,
 ) -> None:
     """Fill `out` with the draws of call `number`, each before its row."""
-    n_dims, steps = len(origin), np.empty((out.shape[1], 2))
-    total, room = plane.unpack(summed, n_dims), panels.workspace(rectangles)
+    n_dims = len(origin)
+    steps = np.empty((out.shape[1], 2))
+    total = plane.unpack(summed, n_dims)
+    room = panels.workspace(rectangles)
     for t in range(start, stop):
         eta = rate(numerators[t], scale)
         count, x, y = panels.cover(total, eta, rectangles, room)
@@ -277,10 +285,12 @@ def _draw(
 
 @kernel
 def _evaluate(rows: Array, points: Array, origin: Array) -> Array:
-    out, n_dims = np.empty(points.shape[:2]), len(origin)
+    out = np.empty(points.shape[:2])
+    n_dims = len(origin)
     for t in range(len(rows)):
         loss = plane.unpack(rows[t], n_dims)
         for i in range(points.shape[1]):
-            x, y = points[t, i, 0] - origin[0], points[t, i, -1] - origin[-1]
+            x = points[t, i, 0] - origin[0]
+            y = points[t, i, -1] - origin[-1]
             out[t, i] = rows[t, 0] + plane.value(loss, x, y * (n_dims - 1))
     return out

@@ -44,7 +44,8 @@ class FiniteDensity(Density):
     def __init__(self, setting: Setting, discount: float, points: Array) -> None:
         super().__init__(setting, discount)
         self._set_points(points)
-        self._totals, self._weights = np.zeros(len(points)), np.ones(len(points))
+        self._totals = np.zeros(len(points))
+        self._weights = np.ones(len(points))
         self._log_factor = 0.0  # see `hedge.play`
 
     def _set_points(self, points: Array) -> None:
@@ -82,9 +83,11 @@ class FiniteDensity(Density):
 
     def _play(self, loss: Loss, wanted: Wanted) -> tuple[Self, RoundLog, Trace]:
         """Learn from a block of rounds."""
-        n, most = loss.n_rounds, max(1, _BLOCK // (1 + wanted.n_runs // _RUNS))
+        n = loss.n_rounds
+        most = max(1, _BLOCK // (1 + wanted.n_runs // _RUNS))
         if n > most:
-            loss, n = loss.take(slice(most)), most
+            loss = loss.take(slice(most))
+            n = most
         if (
             len(self.points) > 2 * _SHARD
             and self.setting.rate.rule == FIXED
@@ -93,7 +96,8 @@ class FiniteDensity(Density):
         ):
             return played
         new = self.replace()
-        new._totals, new._weights = self._totals.copy(), self._weights.copy()
+        new._totals = self._totals.copy()
+        new._weights = self._weights.copy()
         size = _CACHED // len(self.points) or 1
         if n <= size:
             log, trace = new._play_values(loss.values_at(self.points), wanted)
@@ -109,7 +113,9 @@ class FiniteDensity(Density):
 
     def _play_values(self, values: Array, wanted: Wanted) -> tuple[RoundLog, Trace]:
         """Learn in place from rounds that have these values at the points."""
-        n, n_seen, schedule = len(values), self.n_rounds, self.setting.rate
+        n = len(values)
+        n_seen = self.n_rounds
+        schedule = self.setting.rate
         log = RoundLog.empty(n)
         weights = np.empty(values.shape) if wanted.needs_weights else NOT_WANTED
         arguments = (

@@ -53,8 +53,11 @@ class Energy(Value):
     """Minus the log of the density, up to a constant: η L - log prior."""
 
     def __init__(self, setting: Setting, total: CumulativeLoss, eta: float) -> None:
-        self.setting, self.total, self.eta = setting, total, finite_rate(eta)
-        self.analytic, self.kinked = total.analytic and setting.is_even, total.kinked
+        self.setting = setting
+        self.total = total
+        self.eta = finite_rate(eta)
+        self.analytic = total.analytic and setting.is_even
+        self.kinked = total.kinked
 
     def __call__(self, points: Array) -> Array:
         """The values."""
@@ -120,13 +123,15 @@ def fit_gaussian(energy: Energy, basin: Basin) -> Search[Proposal | None]:
         whiten = np.linalg.inv(np.linalg.cholesky(covariance))
         w = (basin.points - mean) @ frame.inverse @ whiten.T
         gradient, hessian = _regress(w, basin.energies - basin.best.value, weights)
-        gradient, hessian = gradient @ whiten, whiten.T @ hessian @ whiten
+        gradient = gradient @ whiten
+        hessian = whiten.T @ hessian @ whiten
         return TruncatedGaussianProposal(
             piece.body, mean, hessian, gradient, basin.proposal
         )
     if flattened and not energy.analytic:
         return None
-    proposal, radius = basin.proposal, np.sqrt(covariance.trace() / n)
+    proposal = basin.proposal
+    radius = np.sqrt(covariance.trace() / n)
     # Expand again until the centre is near the mean that it gives.
     for _ in range(_MOST_EXPANSIONS):
         gradient, hessian = yield from model(energy, piece, mean, radius)
@@ -143,7 +148,8 @@ def fit_gaussian(energy: Energy, basin: Basin) -> Search[Proposal | None]:
 
 def _regress(w: Array, values: Array, weights: Array) -> tuple[Array, Array]:
     """The gradient and Hessian at 0 of the least-squares quadratic."""
-    n, fit = w.shape[1], fit_quadratic(w, values, weights)[0]
+    n = w.shape[1]
+    fit = fit_quadratic(w, values, weights)[0]
     upper = np.zeros((n, n))
     upper[np.triu_indices(n)] = fit[1 + n :]
     return fit[1 : 1 + n], upper + upper.T
@@ -166,7 +172,8 @@ def locate_mode(energy: Energy, spot: Spot) -> Search[tuple[Spot, Array, Array]]
 
 def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
     """The Gaussian at a mode, unless a curved boundary cuts it off."""
-    body, rng = spot.piece.body, np.random.default_rng(0)
+    body = spot.piece.body
+    rng = np.random.default_rng(0)
     gaussian = TruncatedGaussianProposal(body, spot.point, hessian, gradient)
     knows_boundary = body.is_polyhedron and not spot.piece.masked
     if (hessian.any() or gradient.any()) and (
@@ -185,7 +192,8 @@ def laplace(spot: Spot, gradient: Array, hessian: Array) -> Proposal:
 
 def allowed_around(energy: Energy, spot: Spot) -> Proposal:
     """The widest Student t around `spot` whose draws are often not ruled out."""
-    body, rng = spot.piece.body, np.random.default_rng(0)
+    body = spot.piece.body
+    rng = np.random.default_rng(0)
     for spread in _SPREADS:
         student = StudentProposal(
             body, spot.point, spread**2 * np.eye(body.intrinsic_dims)
@@ -230,14 +238,13 @@ def fit_product(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     def along_axes(places: Array) -> Search[Array]:
         lines = point + (places - here)[:, :, None] * frame.basis[:, None]
         lines = np.clip(lines.reshape(-1, len(point)), *piece.body.bounds)
-        values, inside = (
-            np.full(len(lines), np.inf),
-            piece.body.contains_unchecked(lines),
-        )
+        values = np.full(len(lines), np.inf)
+        inside = piece.body.contains_unchecked(lines)
         values[inside] = yield from values_in(piece, lines[inside])
         return values.reshape(n, -1)
 
-    knots, energies = here, np.full((n, 1), value)
+    knots = here
+    energies = np.full((n, 1), value)
     new = np.linspace(low / normals.diagonal(), high / normals.diagonal(), _N_KNOTS).T
     for power in _FLATTENINGS:  # more knots where a flattened density has mass
         knots, energies = _merged(knots, energies, new, (yield from along_axes(new)))
@@ -258,7 +265,8 @@ def fit_product(energy: Energy, basin: Basin) -> Search[Proposal | None]:
     is_box = piece.body.is_polyhedron and not piece.masked
     if not is_box and _ends_with_mass(energies):
         return None  # the density goes on along the boundary, where no axis leads
-    is_product, may_jump = is_box and coupling < _MOST_COUPLING, not energy.analytic
+    is_product = is_box and coupling < _MOST_COUPLING
+    may_jump = not energy.analytic
     for _ in range(_MOST_BISECTIONS if is_product and may_jump else 0):
         errors = _interpolation_errors(knots, energies)
         if errors.sum() < _PROFILE_ERROR:
@@ -280,7 +288,8 @@ def _merged(
     knots: Array, energies: Array, new: Array, new_energies: Array
 ) -> tuple[Array, Array]:
     """The old and the new knots of each axis in order, and their energies."""
-    knots, energies = np.hstack([knots, new]), np.hstack([energies, new_energies])
+    knots = np.hstack([knots, new])
+    energies = np.hstack([energies, new_energies])
     order = np.argsort(knots, axis=1)
     return np.take_along_axis(knots, order, 1), np.take_along_axis(energies, order, 1)
 
@@ -294,7 +303,9 @@ def _interpolation_errors(knots: Array, energies: Array) -> Array:
     energies = np.minimum(
         energies - energies.min(axis=1, keepdims=True), _HIGHEST_ENERGY
     )
-    widths, left, right = np.diff(knots), energies[:, :-1], energies[:, 1:]
+    widths = np.diff(knots)
+    left = energies[:, :-1]
+    right = energies[:, 1:]
     slopes = (right - left) / np.maximum(widths, 1e-300)
     slopes = np.pad(slopes, ((0, 0), (1, 1)), mode="edge")
     middle = (left + right) / 2

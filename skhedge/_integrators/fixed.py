@@ -24,7 +24,8 @@ class FixedNodes(Nodes):
         log_prior = setting.log_prior(points)
         if not (allowed := log_prior > -np.inf).any():
             raise ValueError("The prior is 0 at every point of the space.")
-        self.setting, self.ceiling = setting, np.empty(0)
+        self.setting = setting
+        self.ceiling = np.empty(0)
         self.points, self.log_base = points[allowed], log_prior[allowed]
         self.totals = total(self.points)
 

@@ -200,7 +200,8 @@ def _gap(
         gap = mixability_gap(loss - low, np.log(first / mass), eta)
         return gap, second * mass <= _MOST_SECOND_MOMENT * first * first
     # The weights that now count have underflowed, so take both masses in logs.
-    exponents, scratch = np.empty(len(values)), np.empty(len(values))
+    exponents = np.empty(len(values))
+    scratch = np.empty(len(values))
     for i in range(len(values)):
         base = log_base[i] if len(log_base) else 0.0
         exponents[i] = base - finite_rate(eta) * totals[i]

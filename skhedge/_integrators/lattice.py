@@ -46,7 +46,8 @@ def errors(
     The density at node i is exp(-exponents[i]). The estimate is the fourth
     difference of the density, or the mass that could hide between the nodes.
     """
-    out, line = np.zeros((len(index), n_dims)), np.empty(5)
+    out = np.zeros((len(index), n_dims))
+    line = np.empty(5)
     density = np.empty(len(exponents))
     for i in range(len(exponents)):
         density[i] = exp(min(-exponents[i], _MOST_EXPONENT))
@@ -108,11 +109,14 @@ def draw(
     A node's weight times `per_weight` is the density there. `out` receives the places,
     between the lower and upper `corners` of their cells, and `cells` those cells.
     """
-    n_draws, n_dims, n_nodes = len(out) // len(weights), out.shape[1], index.shape[1]
+    n_draws = len(out) // len(weights)
+    n_dims = out.shape[1]
+    n_nodes = index.shape[1]
     masses, partial = np.empty(len(index)), np.empty(n_nodes)
     density = np.empty(weights.shape[1])
     for t in range(len(weights)):
-        state, below = stream(seed, n_seen + t, call), 0.0
+        state = stream(seed, n_seen + t, call)
+        below = 0.0
         for node in range(len(density)):
             density[node] = weights[t, node] * per_weight[node]
         for c in range(len(index)):

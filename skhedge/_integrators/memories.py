@@ -61,7 +61,8 @@ class Memories(Value):
         A new node takes the worst L of the old ones around it, so that it cannot look
         better than it is by much. That error fades with the discount.
         """
-        old, widths = self.nodes.points, np.ptp(self.setting.space.bounds, axis=0)
+        old = self.nodes.points
+        widths = np.ptp(self.setting.space.bounds, axis=0)
         units = np.where(widths > 0, widths, 1)
         n_near = min(2**self.setting.space.intrinsic_dims, len(old))
         distances, near = KDTree(old / units).query(
@@ -82,11 +83,14 @@ class Memories(Value):
         they are needed, their weights before each round. The losses are +inf from a
         round that rules out every point.
         """
-        new, n = self.replace(), len(values)
-        new.totals, new.weights = self.totals.copy(), self.weights.copy()
+        new = self.replace()
+        n = len(values)
+        new.totals = self.totals.copy()
+        new.weights = self.weights.copy()
         new.scales = self.scales.copy()
         new.n_rounds += n
-        losses, past = np.empty((n, len(self.scales))), _NO_WEIGHTS
+        losses = np.empty((n, len(self.scales)))
+        past = _NO_WEIGHTS
         if wanted.needs_weights:
             past = np.empty((len(self.scales), *values.shape))
         arguments = (
@@ -107,7 +111,8 @@ class Memories(Value):
         self, values: Array, past: Array, wanted: Wanted
     ) -> list[tuple[Array, Array, Array]]:
         """For each memory, the means, actions and runs of the coming rounds."""
-        points, seeds = self.nodes.points, count(self.setting.seed + 1)
+        points = self.nodes.points
+        seeds = count(self.setting.seed + 1)
         return [
             decisions_of(weights, points, values, wanted, seed, self.n_rounds)
             for weights, seed in zip(past, seeds)
@@ -148,7 +153,8 @@ class Memories(Value):
 
     def restored(self, record: Record) -> Self:
         """The memories in `record`."""
-        points, log_base = np.asfortranarray(record["points"]), record["log_volumes"]
+        points = np.asfortranarray(record["points"])
+        log_base = record["log_volumes"]
         return self.replace(
             nodes=SharedNodes(None, points, np.array(log_base)),
             totals=record["totals"],
@@ -171,8 +177,11 @@ def _play_all(
     past_weights: Array,
 ) -> None:
     """`hedge.play` for each memory, in place."""
-    n, no_ceiling, no_weights = len(values), np.empty(0), np.empty((0, 0))
-    numerators, columns = np.full(n + 1, numerator), np.empty((5, n))
+    n = len(values)
+    no_ceiling = np.empty(0)
+    no_weights = np.empty((0, 0))
+    numerators = np.full(n + 1, numerator)
+    columns = np.empty((5, n))
     log = RoundLog(columns[0], columns[1], columns[2], columns[3], columns[4])
     for k in range(len(scales)):
         n_played, _, _, scales[k], _ = play(

@@ -107,7 +107,8 @@ class Mixture(DrawnNodes):
         hints: Array | None = None,
     ) -> Self:
         """The first nodes; `hints` are places where there may be modes."""
-        new, rng = cls(setting), np.random.default_rng([setting.seed])
+        new = cls(setting)
+        rng = np.random.default_rng([setting.seed])
         pieces = new.disjoint_pieces
         shares = softmax([p.log_volume for p in pieces]) if len(pieces) > 1 else [1]
         sizes = [max(_LEAST_UNIFORM, int(share * new._n_nodes)) for share in shares]
@@ -145,8 +146,10 @@ class Mixture(DrawnNodes):
     def renewed(self, total: CumulativeLoss, eta: float) -> Self:
         """Look for modes, and draw new nodes if the ESS is low or a mode needs them."""
         energy = Energy(self.setting, total, eta)
-        t, n = total.n_rounds, len(self._owners)
-        nodes, values = self._only(slice(None)), energy.given(self.points, self.totals)
+        t = total.n_rounds
+        n = len(self._owners)
+        nodes = self._only(slice(None))
+        values = energy.given(self.points, self.totals)
         log_mass, ess = weigh(nodes.log_base, nodes.totals, eta, np.empty(n))
         modes = [m.at(v) for m, v in zip(self._modes, values[n:]) if v < np.inf]
 
@@ -264,7 +267,8 @@ class Mixture(DrawnNodes):
             best._best_ess = best_ess
         few = len(best._components) <= len(self.disjoint_pieces) + _MOST_BOOSTED
         if 0 < best_ess < _POOR * usual and self._boost < _MOST_BOOST and few:
-            best._boost, best._best_ess = _BOOST * self._boost, _BOOST * best_ess
+            best._boost = _BOOST * self._boost
+            best._best_ess = _BOOST * best_ess
             return best._rebuilt(energy, best._basins(energy), [])
         if self._boost > 1 and (best_ess > _AMPLE * usual or not few):
             best._boost, best._best_ess = self._boost // _BOOST, np.inf

@@ -54,7 +54,8 @@ class MultistartSearch(NamedTuple):
         is_one_basin: bool,
     ) -> MultistartSearch:
         """Search now. If the density is one basin, there is no other to find."""
-        space, recent = setting.space.parameter_space, self.recent(total)
+        space = setting.space.parameter_space
+        recent = self.recent(total)
         if not space.intrinsic_dims or is_one_basin:
             return self.skipped(total)
         rng = np.random.default_rng([setting.seed, total.n_rounds, 1])

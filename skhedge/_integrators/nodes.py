@@ -55,8 +55,10 @@ class Nodes(Value, ABC):
 
     def is_valley(self, total: CumulativeLoss, eta: float) -> bool:
         """Whether the density is far longer than it is wide, with mass all along."""
-        weights, space = self.weighed(eta)[0], self.setting.space.parameter_space
-        mean, frame = weights @ self.points, space.disjoint_pieces[0].body.local_frame
+        weights = self.weighed(eta)[0]
+        space = self.setting.space.parameter_space
+        mean = weights @ self.points
+        frame = space.disjoint_pieces[0].body.local_frame
         z = (self.points - mean) @ frame.inverse
         variances, axes = np.linalg.eigh((z.T * weights) @ z)
         if variances[0] >= _VALLEY_VARIANCE * variances[-1]:

@@ -40,7 +40,8 @@ class Particles(Nodes):
         self._n_nodes = n = int(_N_NODES * setting.accuracy)
         domain = setting.space.parameter_space
         self.points = domain.even_points(2 * n, np.random.default_rng([setting.seed]))
-        self.totals, self.ceiling = total(self.points), np.full(2 * n, np.inf)
+        self.totals = total(self.points)
+        self.ceiling = np.full(2 * n, np.inf)
         self.log_base = (
             setting.log_measure(self.points) + domain.log_volume - np.log(2 * n)
         )
@@ -66,7 +67,8 @@ class Particles(Nodes):
 
     def _next_rate(self, low: float, high: float) -> float:
         """About the highest rate in the range at which the nodes can be resampled."""
-        least_ess, least_rate = _TEMPERED_ESS * self.min_ess, _LEAST_RATE * high
+        least_ess = _TEMPERED_ESS * self.min_ess
+        least_rate = _LEAST_RATE * high
         if self.weighed(high)[2] > least_ess:
             return high
         low = max(low, least_rate)
@@ -81,7 +83,8 @@ class Particles(Nodes):
     def _moved(
         self, total: CumulativeLoss, eta: float, rng: np.random.Generator
     ) -> Self:
-        (weights, log_mass, _), n = self.weighed(eta), self._n_nodes
+        weights, log_mass, _ = self.weighed(eta)
+        n = self._n_nodes
         marks = (np.arange(n) + rng.random()) / n  # systematic resampling
         below = np.cumsum(weights)
         chosen = np.searchsorted(below, marks * below[-1])
@@ -127,10 +130,8 @@ class Particles(Nodes):
         rng: np.random.Generator,
     ) -> float:
         """Take one step in place; give the share of the points that moved."""
-        supports, log_measure = (
-            self.setting.space.parameter_space.sparse_supports,
-            self.setting.log_measure,
-        )
+        supports = self.setting.space.parameter_space.sparse_supports
+        log_measure = self.setting.log_measure
         assert supports is not None
         proposals, ratios = supports.moved(points, step, rng)
         ratios += rng.standard_exponential(len(points))

@@ -92,7 +92,8 @@ class TruncatedGaussianProposal(Value):
         if before._move is None or tilt @ before._move < _LEAST_DRIFT:
             return self.replace(_move=move)
         removed = (1 - _DRIFT_PRECISION) * np.outer(tilt, tilt) / (tilt @ move)
-        hessian, gradient = self._hessian - removed, self._gradient + removed @ mean
+        hessian = self._hessian - removed
+        gradient = self._gradient + removed @ mean
         wider = TruncatedGaussian(hessian, gradient, frame.slabs, self.gaussian.sites)
         return self.replace(gaussian=wider, _move=move, _tilt=tilt)
 
@@ -145,10 +146,8 @@ class StudentProposal:
     """
 
     def __init__(self, body: ConvexSpace, centre: Array, covariance: Array) -> None:
-        self.local_frame, self._n = (
-            body.local_frame.moved_to(centre),
-            body.intrinsic_dims,
-        )
+        self.local_frame = body.local_frame.moved_to(centre)
+        self._n = body.intrinsic_dims
         self._freedom = nu = _EXTRA_FREEDOM + self._n
         self._root = np.linalg.cholesky(covariance)
         self._log_peak = (
@@ -162,7 +161,8 @@ class StudentProposal:
 
     def draw(self, n: int, rng: np.random.Generator, even: bool) -> tuple[Array, Array]:
         """Points and their log density."""
-        cube, half = _cube(n, self._n + 1, rng, even), self._freedom / 2
+        cube = _cube(n, self._n + 1, rng, even)
+        half = self._freedom / 2
         z = ndtri(cube[:, 1:]) * np.sqrt(half / gammaincinv(half, cube[:, :1]))
         points = self.local_frame.to_points(z @ self._root.T)
         return points, self.log_density(points)
@@ -180,7 +180,8 @@ class Profile:
 
     def __init__(self, knots: Array, energies: Array) -> None:
         energies = np.minimum(energies - energies.min(), _DEEPEST)
-        self._knots, self._rises = knots, -np.diff(energies)
+        self._knots = knots
+        self._rises = -np.diff(energies)
         masses = np.diff(knots) * np.exp(-energies[:-1]) * exprel(self._rises)
         self._levels = -energies - np.log(masses.sum())
         self._below = np.append(0, np.cumsum(masses)) / masses.sum()

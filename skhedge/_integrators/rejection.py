@@ -102,7 +102,8 @@ def envelope(weights: Array, proposed: Array, cut_off: float) -> float:
 
     The sum is convex and piecewise linear in c, so the steps end at the root.
     """
-    height, n_before = 0.0, len(proposed) + 1
+    height = 0.0
+    n_before = len(proposed) + 1
     while True:
         excess, slope, n_above = 0.0, 0.0, 0
         for i in range(len(proposed)):
@@ -188,9 +189,11 @@ class RejectionNodes(Nodes):
         """The first of the round's candidates that is accepted, if there is one."""
         t = total.n_rounds
         if self._ahead and t < self._ahead[0].first + len(self._ahead[0].points):
-            block, known = self._ahead[0], self._ahead[1].updated(total)
+            block = self._ahead[0]
+            known = self._ahead[1].updated(total)
         else:
-            block, known = self._block(total), Evaluated.none(t, self.points.shape[1])
+            block = self._block(total)
+            known = Evaluated.none(t, self.points.shape[1])
         while True:
             n_own = known.rounds.searchsorted(t, "right")
             own = margins(known.log_base[:n_own], known.totals[:n_own])
@@ -198,7 +201,8 @@ class RejectionNodes(Nodes):
             exhausted = block.n_evaluated[t - block.first] == block.log_base.shape[1]
             if len(accepted) or exhausted:
                 return self.replace(_ahead=(block, known)), known.points[accepted]
-            effort, later = self._blocks.effort, margins(known.log_base, known.totals)
+            effort = self._blocks.effort
+            later = margins(known.log_base, known.totals)
             safe = known.rounds[later > effort.safe_margin]
             block, more = _evaluate_more(
                 block, total, safe, n_per_draw, effort.least_pass
@@ -210,7 +214,8 @@ class RejectionNodes(Nodes):
         shortest, longest, n_each, _ = self._blocks
         first, n_rounds = self.born, shortest
         while n_rounds < longest and first + n_rounds <= total.n_rounds:
-            first, n_rounds = first + n_rounds, min(2 * n_rounds, longest)
+            first = first + n_rounds
+            n_rounds = min(2 * n_rounds, longest)
         first += (total.n_rounds - first) // n_rounds * n_rounds
         rng = np.random.default_rng([self.setting.seed, first, 3])
         points, log_base = self._candidates(n_rounds * n_each, rng)
@@ -230,7 +235,8 @@ def _evaluate_more(
     least_pass: int,
 ) -> tuple[Candidates, Evaluated]:
     """One pass, for the next candidates of each round to come that is not `safe`."""
-    t, (n_rounds, n_each) = total.n_rounds, block.log_base.shape
+    t = total.n_rounds
+    n_rounds, n_each = block.log_base.shape
     needy = block.first + np.arange(n_rounds) >= t
     needy[safe - block.first] = False
     n_more = max(n_per_draw, least_pass / needy.sum())
@@ -238,7 +244,8 @@ def _evaluate_more(
     turns = np.arange(n_each)
     chosen = (turns >= block.n_evaluated[:, None]) & (turns < n_evaluated[:, None])
     chosen &= block.log_base > -np.inf
-    points, rounds = block.points[chosen], block.first + chosen.nonzero()[0]
+    points = block.points[chosen]
+    rounds = block.first + chosen.nonzero()[0]
     zeros = np.zeros(len(points))
     past, totals = total.resume(points, zeros, zeros, 0)
     more = Evaluated(t, rounds, points, block.log_base[chosen], past, totals)

@@ -176,7 +176,8 @@ class NodeDensity(ContinuousDensity):
 
         new = self.replace()
         new.nodes = nodes.replace()
-        new.nodes.totals, new._weights = nodes.totals.copy(), self._weights.copy()
+        new.nodes.totals = nodes.totals.copy()
+        new._weights = self._weights.copy()
         n_played, outcome, rules_out = new._play_values(values, log, past_weights)
         # A round that needs other nodes is only played first, so stop before it.
         if rules_out or outcome == GAP_UNRESOLVED:
@@ -189,7 +190,8 @@ class NodeDensity(ContinuousDensity):
             if needs_nodes:
                 return self._play_on_allowed_nodes(loss.take(slice(1)), wanted, allowed)
         if n_played < n:
-            loss, log = loss.take(slice(n_played)), log.head(n_played)
+            loss = loss.take(slice(n_played))
+            log = log.head(n_played)
         if outcome == GAP_UNRESOLVED:
             log.gaps[0] = gap = self._gap(loss, values[0], log.losses)
             new.scale = rescale(GAP, self.scale, self.discount, gap, gap)
@@ -261,7 +263,8 @@ class NodeDensity(ContinuousDensity):
         self, loss: Loss, wanted: Wanted, allowed: Array
     ) -> tuple[Self, RoundLog, Trace]:
         """Learn from one round that rules out all nodes but the `allowed`, if any."""
-        after, domain = self.total.plus(loss), self.space.parameter_space
+        after = self.total.plus(loss)
+        domain = self.space.parameter_space
         rng = np.random.default_rng([self.setting.seed, self.n_rounds, _ALLOWED_STREAM])
         if domain.sparse_supports:  # particles cannot start from given points
             raise ValueError(RULED_OUT)

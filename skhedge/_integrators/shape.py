@@ -32,11 +32,10 @@ class Shape(NamedTuple):
         """The shape that integrates to 1 on these nodes, and their weights."""
         if (least := totals.min()) == np.inf:
             raise ValueError(RULED_OUT)
-        (code, data), weights = (
-            self.regularizer.profile_pointer(),
-            np.empty(len(totals)),
-        )
-        base, start = np.exp(log_base - self.log_volume), self.log_peak
+        code, data = self.regularizer.profile_pointer()
+        weights = np.empty(len(totals))
+        base = np.exp(log_base - self.log_volume)
+        start = self.log_peak
         log_peak, _ = normalise(
             code, data, base, totals, least, self.eta, start, weights
         )

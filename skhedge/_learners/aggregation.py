@@ -43,7 +43,8 @@ class Block(NamedTuple):
     @classmethod
     def restored(cls, record: Record) -> Block:
         """Undo `record`. Without sample weights, all are 1."""
-        X, ones = record["experts"], np.ones(len(record["experts"]))
+        X = record["experts"]
+        ones = np.ones(len(record["experts"]))
         sample_weights = record.get("sample_weights", ones)
         return cls(
             X, record["outcomes"], record["weights"], sample_weights, record["index"]
@@ -51,7 +52,8 @@ class Block(NamedTuple):
 
     def widened(self, places: list[int], n_experts: int) -> Block:
         """With the experts at `places`, and others that are absent."""
-        X, notes = with_columns(self.X, places, n_experts, np.nan), self.notes.copy()
+        X = with_columns(self.X, places, n_experts, np.nan)
+        notes = self.notes.copy()
         notes[:, 2:] += levels(self.X) - levels(X)  # the columns may have moved
         weights = with_columns(self.weights, places, n_experts, 0.0)
         return Block(X, notes, weights, self.sample_weights, self.index)
@@ -82,7 +84,8 @@ class Fan(NamedTuple):
 
     def after(self, progress: Progress) -> tuple[Fan, Array]:
         """Once it has caught up, and the quantiles of the rounds that were new."""
-        n_new, n_waiting = progress.n_rounds - self.n_rounds, len(self.waiting)
+        n_new = progress.n_rounds - self.n_rounds
+        n_waiting = len(self.waiting)
         if not n_new:
             return self, self._quantiles(self.waiting[:0])
         block = progress.last_rounds(n_waiting + n_new)
@@ -96,10 +99,8 @@ class Fan(NamedTuple):
 
     def around(self, X: Array, forecasts: Array) -> Array:
         """The quantiles for rows with these forecasts. Nothing is learnt."""
-        rows, outcomes = (
-            np.empty((len(X), self.waiting.shape[1])),
-            np.zeros((len(X), 3)),
-        )
+        rows = np.empty((len(X), self.waiting.shape[1]))
+        outcomes = np.zeros((len(X), 3))
         outcomes[:, 1] = forecasts
         track(self.tracker, X, outcomes, np.zeros(len(X) + 1, int), rows)
         return self._quantiles(rows)
@@ -147,7 +148,8 @@ class Progress(NamedTuple):
         self, X: Array, y: Array, sample_weights: Array, index: Any
     ) -> tuple[Progress, Array]:
         """The progress after these rounds, and their point forecasts."""
-        n, n_waiting = len(X), len(self.waiting.X) if self.waiting else 0
+        n = len(X)
+        n_waiting = len(self.waiting.X) if self.waiting else 0
         due = self.settings.due(self.n_rounds, n_waiting, n)
         bank, rounds = self._run(X, y, sample_weights, due)
         if not (np.isfinite(bank.squares).all() and np.isfinite(bank.regrets).all()):
@@ -156,7 +158,8 @@ class Progress(NamedTuple):
         new = Block(
             X, rounds.notes[-n:, :2].copy(), rounds.weights[-n:], sample_weights, index
         )
-        blocks, forecasts = list(self.blocks), new.notes[:, 1].copy()
+        blocks = list(self.blocks)
+        forecasts = new.notes[:, 1].copy()
         while blocks and len(blocks[-1].X) <= min(len(new.X), _MOST_MERGED):
             new = Block.joined(blocks.pop(), new)
         known = self.settings, self.labels, bank, self.fans.copy()
@@ -172,12 +175,14 @@ class Progress(NamedTuple):
         self, X: Array, y: Any, sample_weights: Array, due: Array
     ) -> tuple[Bank, Block]:
         """What `aggregate` makes of the waiting rounds and these."""
-        bank, notes = Bank(*map(np.array, self.bank)), np.zeros((len(X), N_NOTES))
+        bank = Bank(*map(np.array, self.bank))
+        notes = np.zeros((len(X), N_NOTES))
         notes[:, 0] = y
         rounds = Block(X, notes, np.zeros(X.shape), sample_weights, None)
         if self.waiting:
             rounds = Block.joined(self.waiting, rounds)
-        loss, weights = self.settings.shape, rounds.weights[-len(X) :]
+        loss = self.settings.shape
+        weights = rounds.weights[-len(X) :]
         aggregate(
             bank, rounds.X, rounds.notes, rounds.sample_weights, due, loss, weights
         )

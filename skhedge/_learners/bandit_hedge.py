@@ -239,7 +239,8 @@ class BanditHedge(DensityLearner):
         losses = read_target(required_target(y, self), table, plus_infinity=True)
         if not (state and state.fitted and table.labels == state.labels):
             state = self._labelled(state, table.labels, table.labels.n_features_in_)
-        bandit, propensities = cast("Bandit", state.strategy), _NONE
+        bandit = cast("Bandit", state.strategy)
+        propensities = _NONE
         if density is not None:
             propensities = read_density(bandit, table.finite(), density)
         observations = np.empty((len(losses), PLACE + bandit.coordinates.n_axes))
@@ -280,7 +281,8 @@ def place_unmatched(
     bandit: Bandit, table: Table, propensities: Array, steps: Array, draws: Array
 ) -> None:
     """Fill in the draws of the actions that are not among the open ones."""
-    space, rows = bandit.space, np.flatnonzero(np.isnan(draws[:, 0]))
+    space = bandit.space
+    rows = np.flatnonzero(np.isnan(draws[:, 0]))
     if space.finite_points is not None:  # a round number is then a point, not a step
         steps = np.zeros_like(steps)
     actions = table.values[rows]

@@ -159,7 +159,8 @@ class CoverHedge(OnlineLearner):
         return np.ones(1), [strategy]
 
     def _bound(self, run: Run) -> Array | None:
-        (M, L), points = run.constants(), run.last.points
+        M, L = run.constants()
+        points = run.last.points
         if (every := run.space.finite_points) is not None and np.array_equal(
             points, every
         ):

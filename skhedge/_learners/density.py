@@ -41,7 +41,8 @@ class DensityLearner(OnlineLearner):
         """
         density = cast(Density, self._now().strategy)
         points = check_points(points, density.space.n_dims)
-        inside, values = density.space.contains(points), np.full(len(points), -np.inf)
+        inside = density.space.contains(points)
+        values = np.full(len(points), -np.inf)
         if inside.any():
             values[inside] = density.log_density(points[inside])
         return values

@@ -90,7 +90,8 @@ class DualAveraging(DensityLearner):
     def _first_strategy(
         self, space: ContinuumSpace, total: CumulativeLoss, seed: int
     ) -> Density:
-        f, c = read_regularizer(self.regularizer), complexity(space)
+        f = read_regularizer(self.regularizer)
+        c = complexity(space)
         setting = Setting(
             space, RateSchedule.for_hedge(self, c), seed, None, self._accuracy
         )

@@ -216,7 +216,8 @@ class LearnerEnsemble(OnlineLearner):
     def learners_(self) -> list[OnlineLearner]:
         """Copies of the learners as they stand."""
         state = self._now()
-        mixture, copies = cast(_Ensemble, state.strategy), []
+        mixture = cast(_Ensemble, state.strategy)
+        copies = []
         for learner, own in zip(mixture.learners, mixture.states):
             own = own.replace(fitted=state.fitted, labels=state.labels)
             copies.append(with_state(clone(learner), own))
@@ -256,7 +257,8 @@ class _Ensemble(Mixture):
 
     def record(self) -> Record:
         """What is saved."""
-        members, weights = zip(self.learners, self.states), self.hedge.record()
+        members = zip(self.learners, self.states)
+        weights = self.hedge.record()
         return {
             "functions": weights["functions"],
             "weights": weights,

@@ -69,7 +69,9 @@ class Bank(NamedTuple):
 
         Those have no regret, and their Q has grown by the mean of the others'.
         """
-        new, M, n_old = Bank.new(n_experts), N_LEARNERS, len(places)
+        new = Bank.new(n_experts)
+        M = N_LEARNERS
+        n_old = len(places)
         new.squares[:M, :n_experts] = self.squares[:M, :n_old].mean(axis=1)[:, None]
         for wide, old in zip(new[:2], self[:2]):
             wide[:M, places], wide[M, :M] = old[:M, :n_old], old[M, :M]
@@ -101,7 +103,9 @@ def _learn(
     regrets, squares = bank.regrets[m], bank.squares[m]
     fade = SETTINGS[m, 0] * past_share
     fade_squares = fade * past_share
-    largest, total, count = fade_squares * bank.scalars[m, 0], 0.0, 0.0
+    largest = fade_squares * bank.scalars[m, 0]
+    total = 0.0
+    count = 0.0
     for k in range(len(awake)):
         regret = awake[k] * slope * (mix - x[k])
         regrets[k] = fade * regrets[k] + regret
@@ -143,10 +147,12 @@ def _learn_round(
     work: Array,
 ) -> None:
     """Learn from a row of notes. `level` has been taken off the forecasts `x`."""
-    (low, high, width, relative, offsets), M = loss, N_LEARNERS
+    low, high, width, relative, offsets = loss
+    M = N_LEARNERS
     everyone, errors, slopes = work[0, :M], work[1], work[2]
     mixes, said = row[2 : 2 + M], row[2 + M :]
-    size, spread = 1 / abs(row[0]) if relative else 1.0, 2 * half_range(x)
+    size = 1 / abs(row[0]) if relative else 1.0
+    spread = 2 * half_range(x)
     largest_regret = largest_error = 0.0
     for m in range(M + 1):
         errors[m] = _error(said[m], row[0], level)
@@ -209,15 +215,21 @@ def aggregate(
     `due[t]` rounds are learnt before the t-th new forecast, and `due[-1]` in all.
     `loss` is the link's shape, whether it is relative, and whether to fit offsets.
     """
-    (n_new, n), M, learnt = weights.shape, N_LEARNERS, 0
+    n_new, n = weights.shape
+    M = N_LEARNERS
+    learnt = 0
     x, awake, own = np.empty(n), np.empty(n), np.empty(n)
-    work, shares, centred, level = np.ones((3, M + 1)), np.empty(M), -1, np.nan
+    work = np.ones((3, M + 1))
+    shares = np.empty(M)
+    centred = -1
+    level = np.nan
     everyone = work[0, :M]
     for t in range(n_new + 1):
         while learnt < due[t]:
             row = notes[learnt]
             if centred != learnt:
-                centred, level = learnt, _centre(X[learnt], x, awake)
+                centred = learnt
+                level = _centre(X[learnt], x, awake)
             weight = sample_weights[learnt]
             if weight > 0 and not np.isnan(row[0] - level):
                 _learn_round(bank, row, x, awake, level, weight, loss, work)

@@ -116,7 +116,8 @@ class OnlineGradientDescent(GradientLearner):
             start = space.sample(1, seed)[0]
         else:
             start = given_start(space, self.start)
-        descent, D = _Descent(space, total.discount, start), reach(scaled)
+        descent = _Descent(space, total.discount, start)
+        D = reach(scaled)
         descent.set_up(units, scaled, self._is_unit_free)
         descent.set_rate(RateSchedule(self, RateLaw(NORM, D / math.sqrt(2)), D))
         return descent

@@ -83,11 +83,9 @@ class Leader(Point):
 
     def lead(self, total: CumulativeLoss, seed: int, linearize: bool = False) -> None:
         """Give a first point the empty sum that it will minimise."""
-        self.led, self._seed, self._linearize = (
-            total,
-            seed,
-            linearize,
-        )
+        self.led = total
+        self._seed = seed
+        self._linearize = linearize
 
     @property
     def eta(self) -> float:

@@ -24,8 +24,10 @@ def least_squares_path(
     the last gradient and Hessian. None if rounding leaves no definite system.
     """
     # All products are SciPy's, since its threads and NumPy's would fight.
-    minima, hessian = np.empty(X.shape), np.array(hessian, order="F")
-    size, start = max(len(gradient) // 2, _LEAST_BLOCK), 0
+    minima = np.empty(X.shape)
+    hessian = np.array(hessian, order="F")
+    size = max(len(gradient) // 2, _LEAST_BLOCK)
+    start = 0
     while True:
         root = hessian.copy("F")
         np.fill_diagonal(root, hessian.diagonal() + ridge)

@@ -28,7 +28,9 @@ class Mirror:
             raise ValueError(
                 f'{f!r} needs a space without negative coordinates. Use "l2".'
             )
-        self.f, self.space, self.anchor = f, space, np.zeros(space.n_dims)
+        self.f = f
+        self.space = space
+        self.anchor = np.zeros(space.n_dims)
         if centre is not None:
             self.anchor = f.derivative(
                 centre if f.signed else np.maximum(centre, 1e-300)
@@ -38,7 +40,8 @@ class Mirror:
         call(code, self.first, data)
         if self.by_range:
             self.penalty = -math.log(self.first[space.bounds[1] > 0].min() or 1e-300)
-            self.unit, self.diameter = math.sqrt(self.penalty) or 1.0, 2.0
+            self.unit = math.sqrt(self.penalty) or 1.0
+            self.diameter = 2.0
             return
         self.diameter = D = reach(space)
         ends = space.bounds
@@ -92,23 +95,23 @@ class _Penalty(Loss):
     def __init__(
         self, f: Regularizer, anchor: Array, weight: float, inverse: Array
     ) -> None:
-        self._f, self._rows, self.is_one_round = (
-            f,
-            (anchor[None], np.array([weight])),
-            True,
-        )
+        self._f = f
+        self._rows = (anchor[None], np.array([weight]))
+        self.is_one_round = True
         self._inverse = inverse
 
     def _inside(self, points: Array) -> Array:
         return points if self._f.signed else np.maximum(points, 1e-30)
 
     def values_at(self, points: Array) -> Array:
-        (anchors, weights), points = self._rows, points @ self._inverse.T
+        anchors, weights = self._rows
+        points = points @ self._inverse.T
         sums = self._f.value(self._inside(points)).sum(axis=1)
         return weights[:, None] * (sums - anchors @ points.T)
 
     def taylor_rows(self, point: Array) -> Array:
-        (anchors, weights), f = self._rows, self._f
+        anchors, weights = self._rows
+        f = self._f
         inverse = self._inverse
         u = inverse @ point
         u = u if f.signed else np.maximum(u, 1e-9 * np.abs(u).max() + 1e-30)

@@ -29,7 +29,8 @@ class Means(NamedTuple):
         squares on them has the slopes of least squares with a free intercept.
         """
         origin = self.means if self.n_rows else rows[0]
-        steps, t = rows - origin, self.n_rows + np.arange(1.0, len(rows) + 1)[:, None]
+        steps = rows - origin
+        t = self.n_rows + np.arange(1.0, len(rows) + 1)[:, None]
         sums = running_sums(steps.copy(), 1.0)
         after = self._replace(
             n_rows=self.n_rows + len(rows), means=origin + sums[-1] / t[-1]

@@ -31,7 +31,8 @@ class NewtonPair(ScaledPoint):
         super().__init__(safe.space, safe.discount, safe.point)
         published = published.copied()
         published.point = safe.point  # played before the kind of loss was known
-        self.members, self.shares = [safe, published], np.full(2, 0.5)
+        self.members = [safe, published]
+        self.shares = np.full(2, 0.5)
         self.totals = np.zeros(2)  # the members' losses, less those of the mix
         self.scaling = safe.scaling
 
@@ -81,7 +82,9 @@ def _mix(
 ) -> None:
     """Replace the first member's actions in `table` by the mix of both."""
     n = table.shape[1] - 2
-    g, mixed, even = np.empty(n), np.empty(n), np.zeros(2)
+    g = np.empty(n)
+    mixed = np.empty(n)
+    even = np.zeros(2)
     for t in range(len(rows)):
         assign(mixed, shares[0], table[t])
         add(mixed, shares[1], others[t])

@@ -165,7 +165,8 @@ class _Newton(Stepper):
         units: Array,
         seed: int,
     ) -> None:
-        scaled, n = in_units(space, units), space.n_dims
+        scaled = in_units(space, units)
+        n = space.n_dims
         normals = scaled.flat_directions
         faces = scaled.polyhedral_faces or Slabs(normals, *np.zeros((2, len(normals))))
         first = np.zeros(n) if constants.epsilon else units * scaled.middle_point
@@ -176,7 +177,8 @@ class _Newton(Stepper):
             _sizes(n, len(faces.low))[-1],
         )
         self.set_up(units, scaled, clips=not (constants.beta and constants.epsilon))
-        self._constants, self._seed = constants._replace(diameter=reach(scaled)), seed
+        self._constants = constants._replace(diameter=reach(scaled))
+        self._seed = seed
         self._faces = Slabs(*map(np.ascontiguousarray, faces))
         self._solve()
 
@@ -290,12 +292,10 @@ class NewtonRule(NamedTuple):
         self, point: Array, own: Array, scale: float, seen: Feedback
     ) -> tuple[float, float]:
         """As `GradientRule.step`. The scale is the length of the longest gradient."""
-        n, delta, middle, faces = (
-            len(point),
-            self.constants.delta,
-            self.middle,
-            self.faces,
-        )
+        n = len(point)
+        delta = self.constants.delta
+        middle = self.middle
+        faces = self.faces
         sums, active, g, last_epsilon = _views(own, n, len(faces.low))
         # With δ = 1 the part across the set has no effect, but to lose precision.
         assign(g, seen.share, seen.gradient if delta == 1 else seen.whole_gradient)
@@ -382,7 +382,8 @@ def _solve_afresh(
     middle: Array,
 ) -> None:
     """Factorise A anew, and set the step towards δ A⁻¹ b."""
-    n, b = len(middle), np.empty(len(middle))
+    n = len(middle)
+    b = np.empty(len(middle))
     pull, epsilon = _tuned(constants, longest)
     assign(b, -epsilon if constants.epsilon else 0.0, middle)
     add(b, 1.0, sums[n])

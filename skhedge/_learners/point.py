@@ -84,7 +84,9 @@ class GradientLearner(PointLearner):
         return natural_units(space) if self._is_unit_free else np.ones(space.n_dims)
 
     def _resumed(self, record: Record) -> State:
-        saved, space, units = copy(self), record["space"], record["rule"]["units"]
+        saved = copy(self)
+        space = record["space"]
+        units = record["rule"]["units"]
         saved._units = (
             units if len(units) and space.is_bounded else np.ones(space.n_dims)
         )
@@ -137,7 +139,9 @@ class Played:
     __slots__ = ("_losses", "loss", "n_rounds", "table")
 
     def __init__(self, loss: Loss, table: Array) -> None:
-        self.loss, self.table, self.n_rounds = loss, table, len(table)
+        self.loss = loss
+        self.table = table
+        self.n_rounds = len(table)
         # The user's code may raise, which it must do before the state is swapped.
         self._losses = None if loss.is_builtin else loss.values_played(table[:, :RATE])
 
@@ -170,7 +174,9 @@ class Point(Strategy):
     def __init__(
         self, space: ContinuumSpace, discount: float, point: Array, n_own: int = 0
     ) -> None:
-        self.space, self.discount, self.n_dims = space, discount, len(point)
+        self.space = space
+        self.discount = discount
+        self.n_dims = len(point)
         self.memory = np.zeros(2 * len(point) + 3 + n_own)
         self.point = point
 
@@ -217,7 +223,8 @@ class Point(Strategy):
 
     def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Played]:
         """Learn from a block of rounds."""
-        loss, new = self._block(loss, wanted), self.copied()
+        loss = self._block(loss, wanted)
+        new = self.copied()
         new._move(loss, table := np.empty((loss.n_rounds, self.n_dims + 2)))
         if not is_moderate(new.point):
             raise ValueError(_OVERFLOW)
@@ -279,7 +286,8 @@ class ScaledPoint(Point):
 
     def set_up(self, units: Array, scaled_space: ContinuumSpace, clips: bool) -> None:
         """Say of a first point in which units it will move."""
-        self.scaling, self.scaled_space = Scaling.of_units(units), scaled_space
+        self.scaling = Scaling.of_units(units)
+        self.scaled_space = scaled_space
         self.history[:] = new_history(clips)
 
     def set_rate(self, rate: kernels.Rate) -> None:
@@ -359,10 +367,8 @@ class ScaledPoint(Point):
         """The point in `record`."""
         new = super().restored(record)
         new.scaling = Scaling(record["units"], record["means"])
-        new.least_penalty, new.rate_memory = (
-            record["least_penalty"],
-            record["rate_memory"],
-        )
+        new.least_penalty = record["least_penalty"]
+        new.rate_memory = record["rate_memory"]
         new.history[:] = record["clipping"]
         return new
 
@@ -421,7 +427,8 @@ class Stepper(ScaledPoint):
             loss = self._block(loss, wanted)
             loss = loss.take(slice(1)) if loop.has_user_rate else loss
         gradient, rows = loss.gradient_pointer(self.space)
-        n, memory = len(rows), self.memory.copy()
+        n = len(rows)
+        memory = self.memory.copy()
         table = np.empty((n + 2, self.n_dims + 2))
         numerators = (
             self.rate.numerators(n_seen, n + self.looks_ahead)
@@ -451,7 +458,8 @@ class _Loop:
     """`follow_gradients` for one learner, with the arguments that never change."""
 
     def __init__(self, point: Stepper) -> None:
-        (rule, code), geometry = point.rule(), point.geometry
+        rule, code = point.rule()
+        geometry = point.geometry
         self.constants = rule, point.schedule, geometry
         rate = getattr(point, "rate", None)
         self.has_user_rate = bool(rate and rate.user_rate)

@@ -63,7 +63,8 @@ class Tracker(NamedTuple):
     @classmethod
     def new(cls, levels: Array, n_experts: int, lag: int) -> Tracker:
         """Before any round."""
-        logits, sums = logit(levels), np.zeros(N_SUMS)
+        logits = logit(levels)
+        sums = np.zeros(N_SUMS)
         near = np.exp(-np.abs(logits - logits[:, None]) / _NEIGHBOURS)
         near /= near.sum(axis=1, keepdims=True)
         mixed = (1 - _SHARED) * np.eye(len(levels)) + _SHARED * near
@@ -114,11 +115,9 @@ def _deviation(value: float, usual: float) -> float:
 @inline
 def _issue(tracker: Tracker, experts: Array, forecast: float, row: Array) -> None:
     _, _, thetas, sums, coefficients, _ = tracker
-    spread, usual, features = (
-        _spread(experts),
-        sums[USUAL],
-        row[FEATURES : -len(thetas)],
-    )
+    spread = _spread(experts)
+    usual = sums[USUAL]
+    features = row[FEATURES : -len(thetas)]
     features[0] = _log_ratio(sums[LATEST], usual)
     features[1] = _log_ratio(spread, sums[SPREAD])
     features[2], features[3] = (
@@ -163,7 +162,8 @@ def _relative_weight(sums: Array, weight: float) -> float:
 @inline
 def _note_error(sums: Array, error: float, spread: float) -> None:
     """Update the running means of the errors, and of the experts' spread."""
-    size, rate = abs(error), max(1 / sums[COUNT], _USUAL_RATE)
+    size = abs(error)
+    rate = max(1 / sums[COUNT], _USUAL_RATE)
     if sums[COUNT] > _FIRST_ROUNDS and sums[USUAL] > 0:
         usual = max(sums[USUAL], sums[LATEST])
         size = min(size, max(_MOST_ERROR * usual, _OVER_PEAK * sums[PEAK]))
@@ -208,7 +208,8 @@ def _learn(
             while j and thetas[j] < thetas[j - 1]:
                 thetas[j], thetas[j - 1] = thetas[j - 1], thetas[j]
                 j -= 1
-        miss, features = (y - row[CENTRE]) / row[SCALE], row[FEATURES : -len(levels)]
+        miss = (y - row[CENTRE]) / row[SCALE]
+        features = row[FEATURES : -len(levels)]
         pull = min(max(miss, -1.0), 1.0)
         most = max(_MOST_ERROR, sums[PEAK] / sums[USUAL] if sums[USUAL] else 0.0)
         surprise = min(abs(miss), most) - 1  # by Laplace's likelihood
@@ -234,14 +235,13 @@ def track(tracker: Tracker, X: Array, outcomes: Array, due: Array, rows: Array) 
     A row of `outcomes` holds the target, the forecast and the weight. `due` is as for
     `aggregate`. The rows before the new ones are as they were filled in.
     """
-    learnt, first = 0, len(X) - len(due) + 1
+    learnt = 0
+    first = len(X) - len(due) + 1
     for t in range(len(due)):
         while learnt < due[t]:
-            y, forecast, weight = (
-                outcomes[learnt, 0],
-                outcomes[learnt, 1],
-                outcomes[learnt, 2],
-            )
+            y = outcomes[learnt, 0]
+            forecast = outcomes[learnt, 1]
+            weight = outcomes[learnt, 2]
             if weight > 0 and not np.isnan(y - forecast):
                 _learn(tracker, X[learnt], y - forecast, y, weight, rows[learnt])
             learnt += 1

@@ -263,7 +263,9 @@ class _Full(Leader, _Regularized):
 
     def _move_by_least_squares(self, loss: Loss, table: Array) -> bool:
         """As `_move`, and say whether that could be done."""
-        (X, y), origin, eta = loss.rows, self.led.origin, self.eta
+        X, y = loss.rows
+        origin = self.led.origin
+        eta = self.eta
         _, gradient, hessian = Expansion.unpack(self.led.row, self.n_dims)
         path = least_squares_path(  # of half the sum
             gradient / 2,
@@ -297,12 +299,11 @@ class _Full(Leader, _Regularized):
             penalties = term.taylor_rows(self.led.origin) / numerators[1:, None]
             return self._move_by_formula(loss, table[:, :RATE], penalties)
         for t, row in enumerate(table):
-            one, norm = loss.take(slice(t, t + 1)), np.nan
+            one = loss.take(slice(t, t + 1))
+            norm = np.nan
             if is_measured:
-                (code, rows), work = (
-                    one.gradient_pointer(self.space),
-                    np.empty((2, self.n_dims)),
-                )
+                code, rows = one.gradient_pointer(self.space)
+                work = np.empty((2, self.n_dims))
                 norm = observe(code, rows[0], self.geometry, self.point, *work)
             row[:] = (
                 *self.point,

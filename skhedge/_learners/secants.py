@@ -29,7 +29,8 @@ class Secants:
 
     def __init__(self, loss: Loss, space: ContinuumSpace, radius: float) -> None:
         self._loss, self._space, self._radius = loss, space, radius
-        self._rng, middle = np.random.default_rng(0), space.middle_point
+        self._rng = np.random.default_rng(0)
+        middle = space.middle_point
         side = radius / math.sqrt(space.n_dims)
         self._region = space if space.is_bounded else Box(middle - side, middle + side)
         self.local_frame = self._region.disjoint_pieces[0].body.local_frame
@@ -55,10 +56,8 @@ class Secants:
         """How far the function rises above a chord, which only noise can do."""
         lengths = np.geomspace(_STEPS[0], 0.5, len(points))[:, None]
         steps = lengths * (np.roll(points, 1, axis=0) - points)
-        middles, ends = (
-            self.values_at(points + steps),
-            self.values_at(points + 2 * steps),
-        )
+        middles = self.values_at(points + steps)
+        ends = self.values_at(points + 2 * steps)
         return np.max(middles - (values + ends) / 2)
 
     def near(self, point: Array, share: float) -> Plane:

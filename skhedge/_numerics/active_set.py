@@ -49,7 +49,9 @@ class ActiveSet(NamedTuple):
 @vector_kernel
 def _add_rank_one(state: ActiveSet, a: Array, compliance: float) -> float:
     """Add a aᵀ / compliance to A. Leave the old operators times a in work[0]."""
-    operators, image, n = state.operators, state.work[0], len(a)
+    operators = state.operators
+    image = state.work[0]
+    n = len(a)
     size = n + state.active[0]
     for i in range(size):
         total = 0.0
@@ -66,7 +68,9 @@ def _add_rank_one(state: ActiveSet, a: Array, compliance: float) -> float:
 
 @vector_kernel
 def _activate(state: ActiveSet, faces: Slabs, face: int, side: float) -> None:
-    n, k, normal = len(state.u), state.active[0], faces.normals[face]
+    n = len(state.u)
+    k = state.active[0]
+    normal = faces.normals[face]
     inverse = _add_rank_one(state, normal, 0.0)
     multiplier = dot(normal, state.answer) * inverse
     add(state.answer[: n + k], -multiplier, state.work[0])
@@ -78,12 +82,17 @@ def _activate(state: ActiveSet, faces: Slabs, face: int, side: float) -> None:
 @vector_kernel
 def _release(state: ActiveSet, S: Array, ridge: float, j: int) -> None:
     """Drop the j-th active face. A is S + ridge I."""
-    operators, answer, n = state.operators, state.answer, len(state.u)
-    way, image, last = state.work[0, :n], state.work[1, :n], state.active[0] - 1
+    operators = state.operators
+    answer = state.answer
+    n = len(state.u)
+    way = state.work[0, :n]
+    image = state.work[1, :n]
+    last = state.active[0] - 1
     assign(way, 1.0, operators[n + j])
     for i in range(n):
         image[i] = dot(way, S[i]) + ridge * way[i]
-    inverse, multiplier = 1 / dot(way, image), answer[n + j]
+    inverse = 1 / dot(way, image)
+    multiplier = answer[n + j]
     assign(operators[n + j], 1.0, operators[n + last])
     answer[n + j], state.active[j + 1] = answer[n + last], state.active[last + 1]
     state.active[0] = last
@@ -103,7 +112,8 @@ def update(state: ActiveSet, g: Array, pull: float) -> None:
 @vector_kernel
 def refactor(state: ActiveSet, faces: Slabs, S: Array, ridge: float, b: Array) -> None:
     """Start from A = S + ridge I and b themselves, and keep only the active faces."""
-    u, n = state.u, len(b)
+    u = state.u
+    n = len(b)
     for i in range(n):  # pin every coordinate, and release one after the other
         for j in range(n):
             state.operators[i, j], state.operators[n + i, j] = 0.0, i == j
@@ -126,7 +136,8 @@ def refactor(state: ActiveSet, faces: Slabs, S: Array, ridge: float, b: Array) -
 @vector_kernel
 def descend(state: ActiveSet, faces: Slabs, S: Array, ridge: float) -> None:
     """Take the step, turning at each face, until no multiplier is negative."""
-    (normals, low, high), n = faces, len(state.u)
+    normals, low, high = faces
+    n = len(state.u)
     step, levels, slopes = state.answer[:n], state.levels, state.work[1]
     # Indices are typed, since a literal would compile the callees twice.
     for _ in range(_STEPS_PER_FACE * (len(low) + 1)):
@@ -137,7 +148,8 @@ def descend(state: ActiveSet, faces: Slabs, S: Array, ridge: float) -> None:
             room = high[i] - levels[i] if slope > 0 else levels[i] - low[i]
             room = max(room, 0.0)
             if free and share * abs(slope) > room + 1e-14 * (high[i] - low[i]):
-                share, blocking = room / abs(slope), i
+                share = room / abs(slope)
+                blocking = i
         if free:
             add(state.u, share, step)
             add(levels, share, slopes)

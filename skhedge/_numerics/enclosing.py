@@ -28,7 +28,8 @@ def is_within(faces: Array, z: Array) -> bool:
 @kernel
 def count_within(faces: Array, corners: Array, shares: Array) -> int:
     """How many points lie in the polyhedron, each given by shares of a box's sides."""
-    z, count = np.empty(shares.shape[1]), 0
+    z = np.empty(shares.shape[1])
+    count = 0
     for i in range(len(shares)):
         for a in range(len(z)):
             z[a] = corners[0, a] + shares[i, a] * (corners[1, a] - corners[0, a])
@@ -52,7 +53,8 @@ def shrink(faces: Array, corners: Array) -> float:
         for a in range(n):
             row[a] = face[a] * (corners[1, a] - corners[0, a])
             row[n] -= face[a] * corners[0, a]
-            length, highest = length + abs(row[a]), highest + max(row[a], 0.0)
+            length = length + abs(row[a])
+            highest = highest + max(row[a], 0.0)
         if highest > row[n]:  # the face cuts the box
             if not length:
                 return 0.0
@@ -61,7 +63,8 @@ def shrink(faces: Array, corners: Array) -> float:
             m += 1
     if not m:
         return 1.0
-    ends, share = np.empty((2, n)), 1.0
+    ends = np.empty((2, n))
+    share = 1.0
     for a in range(n):
         for side in range(2):
             ends[side, a] = _extreme(rows[: 2 * n + m], a, side)
@@ -83,7 +86,9 @@ def _extreme(rows: Array, axis: int, side: int) -> float:
     ``edges[j]`` leaves the j-th of the faces that meet at z, and stays on the others.
     """
     n, sign = rows.shape[1] - 1, 1.0 - 2 * side
-    z, edges, slopes = np.full(n, float(side)), sign * np.eye(n), np.empty(n)
+    z = np.full(n, float(side))
+    edges = sign * np.eye(n)
+    slopes = np.empty(n)
     for _ in range(_PIVOTS_A_FACE * len(rows)):
         face, worst = -1, _ROUNDING
         for i in range(len(rows)):

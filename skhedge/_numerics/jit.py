@@ -28,7 +28,8 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """`function`, compiled on first use and cached in this build's folder."""
     # numba has no option for the folder. It reads this setting once, when decorating.
     settings = vars(config)
-    users_folder, settings["CACHE_DIR"] = settings["CACHE_DIR"], str(CACHE_FOLDER)
+    users_folder = settings["CACHE_DIR"]
+    settings["CACHE_DIR"] = str(CACHE_FOLDER)
     try:
         return njit(function, cache=CACHE_FOLDER is not None, **_OPTIONS | options)
     finally:

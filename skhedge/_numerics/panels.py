@@ -82,7 +82,10 @@ def _fit_panel(
         y, h, shear = 0.5 * (low + high), 0.5 * (high - low), 0.0
     d, e = shifted(q, x, y)[3:]
     uu = (a + shear * (2 * b + c * shear)) * w * w
-    uv, vv, u, v = (b + c * shear) * w * h, c * h * h, (d + e * shear) * w, e * h
+    uv = (b + c * shear) * w * h
+    vv = c * h * h
+    u = (d + e * shear) * w
+    v = e * h
     x_order = _order(uu, abs(u) + abs(uv), nats)
     y_order = _order(vv, abs(v) + abs(uv), nats) if h > 0 else 1.0
     row = (uu, uv, vv, u, v, value(q, x, y), x, y, w, h, shear, _area(2 * w, 2 * h))
@@ -129,7 +132,9 @@ def cover(
         whole += _area(r[1] - r[0], r[3] - r[2])
     minima = np.empty(len(rectangles))
     for _ in range(_MAX_WIDENINGS):
-        f, level, least = scaled(q, rate), np.inf, np.inf
+        f = scaled(q, rate)
+        level = np.inf
+        least = np.inf
         for i in range(len(rectangles)):
             r = rectangle(rectangles, i, x, y)
             minima[i] = lowest(f, r)[0]
@@ -190,10 +195,12 @@ def integrate(
                 s0 += mass
                 s1 += mass * v
                 s2 += mass * v * v
-            weight, h = 0.25 * panels[t, AREA] * _WEIGHTS[n_u, i], panels[t, H]
+            weight = 0.25 * panels[t, AREA] * _WEIGHTS[n_u, i]
+            h = panels[t, H]
             s0, s1, s2 = s0 * weight, s1 * weight * h, s2 * weight * h * h
             step = panels[t, W] * _NODES[n_u, i]
-            x, y = panels[t, X] + step, panels[t, Y] + panels[t, SHEAR] * step
+            x = panels[t, X] + step
+            y = panels[t, Y] + panels[t, SHEAR] * step
             m += s0
             mx += s0 * x
             my += s0 * y + s1

@@ -33,8 +33,10 @@ def solve_qp(hessian: Array, gradient: Array, slabs: Slabs) -> Array:
     # SciPy's triangular solver wakes a second pool of threads, which fights NumPy's.
     whiten = np.linalg.inv(np.linalg.cholesky(hessian))
     free, normals = -whiten @ gradient, slabs.normals @ whiten.T
-    lengths, levels = np.linalg.norm(normals, axis=1), normals @ free
-    low, high = (slabs.low - levels) / lengths, (slabs.high - levels) / lengths
+    lengths = np.linalg.norm(normals, axis=1)
+    levels = normals @ free
+    low = (slabs.low - levels) / lengths
+    high = (slabs.high - levels) / lengths
     return (free + _shortest_vector(normals / lengths[:, None], low, high)) @ whiten
 
 
@@ -47,10 +49,15 @@ def _shortest_vector(normals: Array, low: Array, high: Array) -> Array:
     ``nnls`` solves the same dual, but can stop at a wrong point where many faces meet.
     """
     n_faces, n = normals.shape
-    y, pull, change = np.zeros(n), np.empty(n), np.empty(n)
+    y = np.zeros(n)
+    pull = np.empty(n)
+    change = np.empty(n)
     # The j-th active normal is Σ_i triangle[j, i] basis[i], over i <= j.
-    basis, triangle = np.eye(n), np.zeros((n, n))
-    multipliers, n_active, tolerance = np.zeros(n), 0, 0.0
+    basis = np.eye(n)
+    triangle = np.zeros((n, n))
+    multipliers = np.zeros(n)
+    n_active = 0
+    tolerance = 0.0
     for _ in range(30 * n_faces):
         face, sign, violation = _most_violated(normals, low, high, y)
         tolerance = max(tolerance, _ROUNDING * violation)

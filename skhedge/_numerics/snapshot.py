@@ -169,7 +169,9 @@ class _ObjectCopy:
     __slots__ = ("__weakref__", "code", "parts", "value")
 
     def __init__(self, code: bytes, parts: list[Any]) -> None:
-        self.value, self.code, self.parts = load(code, parts), code, parts
+        self.value = load(code, parts)
+        self.code = code
+        self.parts = parts
 
     def is_made_of(self, code: bytes, parts: list[Any]) -> bool:
         return self.code == code and _ids(self.parts) == _ids(parts)
@@ -200,7 +202,9 @@ class _WeakCopies(dict[Hashable, ref[Any]]):
 
 # Earlier copies, which later snapshots share. A learner may store a function a round,
 # and each object that this keeps alive lengthens the garbage collector's passes.
-_OBJECTS, _ARRAYS, _FUNCTIONS = _WeakCopies(), _WeakCopies(), _WeakCopies()
+_OBJECTS = _WeakCopies()
+_ARRAYS = _WeakCopies()
+_FUNCTIONS = _WeakCopies()
 
 
 class _Plan:

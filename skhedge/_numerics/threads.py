@@ -33,6 +33,7 @@ def ahead(function: Callable[[Any], Any], parts: Sequence[Any]) -> Iterator[Any]
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(function, parts[0])
         for part in parts[1:]:
-            ready, coming = coming, pool.submit(function, part)
+            ready = coming
+            coming = pool.submit(function, part)
             yield ready.result()
         yield coming.result()

@@ -113,7 +113,8 @@ class TruncatedGaussian:
         self, hessian: Array, gradient: Array, slabs: Slabs, sites: Array | None = None
     ) -> None:
         self.sites = sites = _find_sites(hessian, gradient, slabs, sites)
-        normals, n_dims = slabs.normals, len(gradient)
+        normals = slabs.normals
+        n_dims = len(gradient)
         self.covariance = np.linalg.inv(hessian + (normals.T * sites[0]) @ normals)
         self.mean = self.covariance @ (sites[1] @ normals - gradient)
 
@@ -124,7 +125,8 @@ class TruncatedGaussian:
         triangle, order = qr(spread.T * binding, mode="r", pivoting=True)
         axes, rest = order[:n_dims], order[n_dims:]
         root = (triangle[:, :n_dims] / binding[axes]).T  # y = mean + root @ noise
-        self._to_y, self._to_z = normals[axes], np.linalg.inv(normals[axes])
+        self._to_y = normals[axes]
+        self._to_z = np.linalg.inv(normals[axes])
         self._log_jacobian = np.linalg.slogdet(self._to_y)[1]
         table = np.column_stack([slabs.low, slabs.high, sites.T])
         others = np.hstack([table[rest], normals[rest] @ self._to_z])
@@ -162,7 +164,9 @@ def _condition_in_turn(
     """
     n_dims, n = y.shape
     noise, factors = np.empty((n_dims, n)), np.empty((4, n))
-    log_density, expected, mass = np.zeros(n), np.empty(n), np.empty(n)
+    log_density = np.zeros(n)
+    expected = np.empty(n)
+    mass = np.empty(n)
     for k in range(n_dims):
         expected[:] = mean[k]
         for j in range(k):
@@ -213,7 +217,8 @@ def _add_other_slabs(
         slope = slab[-1] if abs(slab[-1]) > _LEAST_SLOPE else _LEAST_SLOPE
         for i in range(len(at)):
             a, b = (slab[0] - at[i]) / slope, (slab[1] - at[i]) / slope
-            low, high = max(factors[0, i], min(a, b)), min(factors[1, i], max(a, b))
+            low = max(factors[0, i], min(a, b))
+            high = min(factors[1, i], max(a, b))
             if low < high:
                 factors[0, i], factors[1, i] = low, high
             else:

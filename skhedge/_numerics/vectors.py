@@ -34,7 +34,8 @@ def half_range(x: Array) -> float:
     """The largest entry in size, once the entries are centred."""
     high = minus_low = -np.inf
     for i in range(len(x)):
-        high, minus_low = larger(high, x[i]), larger(minus_low, -x[i])
+        high = larger(high, x[i])
+        minus_low = larger(minus_low, -x[i])
     return (high + minus_low) / 2
 
 
@@ -67,7 +68,8 @@ def allot(x: Array, limits: Array, geometric: bool) -> None:
     `limits` holds the lower limits and then the upper. Entries are fixed at the
     side that is passed by more, until none passes (Bitran and Hax, 1981).
     """
-    n, budget = len(x), 1.0
+    n = len(x)
+    budget = 1.0
     scores = np.empty(n)  # -inf once an entry is fixed
     for i in range(n):
         scores[i] = larger(x[i], -1e300)
@@ -104,7 +106,8 @@ def allot(x: Array, limits: Array, geometric: bool) -> None:
 @vector_inline
 def first_reaching(sums: Array, value: float) -> int:
     """The first of rising `sums` that is at least `value`, or else the last."""
-    at, span = 0, len(sums)
+    at = 0
+    span = len(sums)
     while span > 1:
         half = span // 2
         at += half * (sums[at + half - 1] < value)  # a branch would be mispredicted
@@ -115,7 +118,8 @@ def first_reaching(sums: Array, value: float) -> int:
 @kernel
 def stable_order(values: Array) -> Array:
     """As a stable argsort. This is Shell's sort, which compiles far faster."""
-    order, gap = np.arange(len(values)), len(values)
+    order = np.arange(len(values))
+    gap = len(values)
     while gap > 1:
         gap = gap // 3 if gap > 15 else 1
         for last in range(gap, len(values)):

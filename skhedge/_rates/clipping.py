@@ -42,7 +42,9 @@ def admit(history: Array, size: float) -> tuple[float, float]:
 @kernel
 def counted_sizes(sizes: Array) -> tuple[Array, int]:
     """How large each round counts, and from which round on none is judged again."""
-    history, counted, settled = np.zeros(2), np.empty(len(sizes)), 0
+    history = np.zeros(2)
+    counted = np.empty(len(sizes))
+    settled = 0
     for t in range(len(sizes)):
         share, past_share = admit(history, sizes[t])
         counted[t] = share * sizes[t]

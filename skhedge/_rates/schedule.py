@@ -41,7 +41,8 @@ class RateSchedule:
     def __init__(self, learner: _Tuned, adaptive: RateLaw, unit: float) -> None:
         theta = read_number(learner.theta, "theta", zero_allowed=False)
         alpha = read_number(learner.alpha, "alpha", zero_allowed=True)
-        self._function, self._discount = None, float(learner.discount)
+        self._function = None
+        self._discount = float(learner.discount)
         self.user_rate: UserRate | None = None
         if learner.rate is not None:
             if theta is not None or alpha is not None:
@@ -58,7 +59,9 @@ class RateSchedule:
             law = RateLaw(FIXED, theta, 0.5 if alpha is None else alpha)
         else:
             law = adaptive if alpha is None else RateLaw(RANGE, unit, alpha)
-        self.rule, self.theta, self.alpha = law.rule, float(law.theta), law.alpha
+        self.rule = law.rule
+        self.theta = float(law.theta)
+        self.alpha = law.alpha
         self.first_scale = float(self.rule == FIXED)
         if self.user_rate:
             self.first_scale = 1 / self.user_rate.start()[1]

@@ -29,7 +29,8 @@ def anneal(fallback: Spot, rng: np.random.Generator) -> Search[Spot]:
         return fallback
     # The median ignores large penalties, but most of the piece may be level.
     hottest = np.median(allowed[allowed > allowed.min()] - allowed.min()) / 2
-    best, last_rate = Spot(piece, points[values.argmin()], values.min()), 0.0
+    best = Spot(piece, points[values.argmin()], values.min())
+    last_rate = 0.0
     for rate in np.geomspace(1, _COOLING, _N_TEMPERATURES) / hottest:
         chosen = _resampled(np.exp((last_rate - rate) * (values - values.min())), rng)
         points, values, last_rate = points[chosen], values[chosen], rate

@@ -19,10 +19,8 @@ def exact_ranges(space: ContinuumSpace, loss: Loss) -> Array | None:
     if not loss.is_quadratic or space.disjoint_boxes is None or space.n_dims > 2:
         return None
     origin = space.bounds.mean(axis=0)
-    rows, boxes = (
-        loss.taylor_rows(origin),
-        plane.as_rectangles(space.disjoint_boxes - origin),
-    )
+    rows = loss.taylor_rows(origin)
+    boxes = plane.as_rectangles(space.disjoint_boxes - origin)
     low, high = (_on_rectangles(r, space.n_dims, boxes)[:, 0] for r in (rows, -rows))
     return np.maximum(-high - low, 0)
 

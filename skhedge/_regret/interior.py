@@ -47,19 +47,22 @@ def piecewise_minimum(
             return None
         if not isinstance(loss.link, Envelope):
             return None
-        (X, y), each = loss.rows, np.outer(loss.link.kernel_parameters, weights**0)
+        X, y = loss.rows
+        each = np.outer(loss.link.kernel_parameters, weights**0)
         low, high, width = each
         parts.append((X * weights[:, None], y * weights, low, high, width * weights))
         baseline += weights @ baselines
     if not parts:
         return None
-    terms, middle = _Terms(*map(np.concatenate, zip(*parts))), body.middle_point
+    terms = _Terms(*map(np.concatenate, zip(*parts)))
+    middle = body.middle_point
     terms = terms._replace(y=terms.y - terms.X @ middle)
     quadratic = total.expand_quadratic(middle)
     step, u, sides = _saddle_point(terms, quadratic, body)
 
     # Any slopes within their ranges give a plane that lies below the sum.
-    u, pull = np.clip(u, terms.low, terms.high), quadratic.hessian @ step
+    u = np.clip(u, terms.low, terms.high)
+    pull = quadratic.hessian @ step
     plane = quadratic.gradient + pull + u @ terms.X
     level = quadratic.value - step @ pull / 2 - u @ (terms.y + terms.width * u / 2)
     lowest = plane @ (body.argmin_linear(plane[None])[0] - middle)
@@ -114,7 +117,8 @@ class _Search:
         self.terms, self.gradient, self.hessian = terms, gradient, hessian
         self.faces, self.flats = faces, flats
         self.cuts = len(gradient), len(gradient) + len(faces)
-        self.s, self.u = np.zeros(len(gradient)), (terms.low + terms.high) / 2
+        self.s = np.zeros(len(gradient))
+        self.u = (terms.low + terms.high) / 2
         ranges = np.array([terms.low, terms.high]) - self.u
         self.slacks = np.abs(np.hstack([limits, ranges]))
         # The products of slacks and prices start alike, at a round's usual loss.

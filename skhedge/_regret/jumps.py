@@ -98,7 +98,8 @@ def _planes_of(piece: Piece, jumps: _Jumps) -> Search[Planes]:
     ways /= np.linalg.norm(ways, axis=2, keepdims=True)
     middles = jumps.starts[:, None] + _SHIFT * np.vstack([np.zeros(n), np.eye(n)])
     half = _MOST_SLANT * _SHIFT * ways
-    starts, ends = (middles - half).reshape(-1, n), (middles + half).reshape(-1, n)
+    starts = (middles - half).reshape(-1, n)
+    ends = (middles + half).reshape(-1, n)
     found = yield from _narrowed(piece, starts, ends, _N_MEASURING)
     crossings = found.starts.reshape(n_jumps, n + 1, n)
     along = np.vecdot(crossings - middles, ways)
@@ -119,7 +120,8 @@ def _narrowed(
     jump is soon dropped, and gets a rise of 0.
     """
     starts, ends, rises = starts.copy(), ends.copy(), np.zeros(len(starts))
-    live, least = np.arange(len(starts)), None
+    live = np.arange(len(starts))
+    least = None
     for _ in range(n_passes):
         knots = np.linspace(starts[live], ends[live], _N_PARTS + 1, axis=1)
         values = yield from _values(piece, knots)
@@ -127,7 +129,8 @@ def _narrowed(
         if least is None:
             least = _LEAST_HEIGHT * np.abs(excess).sum(axis=1).max()
         excess -= np.median(excess, axis=1, keepdims=True)
-        rows, parts = np.arange(len(live)), np.abs(excess).argmax(axis=1)
+        rows = np.arange(len(live))
+        parts = np.abs(excess).argmax(axis=1)
         starts[live], ends[live] = knots[rows, parts], knots[rows, parts + 1]
         has_jump = np.abs(excess[rows, parts]) > least
         rises[live] = np.where(has_jump, excess[rows, parts], 0)

@@ -27,10 +27,13 @@ def edge_descent(
     crosses several of them. For a sum over turned coordinates, the edges are its axes.
     """
     n = spot.piece.body.intrinsic_dims
-    ways, planes, n_stalls = np.eye(n), Planes(np.empty((0, n)), np.empty(0)), 0
+    ways = np.eye(n)
+    planes = Planes(np.empty((0, n)), np.empty(0))
+    n_stalls = 0
     for _ in range(_MOST_SETS_OF_EDGES):
         planes = yield from more_planes(spot, ways, planes, rng)
-        ways, before = _edges(spot, planes), spot.value
+        ways = _edges(spot, planes)
+        before = spot.value
         spot = yield from coordinate_descent(spot, ways, least_gain)
         n_stalls = 0 if before - spot.value > least_gain else n_stalls + 1
         if n_stalls == _MOST_STALLS:
@@ -50,7 +53,8 @@ def _edges(spot: Spot, planes: Planes) -> Array:
     normals = np.vstack([planes.normals, faces[is_on] / lengths[is_on, None]])
     normals = np.vstack([normals[np.argsort(distances)], np.eye(len(z))])
     # Gram-Schmidt takes the first that are independent; the axes make up for any lack.
-    chosen, rest = [], normals.copy()
+    chosen = []
+    rest = normals.copy()
     for _ in range(len(z)):
         sizes = np.linalg.norm(rest, axis=1)
         first = (sizes >= _INDEPENDENT * sizes.max()).argmax()
@@ -88,7 +92,8 @@ def _axis_minima(spot: Spot, ways: Array) -> Search[tuple[Array, Array]]:
     low, high = chords(spot, ways)
     new = np.linspace(low, high, _N_KNOTS, axis=1)
     spacing = (high - low) / (_N_KNOTS - 1)
-    places, values = np.zeros((len(basis), 1)), np.full((len(basis), 1), value)
+    places = np.zeros((len(basis), 1))
+    values = np.full((len(basis), 1), value)
     for _ in range(_N_PASSES):
         lines = (point + new[:, :, None] * basis[:, None]).reshape(new.size, -1)
         found = yield from values_in(piece, piece.body.project_unchecked(lines))

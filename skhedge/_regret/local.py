@@ -114,14 +114,16 @@ def together[T](objective: Objective, searches: Sequence[Search[T]]) -> list[T]:
 
 def values_in(piece: Piece, points: Array) -> Search[Array]:
     """The values at points of the body; inf, with no evaluation, outside the piece."""
-    values, kept = np.full(len(points), np.inf), piece.keeps(points)
+    values = np.full(len(points), np.inf)
+    kept = piece.keeps(points)
     values[kept] = yield points[kept]
     return values
 
 
 def values_within(piece: Piece, points: Array) -> Search[Array]:
     """As `values_in`, for points that may also lie outside the body."""
-    values, inside = np.full(len(points), np.inf), piece.body.contains_unchecked(points)
+    values = np.full(len(points), np.inf)
+    inside = piece.body.contains_unchecked(points)
     values[inside] = yield from values_in(piece, points[inside])
     return values
 
@@ -132,7 +134,8 @@ def stencil(
     """Differences in the frame's coordinates: their centre, step and result."""
     body, frame = piece.body, piece.body.local_frame
     n = body.intrinsic_dims
-    unit, (i, j) = np.eye(n), np.triu_indices(n, 1)
+    unit = np.eye(n)
+    i, j = np.triu_indices(n, 1)
     step = min(radius, body.inner_radius / _STENCIL_REACH)
     offsets = (
         step * np.vstack([np.zeros(n), unit, -unit, unit[i] + unit[j]]) @ frame.basis
@@ -193,7 +196,8 @@ def newton(
 
     Where the model is by differences, that must happen `tries` times in a row.
     """
-    (piece, point, value), n_stalls = start, 0
+    piece, point, value = start
+    n_stalls = 0
     body = piece.body
     frame = piece.body.local_frame
     smooth = objective.analytic and not objective.kinked
@@ -232,9 +236,12 @@ def newton(
 
 def polish(start: Spot, least_gain: float, rng: np.random.Generator) -> Search[Spot]:
     """Random search, for what Newton's method stops at: jumps, kinks, curved masks."""
-    (piece, point, value), reach, n_stalls = start, _FIRST_REACH, 0
+    piece, point, value = start
+    reach = _FIRST_REACH
+    n_stalls = 0
     body, frame, n = piece.body, piece.body.local_frame, piece.body.intrinsic_dims
-    size, elite = _N_MOVES + _N_MOVES_AN_AXIS * n, np.zeros((1, n))
+    size = _N_MOVES + _N_MOVES_AN_AXIS * n
+    elite = np.zeros((1, n))
     if not n:
         return start
     for _ in range(_MOST_GENERATIONS):
@@ -349,10 +356,8 @@ def survey(
             : np.clip(len(values) // _POINTS_A_CANDIDATE, *_N_COMPARED)
         ]
         best = best[values[best] < np.inf]
-        z, better = (
-            body.local_frame.to_z(points[best]),
-            np.tri(len(best), k=-1, dtype=bool),
-        )
+        z = body.local_frame.to_z(points[best])
+        better = np.tri(len(best), k=-1, dtype=bool)
         apart = cdist(z, z).min(axis=1, where=better, initial=np.inf)
         # A point near a better one shares its basin. Take the best of the isolated.
         isolated = np.argsort(-apart, kind="stable")[: _ISOLATED_A_START * count]
@@ -371,13 +376,12 @@ def survey(
 
 def _low_outliers(body: ConvexSpace, points: Array, values: Array) -> Array:
     """Points far below a fitted quadratic: a narrow mode may show in no other way."""
-    finite, n = np.flatnonzero(values < np.inf), body.intrinsic_dims
+    finite = np.flatnonzero(values < np.inf)
+    n = body.intrinsic_dims
     if not n or len(finite) < _POINTS_A_TERM * (n + 1) * (n + 2) // 2:
         return finite[:0]
-    z, values = (
-        body.local_frame.to_z(points[finite]),
-        values[finite] - values[finite].min(),
-    )
+    z = body.local_frame.to_z(points[finite])
+    values = values[finite] - values[finite].min()
     z = (z - z.mean(axis=0)) / z.std()
     residuals = fit_quadratic(z, values, np.full(len(z), 1 / len(z)))[1]
     deepest = np.argsort(residuals)[:_N_OUTLIERS]

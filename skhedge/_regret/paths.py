@@ -125,8 +125,11 @@ def _best_paths(
     """
     costs = np.zeros((n_pieces, len(points)))
     began = np.zeros((n_pieces, len(points)), np.int32)
-    least, starts = np.empty(n_rounds), np.empty((n_rounds, n_pieces), np.int32)
-    t, size, bests = 0, 1 + _BLOCK // len(points), np.zeros(n_pieces)
+    least = np.empty(n_rounds)
+    starts = np.empty((n_rounds, n_pieces), np.int32)
+    t = 0
+    size = 1 + _BLOCK // len(points)
+    bests = np.zeros(n_pieces)
     for loss in losses:
         for first in range(0, loss.n_rounds, size):
             values = loss.take(slice(first, first + size)).values_at(points)

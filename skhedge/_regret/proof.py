@@ -33,7 +33,8 @@ def convex_minimum(total: CumulativeLoss, start: Spot) -> tuple[Spot, float]:
     best = spot = start
     body, lower_bound = start.piece.body, -np.inf
     if total.kinked and (found := piecewise_minimum(total, body)):
-        (points, lower_bound), values = found, total(found[0])
+        points, lower_bound = found
+        values = total(found[0])
         for point, value in zip(points, values):
             spot = Spot(start.piece, point, value)
             if value - lower_bound <= _TOLERANCE * max(abs(value), start.value - value):
@@ -78,7 +79,8 @@ def secant_bound(total: CumulativeLoss, spot: Spot) -> float:
     probes = probes[spot.piece.keeps(probes)]
     if len(probes) < 2:
         return -np.inf
-    noise, lower_bounds = total.rounding_error(probes), []
+    noise = total.rounding_error(probes)
+    lower_bounds = []
     for centre, step, (value, slopes, hessian) in together(
         total, [stencil(spot.piece, spot.point, r) for r in _SECANT_STEPS]
     ):
@@ -140,7 +142,8 @@ def branch_and_bound(
         points, live = nearest_points(body, new, radii)
         live &= ~piece.in_a_hole(frame.to_points(new[:, None] + half[:, None] * signs))
         new, half, points, radii = new[live], half[live], points[live], radii[live]
-        kept, values = piece.keeps(points), np.empty(len(points))
+        kept = piece.keeps(points)
+        values = np.empty(len(points))
         values[kept] = total(points[kept])
         seen = np.vstack([seen, points[kept]])
         seen_values = np.append(seen_values, values[kept])

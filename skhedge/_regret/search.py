@@ -106,7 +106,8 @@ def minimize(
     pieces = space.parameter_space.covering_pieces
     n_dims = space.intrinsic_dims
     convex = total.convex
-    spots, lower_bounds = [], dict.fromkeys(pieces, -np.inf)
+    spots = []
+    lower_bounds = dict.fromkeys(pieces, -np.inf)
     concavity = total.concavity(space) if convex else np.inf
     for piece in pieces if convex and total.analytic else ():
         spot, lower_bound = convex_minimum(
@@ -117,10 +118,8 @@ def minimize(
             spots.append(spot._replace(piece=piece))
     unsolved = [p for p in pieces if all(p is not spot.piece for spot in spots)]
     if unsolved:
-        rng, n_starts = (
-            np.random.default_rng(seed),
-            1 if convex and space.is_convex else _N_STARTS,
-        )
+        rng = np.random.default_rng(seed)
+        n_starts = 1 if convex and space.is_convex else _N_STARTS
         starts = survey(
             total,
             unsolved,
@@ -173,7 +172,8 @@ def _sparse(
     budget: int,
 ) -> Optimum:
     """Choose the assets by a search, with a proof if `total` is convex."""
-    provable, rules = total.convex and total.analytic, supports.rules
+    provable = total.convex and total.analytic
+    rules = supports.rules
 
     def solve(body: ConvexSpace, start: Array) -> Found:
         spot = _inside(Piece(body), total, start[None])
@@ -212,7 +212,8 @@ def _unbounded(total: CumulativeLoss, hints: Array | None) -> Optimum:
     """Search ever larger boxes until that gains nothing. There is then no proof."""
     centre = total.origin if hints is None else hints[0]
     units = _units_of_curvature(total, centre)
-    best, reach = Optimum(centre, np.inf, np.inf), max(np.abs(centre / units).max(), 1)
+    best = Optimum(centre, np.inf, np.inf)
+    reach = max(np.abs(centre / units).max(), 1)
     for _ in range(_MOST_BOXES):
         box = Box(centre - reach * units, centre + reach * units)
         found = minimize(box, total, best.point[None], prove=False)._replace(gap=np.inf)
@@ -309,7 +310,9 @@ def running_minima(
     space: ContinuumSpace, total: CumulativeLoss, rows: Array
 ) -> tuple[Array, Array]:
     """The minima of Taylor `rows`, each a later state of `total`, and their gaps."""
-    minima, gaps, hint = np.empty(len(rows)), np.zeros(len(rows)), None
+    minima = np.empty(len(rows))
+    gaps = np.zeros(len(rows))
+    hint = None
     if exact := exact_minima(space, total.origin, rows):
         return exact[1], gaps
     for t, row in enumerate(rows):

@@ -145,7 +145,8 @@ def _sparse_simplex(old: _Old) -> Record:
 
 
 def _polytope(old: _Old) -> Record:
-    (A, b), frame = old["_given"], old["_own_frame"]
+    A, b = old["_given"]
+    frame = old["_own_frame"]
     slabs = tuple(frame["slabs"][name] for name in ("normals", "low", "high"))
     own = {"A": A, "b": b, "bounds": old["_bounds"], "tolerance": old["_slack"]}
     return own | frame.others("slabs") | {"slabs": slabs}
@@ -276,7 +277,8 @@ def _point(old: _Old) -> Record:
 
 
 def _ensemble(old: _Old) -> Record:
-    weights, members = _density(old["hedge"]), zip(old["learners"], old["states"])
+    weights = _density(old["hedge"])
+    members = zip(old["learners"], old["states"])
     return {
         "functions": weights["functions"],
         "weights": weights,
@@ -310,13 +312,17 @@ def _state(old: _Old) -> Record:
     rule = old["strategy"]
     total = rule.get("total") or rule["_total"]
     if rule.kind == "_Mixture":
-        record, seed = _ensemble(rule), rule["hedge"]["setting"]["seed"]
+        record = _ensemble(rule)
+        seed = rule["hedge"]["setting"]["seed"]
     elif rule.kind == "Bandit":
-        record, seed = _bandit(rule), rule["_seed"]
+        record = _bandit(rule)
+        seed = rule["_seed"]
     elif "setting" in rule.fields:
-        record, seed = _density(rule), rule["setting"]["seed"]
+        record = _density(rule)
+        seed = rule["setting"]["seed"]
     else:
-        record, seed = _point(rule), rule.get("_seed", 0)
+        record = _point(rule)
+        seed = rule.get("_seed", 0)
     return {
         "space": old["space"],
         "seed": seed,

@@ -82,9 +82,12 @@ class CumulativeLoss(Value):
         discount: float,
         embed: Callable[[Array], Array] | None = None,
     ) -> None:
-        self.origin, self.discount, self.n_rounds = probes[0], float(discount), 0
+        self.origin = probes[0]
+        self.discount = float(discount)
+        self.n_rounds = 0
         self._probes, self._embed = probes, embed
-        self._row, self._stored = np.zeros(1 + len(self.origin)), History()
+        self._row = np.zeros(1 + len(self.origin))
+        self._stored = History()
         self._size = 0.0  # the discounted sum of the ranges of the stored rounds
         self._boost = 0  # rounds up to this one are discounted once less
         self._pending: _Pending | None = None
@@ -241,7 +244,8 @@ class CumulativeLoss(Value):
 
     def add_rows(self, rows: Array, baselines: Array) -> Self:
         """The sum after rounds that are given as Taylor rows around the origin."""
-        new, n = self.settled().replace(), len(rows)
+        new = self.settled().replace()
+        n = len(rows)
         row = np.empty(max(len(new._row), rows.shape[1]))
         contiguous = np.ascontiguousarray
         arguments = new._row, contiguous(rows), contiguous(baselines), new.discount, row
@@ -382,7 +386,8 @@ class CumulativeLoss(Value):
         return past, past + rest
 
     def _summed(self, actions: Array) -> Array:
-        steps, n = actions - self.origin, len(self.origin)
+        steps = actions - self.origin
+        n = len(self.origin)
         values = self.row[0] + steps @ self.row[1 : 1 + n]
         if len(self.row) > 1 + n:
             values += 0.5 * np.vecdot(steps @ self.row[1 + n :].reshape(n, n), steps)
@@ -396,7 +401,8 @@ class CumulativeLoss(Value):
 
     def expand(self, point: Array) -> Expansion:
         """L_t to second order around `point`."""
-        n, (value, gradient, hessian) = len(point), self.expand_quadratic(point)
+        n = len(point)
+        value, gradient, hessian = self.expand_quadratic(point)
         row = np.concatenate([[value], gradient, hessian.ravel()])
         for loss, weights, baselines in self.terms():
             row += loss.taylor_sum(point, weights)

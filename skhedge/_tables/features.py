@@ -115,7 +115,8 @@ def _cells(X: Any, seen: Labels | None, one_row: bool) -> tuple[Array, Any, Any,
         else:
             X = as_pandas(X)
         if isinstance(X, pd.DataFrame):
-            columns, index = tuple(X.columns.tolist()), X.index
+            columns = tuple(X.columns.tolist())
+            index = X.index
             declared = [
                 j
                 for j, own in enumerate(X.dtypes)
@@ -227,7 +228,8 @@ def in_order(values: Any, n_rows: int, seen: Any, name: str) -> tuple[Any, Any]:
         values = values.to_frame().T
     if not isinstance(values, pd.DataFrame) or values.shape[1] < 2:
         return values, seen
-    names, seen = values.columns.tolist(), seen or {}
+    names = values.columns.tolist()
+    seen = seen or {}
     if not all(isinstance(own, str) for own in names) or names == seen.get(name):
         return values, seen
     if name not in seen:

@@ -114,7 +114,8 @@ def _column_statistics(values: Array) -> Array:
     for i in range(len(flat)):
         logs[i] = log(max(flat[i], _LEAST_VALUE)) if flat[i] > 0 else np.nan
     logs_by_row = logs.reshape(n_rows, n_columns)
-    zeros, means = np.zeros((1, n_columns)), np.zeros((1, n_columns))
+    zeros = np.zeros((1, n_columns))
+    means = np.zeros((1, n_columns))
     size, n_known, _ = _distances(logs_by_row, zeros)
     for row in logs_by_row:
         for j in range(n_columns):
@@ -134,7 +135,9 @@ def _distances(rows: Array, others: Array) -> tuple[Array, Array, Array]:
     Each row is compared with that of `others`, or with the only one.
     """
     n = rows.shape[1]
-    sums, n_known, n_positive = np.zeros(n), np.zeros(n), np.zeros(n)
+    sums = np.zeros(n)
+    n_known = np.zeros(n)
+    n_positive = np.zeros(n)
     for t in range(len(rows)):
         other = min(t, len(others) - 1)
         for j in range(n):

@@ -92,7 +92,9 @@ class Labels(NamedTuple):
 
     def _columns_after(self, seen: Labels) -> tuple[Hashable, ...] | None:
         """Names prevail over the numbers 0, 1, ... that pandas gives by default."""
-        old, new, plain = seen.columns, self.columns, tuple(range(self.n_features_in_))
+        old = seen.columns
+        new = self.columns
+        plain = tuple(range(self.n_features_in_))
         if old == plain and hasattr(self, "feature_names_in_"):
             old = None
         if new == plain and hasattr(seen, "feature_names_in_"):

@@ -80,7 +80,8 @@ def split_long(X: Any, y: Any, groups: Any, takes_y: bool, needs_y: bool) -> Lon
             raise ValueError("Pass groups=, with a key for each row.")
         return LongTable(X, y, groups, None, None)
     X, index = pd.DataFrame(X), X.index
-    place, dropped = _date_level(index), []
+    place = _date_level(index)
+    dropped = []
     is_nixtlas = bool({KEY, DATE} & {*X.columns, *index.names})
     if groups is None and KEY in (*X.columns, *index.names):
         groups = KEY
@@ -99,7 +100,8 @@ def split_long(X: Any, y: Any, groups: Any, takes_y: bool, needs_y: bool) -> Lon
         dropped = [groups.name]
     dates = None if place is None else index.get_level_values(place)
     if DATE in X.columns:
-        dates, dropped = pd.Index(X[DATE]), [*dropped, DATE]
+        dates = pd.Index(X[DATE])
+        dropped = [*dropped, DATE]
     if TARGET in X.columns and (is_nixtlas or (y is None and needs_y)):
         y = X[TARGET] if y is None and takes_y else y
         dropped.append(TARGET)

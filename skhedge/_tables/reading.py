@@ -52,7 +52,8 @@ def read_table(
         if is_real and (X.ndim == 2 or (one_row and X.ndim == 1)):
             values = np.array(X, FLOAT, order="C", ndmin=2)
             return Table(values, _unnamed(values.shape[1]))
-    X, may_repeat = as_batch(X), False
+    X = as_batch(X)
+    may_repeat = False
     index = columns = dates = None
     if (
         one_row
@@ -73,7 +74,8 @@ def read_table(
     elif (frame := as_pandas(X)) is not X:
         X = _indexed_by_dates(frame) if numeric else frame
     if isinstance(X, pd.DataFrame):
-        index, columns = X.index, tuple(X.columns.tolist())
+        index = X.index
+        columns = tuple(X.columns.tolist())
         if len(index):
             check_columns(X, columns, name)
             check_no_stray_row(index, name)

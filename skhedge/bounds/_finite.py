@@ -116,7 +116,8 @@ def first_order_bound(
 
 def _weights(losses: ArrayLike, rates: ArrayLike) -> tuple[Array, Array, Array]:
     """The losses and rates, checked, and the weights of each round."""
-    table, [rates, _] = finite_array(losses, "losses"), read_rates(rates)
+    table = finite_array(losses, "losses")
+    [rates, _] = read_rates(rates)
     if table.ndim != 2 or len(table) != len(rates) or not table.size:
         raise ValueError(
             f"losses must have a row for each of the {len(rates)} rates and a column "

@@ -246,10 +246,8 @@ def horizon_bound(
     16.17
     """
     T = check_count(horizon, "horizon")
-    M, L = (
-        check_positive(loss_range, "loss_range"),
-        check_positive(lipschitz, "lipschitz"),
-    )
+    M = check_positive(loss_range, "loss_range")
+    L = check_positive(lipschitz, "lipschitz")
     return L * space.diameter_bound + M * math.sqrt(
         T * log_covering_number(space, T) / 2
     )

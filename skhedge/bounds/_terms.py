@@ -42,7 +42,8 @@ def loss_constants(losses: Loss, space: ContinuumSpace) -> LossConstants:
     """
     if space.parameter_space is not space or not space.is_bounded:
         return LossConstants(*np.full((2, losses.n_rounds), np.inf))
-    ranges, L = exact_ranges(space, losses), losses.lipschitz_on(space)
+    ranges = exact_ranges(space, losses)
+    L = losses.lipschitz_on(space)
     if ranges is None:
         ranges = losses.ranges_on(space)
         if 0 < space.diameter < (D := space.diameter_bound):

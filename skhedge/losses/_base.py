@@ -127,14 +127,17 @@ class Loss(SavedValue, ABC):
             number, 1 for a vector. With one axis more, it holds many rounds, and
             the others are repeated to match. They are copied to `rows` as floats.
         """
-        rows, counts, table = [], set(), None
+        rows = []
+        counts = set()
+        table = None
         for name, (values, n_axes) in parameters.items():
             if n_axes == 0 and is_finite_number(values):
                 rows.append(np.array([float(values)]))
                 continue
             if n_axes == 1 and hasattr(values, "columns"):
                 table = read_table(values, False, name=name).finite(name)
-                values, self.labels = table.values, table.labels._replace(dates=None)
+                values = table.values
+                self.labels = table.labels._replace(dates=None)
             elif table and not n_axes and np.ndim(values):
                 values = read_target(values, table, name=name)
             array = finite_array(values, name)
@@ -155,7 +158,8 @@ class Loss(SavedValue, ABC):
             )
         if counts:
             rows = _repeated_to(max(counts), rows)
-        self._rows, self.is_one_round = tuple(rows), not counts
+        self._rows = tuple(rows)
+        self.is_one_round = not counts
 
     @property
     def rows(self) -> tuple[Array, ...]:
@@ -296,7 +300,8 @@ class Loss(SavedValue, ABC):
 
     def weighted_sum(self, points: Array, weights: Array, baselines: Array) -> Array:
         """The weighted sum over rounds of the values less their baselines."""
-        total, size = np.zeros(len(points)), max(1, _BLOCK // len(points))
+        total = np.zeros(len(points))
+        size = max(1, _BLOCK // len(points))
         for start in range(0, self.n_rounds, size):
             part = slice(start, start + size)
             values = self.take(part).values_at(points)

@@ -53,7 +53,8 @@ def _across_rungs(
     if not len(others := space.neighbours(point)):
         return 0.0
     points = np.vstack([point, others[space.contains(others)]])
-    steps, values = points[1:] - point, function(points)
+    steps = points[1:] - point
+    values = function(points)
     rises = values[1:] - values[0] - steps @ along
     return np.linalg.lstsq(steps[rises < np.inf], rises[rises < np.inf])[0]
 
@@ -62,7 +63,8 @@ def _differences(
     space: ContinuumSpace, function: Callable[[Array], Array], point: Array, step: float
 ) -> tuple[Array, Array]:
     """The gradient at this step, and the values that it is from."""
-    domain, [u] = space.parameter_space, space.to_parameters(point[None])
+    domain = space.parameter_space
+    [u] = space.to_parameters(point[None])
     if not space.is_bounded:
         steps = np.diag(step * np.maximum(np.abs(u), 1))
         rises, values = _central(function, u, steps)

@@ -105,7 +105,8 @@ class Fee(SavedValue):
         return shares, self.fixed * (sizes > _ROUNDING).sum(axis=1)
 
 
-_FREE, _GROSS = Fee(), LogWealth()
+_FREE = Fee()
+_GROSS = LogWealth()
 
 
 def read_fee(fee: Any) -> Fee:
@@ -245,8 +246,10 @@ class NetWealthLoss(Loss):
         """Each round's gradient, as if the number of trades stayed the same."""
         X, fee = self._rows[0], self._fee
         moves = np.maximum(X @ point, RUIN)[:, None] - X
-        costs, sides = fee.proportional * np.abs(moves), np.where(point < 0, -1, 1)
-        gross, sizes = moves[:, 0] + X[:, 0], np.abs(point)
+        costs = fee.proportional * np.abs(moves)
+        sides = np.where(point < 0, -1, 1)
+        gross = moves[:, 0] + X[:, 0]
+        sizes = np.abs(point)
         left = 1 - fee.fixed * (np.abs(moves) * sizes > _ROUNDING).sum(axis=1)
         pull = left - fee.proportional * np.sign(moves) @ sizes
         kept = np.maximum(left * gross - costs @ sizes, RUIN)
@@ -260,10 +263,8 @@ class NetWealthLoss(Loss):
     def taylor_sum(self, point: Array, weights: Array) -> Array:
         """With the Gauss-Newton Hessian: the fee only takes curvature away."""
         slopes = self._slopes(point)
-        value, hessian = (
-            self._compiled(point[None], weights),
-            (slopes.T * weights) @ slopes,
-        )
+        value = self._compiled(point[None], weights)
+        hessian = (slopes.T * weights) @ slopes
         return np.concatenate([value[0], weights @ slopes, hessian.ravel()])
 
 
@@ -295,9 +296,12 @@ def _net_losses(
     prices: Array, points: Array, proportional: float, fixed: float, weights: Array
 ) -> Array:
     """The loss of each round, a column of `prices`, or their weighted sum."""
-    (n_assets, n_rounds), size = prices.shape, _BLOCK_ROUNDS
+    n_assets, n_rounds = prices.shape
+    size = _BLOCK_ROUNDS
     out = np.zeros((1 if len(weights) else n_rounds, len(points)))
-    gross, cost, held = np.empty(size), np.empty(size), np.empty(n_assets + 1, np.int64)
+    gross = np.empty(size)
+    cost = np.empty(size)
+    held = np.empty(n_assets + 1, np.int64)
     for start in range(0, n_rounds, size):
         n = min(size, n_rounds - start)
         for p in range(len(points)):
@@ -312,7 +316,8 @@ def _net_losses(
                 for t in range(n):
                     gross[t] += s * x[t]
             for i in range(k):
-                s, x = abs(points[p, held[i]]), prices[held[i], start:]
+                s = abs(points[p, held[i]])
+                x = prices[held[i], start:]
                 for t in range(n):
                     traded = s * abs(gross[t] - x[t])
                     cost[t] += _cost(traded, gross[t], proportional, fixed)

@@ -53,7 +53,8 @@ class _BlackBox(Loss):
         self._functions, self._gradients = functions, gradients
         self.is_convex = bool(convex)
         if lipschitz is not None:
-            constants, n = np.asarray(lipschitz, float), len(functions)
+            constants = np.asarray(lipschitz, float)
+            n = len(functions)
             if constants.shape not in ((), (n,)) or not (constants >= 0).all():
                 raise ValueError(
                     f"lipschitz must be at least 0, and a number or of shape ({n},)."
@@ -88,7 +89,8 @@ class _BlackBox(Loss):
         return new
 
     def followed_by(self, others: Sequence[Self]) -> Self:
-        new, parts = super().followed_by(others), (self, *others)
+        new = super().followed_by(others)
+        parts = (self, *others)
         if not others:
             return new
         new._functions = np.concatenate([part._functions for part in parts])
@@ -126,7 +128,8 @@ class _BlackBox(Loss):
         self.is_convex, self._probes = record["convex"], record["probes"]
         self._functions = _from_runs(record["functions"], UserFunction, "loss")
         self._gradients = _from_runs(record["gradients"], VectorFunction, "gradient")
-        self._lipschitz, self._rows = record["lipschitz"], tuple(record["table"])
+        self._lipschitz = record["lipschitz"]
+        self._rows = tuple(record["table"])
         if self._probes is not None:
             self._times = record["fingerprints"][:, 0].astype(int)
             self._fingerprints = np.array(record["fingerprints"][:, 1:], order="C")
@@ -140,7 +143,8 @@ class _BlackBox(Loss):
         raise NotImplementedError
 
     def values_at(self, points: Array) -> Array:
-        probes, outer = self._probes, CURRENT.get()
+        probes = self._probes
+        outer = CURRENT.get()
         if outer is None:
             copy = points.copy("F") if probes is None else with_probes(points, probes)
             token = CURRENT.set(Evaluation())
@@ -294,7 +298,8 @@ class FunctionLoss(_BlackBox):
         convex: bool = False,
     ) -> None:
         if callable(function) and gradient is None:
-            functions, gradients = _repeated(UserFunction(function, "loss"), 1), None
+            functions = _repeated(UserFunction(function, "loss"), 1)
+            gradients = None
         else:
             functions, gradients = _frozen_in_step(function, gradient)
         self.is_one_round = callable(function)
@@ -361,7 +366,8 @@ class TableLoss(_BlackBox):
         takes_y = _takes_target(function, y)
         self.set_rows(X=(X, 1), y=(y if takes_y else 0, 0))
         self._rows = self._rows[: 1 + takes_y]
-        n, n_arguments = len(self._rows[0]), 2 + takes_y
+        n = len(self._rows[0])
+        n_arguments = 2 + takes_y
         functions = _repeated(UserFunction(function, "loss", n_arguments), n)
         if gradient is not None:
             gradient = _repeated(VectorFunction(gradient, "gradient", n_arguments), n)
@@ -373,7 +379,8 @@ class TableLoss(_BlackBox):
         if y is None:
             _takes_target(function, None)
         new = cls.__new__(cls)
-        new._rows, new.is_one_round = (X,) if y is None else (X, y), False
+        new._rows = (X,) if y is None else (X, y)
+        new.is_one_round = False
         copy = UserFunction(function, "loss", 1 + len(new._rows))
         new._functions = _repeated(copy, len(X))
         return new
@@ -388,7 +395,8 @@ class TableLoss(_BlackBox):
         return self._call_through(UserFunction.__call__, points)
 
     def _call_through(self, call: Callable[..., Array], points: Array) -> Array:
-        values, start = np.empty((self.n_rounds, len(points))), 0
+        values = np.empty((self.n_rounds, len(points)))
+        start = 0
         for function, run in groupby(self._functions):
             rounds = slice(start, start + len(list(run)))
             values[rounds] = call(

@@ -38,7 +38,8 @@ class LinearLoss(Loss):
         """From finite rows that nobody else holds, with no copy."""
         new = cls.__new__(cls)
         n_rounds, new.n_dims = coef.shape
-        new._rows, new.is_one_round = (coef, np.zeros(n_rounds)), False
+        new._rows = (coef, np.zeros(n_rounds))
+        new.is_one_round = False
         return new
 
     @property

@@ -94,7 +94,8 @@ class Link(PubliclyNamed, ABC):
         total = np.zeros(len(points))
         starts = range(0, len(X), _TILE_ROUNDS), range(0, len(points), _TILE_POINTS)
         for t, i in product(*starts):
-            rounds, some = slice(t, t + _TILE_ROUNDS), slice(i, i + _TILE_POINTS)
+            rounds = slice(t, t + _TILE_ROUNDS)
+            some = slice(i, i + _TILE_POINTS)
             total[some] += weights[rounds] @ self.value(
                 X[rounds] @ points[some].T, y[rounds, None]
             )
@@ -225,7 +226,8 @@ class LinkLoss(Loss):
     def gradient_pointer(self, space: ContinuumSpace) -> FunctionPointer:
         if (compiled := self._link._compiled_gradient) is None:
             return super().gradient_pointer(space)
-        (X, y), parameters = self._rows, self._link.kernel_parameters
+        X, y = self._rows
+        parameters = self._link.kernel_parameters
         if not (self._link.needs_y or parameters):
             return compiled(for_kernels(X))
         data = np.empty((len(X), X.shape[1] + 1 + len(parameters)))
@@ -240,7 +242,8 @@ class LinkLoss(Loss):
         return np.where(slopes < _STEEPEST, slopes, np.inf), np.ptp(z, axis=0)
 
     def lipschitz_on(self, space: ContinuumSpace) -> Array:
-        slopes, lengths = self._steepest(space)[0], space.lengths_along(self._rows[0])
+        slopes = self._steepest(space)[0]
+        lengths = space.lengths_along(self._rows[0])
         return np.where(lengths > 0, slopes, 0) * lengths
 
     def ranges_on(self, space: ContinuumSpace) -> Array:

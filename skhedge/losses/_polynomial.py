@@ -56,7 +56,8 @@ class PolynomialLoss(Loss):
             )
         degrees = powers.sum(axis=1)
         self._rows = coef[:, degrees > 0], coef[:, degrees == 0].sum(axis=1)
-        self._powers, self.n_dims = powers[degrees > 0].astype(int), powers.shape[1]
+        self._powers = powers[degrees > 0].astype(int)
+        self.n_dims = powers.shape[1]
 
     @property
     def is_quadratic(self) -> bool:  # type: ignore[override]
@@ -87,7 +88,8 @@ class PolynomialLoss(Loss):
 
     def _slopes(self, point: Array) -> tuple[Array, Array]:
         """The gradient and the Hessian of each term."""
-        unit, powers = np.eye(len(point), dtype=int), self._powers
+        unit = np.eye(len(point), dtype=int)
+        powers = self._powers
         once = powers[:, None] - unit
         twice = np.maximum(once[:, :, None] - unit, 0)
         gradients = powers * np.prod(point ** np.maximum(once, 0), axis=2)

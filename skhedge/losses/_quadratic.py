@@ -77,7 +77,8 @@ class QuadraticLoss(Loss):
         return is_semidefinite(Q + Q.mT, rounding)
 
     def lipschitz_on(self, space: ContinuumSpace) -> Array:
-        (low, high), n = space.bounds, space.n_dims
+        low, high = space.bounds
+        n = space.n_dims
         rows = self.taylor_rows((low + high) / 2)[:, 1:]
         sway = np.abs(rows[:, n:]).reshape(-1, n) @ ((high - low) / 2)
         return np.linalg.norm(np.abs(rows[:, :n]) + sway.reshape(-1, n), axis=1)
@@ -110,7 +111,8 @@ def _gradient(s: Any, n: int, row: Any, size: int) -> None:
 @vector_kernel
 def _values(Q: Array, center: Array, coordinates: Array) -> Array:
     n_dims, n_points = coordinates.shape
-    out, pull = np.zeros((len(Q), n_points)), np.empty(_TILE)
+    out = np.zeros((len(Q), n_points))
+    pull = np.empty(_TILE)
     for t in range(len(Q)):
         for start in range(0, n_points, _TILE):
             values = out[t, start : start + _TILE]

@@ -62,7 +62,8 @@ class Envelope(Link):
 
     def value(self, z: Array, y: Array) -> Array:
         """The loss at predictions `z`."""
-        (low, high, width), r = self.kernel_parameters, _writable(z)
+        low, high, width = self.kernel_parameters
+        r = _writable(z)
         r -= y
         if not width:
             return np.maximum(low * r, high * r, out=r)

@@ -16,7 +16,8 @@ Method = Callable[..., Any]
 def _guard_values(method: Method) -> Method:
     @wraps(method)
     def values_at(self: Any, points: Array) -> Array:
-        name, shape = type(self).__name__, (self.n_rounds, len(points))
+        name = type(self).__name__
+        shape = (self.n_rounds, len(points))
         if shape[0] == shape[1] > 1:  # then the transpose would look right
             return values_at(self, np.vstack([points, points[:1]]))[:, :-1]
         result = np.asarray(method(self, points.copy()))
@@ -48,7 +49,8 @@ def _guard_gradient(method: Method) -> Method:
 def _guard_lipschitz(method: Method) -> Method:
     @wraps(method)
     def lipschitz_on(self: Any, space: Any) -> Array:
-        constants, n = np.asarray(method(self, space), float), self.n_rounds
+        constants = np.asarray(method(self, space), float)
+        n = self.n_rounds
         if constants.shape not in ((), (n,)) or not (constants >= 0).all():
             raise ValueError(
                 f"{type(self).__name__}.lipschitz_on must return a number or shape "

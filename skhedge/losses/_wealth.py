@@ -64,7 +64,8 @@ class LogWealth(Link):
             or len(points) < _FEWEST_POINTS
         ):
             return super().total(X, y, points, weights)
-        X, points = X.astype(np.float64, "C"), points.astype(np.float64, "C")
+        X = X.astype(np.float64, "C")
+        points = points.astype(np.float64, "C")
         return -weights[0] * _log_wealth(X, points)
 
     def check(self, X: Array, y: Array) -> None:
@@ -108,9 +109,13 @@ def _minus_log(z: Array) -> None:
 @vector_kernel
 def _log_wealth(X: Array, points: Array) -> Array:
     """Σ log(x·s). With few assets, a matrix product would spend its time on memory."""
-    (n_rounds, n_assets), size = X.shape, _BLOCK_POINTS
-    total, tile = np.zeros(len(points)), np.zeros((n_assets + 3, size))
-    a, b, wealth = np.empty(size), np.empty(size), np.ones(size)
+    n_rounds, n_assets = X.shape
+    size = _BLOCK_POINTS
+    total = np.zeros(len(points))
+    tile = np.zeros((n_assets + 3, size))
+    a = np.empty(size)
+    b = np.empty(size)
+    wealth = np.ones(size)
     x = np.zeros((2, n_assets + 3))
     for start in range(0, len(points), size):
         n = min(size, len(points) - start)
@@ -138,7 +143,8 @@ def _log_wealth(X: Array, points: Array) -> Array:
                 wealth[i] *= larger(a[i], 0.0) * larger(b[i], 0.0)
             if t % 8 == 6 or t + 2 >= n_rounds:  # eight rounds share a logarithm
                 for i in range(size):
-                    a[i], wealth[i] = log(wealth[i]), 1.0
+                    a[i] = log(wealth[i])
+                    wealth[i] = 1.0
                 for i in range(n):
                     total[start + i] += a[i]
     return total

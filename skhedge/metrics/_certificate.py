@@ -56,14 +56,18 @@ def _on_body(
 
 def _below(losses: list[Loss], points: Array, levels: Array) -> tuple[Array, Array]:
     """In which rounds, and at which points, L_t is under its level."""
-    rounds, found = np.zeros(len(levels), bool), np.zeros(len(points), bool)
+    rounds = np.zeros(len(levels), bool)
+    found = np.zeros(len(points), bool)
     if not len(points):
         return rounds, found
-    total, t, size = np.zeros(len(points)), 0, max(1, _BLOCK // len(points))
+    total = np.zeros(len(points))
+    t = 0
+    size = max(1, _BLOCK // len(points))
     for loss in losses:
         for start in range(0, loss.n_rounds, size):
             values = loss.take(slice(start, start + size)).values_at(points)
-            sums, block = total + np.cumsum(values, axis=0), slice(t, t + len(values))
+            sums = total + np.cumsum(values, axis=0)
+            block = slice(t, t + len(values))
             # An infinite value refutes the Lipschitz constant.
             below = (sums < levels[block, None]) | np.isinf(sums)
             rounds[block] = below.any(axis=1)

@@ -44,7 +44,8 @@ def crps(
     if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
         raise ValueError(f"quantiles must lie between 0 and 1, got {levels}.")
     _check_labels(y, forecasts, levels, sample_weight)
-    y, forecasts = np.asarray(y, float).ravel(), np.asarray(forecasts, float)
+    y = np.asarray(y, float).ravel()
+    forecasts = np.asarray(forecasts, float)
     if forecasts.shape != (len(y), len(levels)):
         raise ValueError(
             f"forecasts must have shape {(len(y), len(levels))}, for the rounds and "

@@ -168,7 +168,9 @@ def _curve(
     before = state_for(learner, stream)
     if isinstance(against, pd.DataFrame):
         check_aligned(stream, against, "against")
-    against, moving, action = by_name(against, before.labels), None, None
+    against = by_name(against, before.labels)
+    moving = None
+    action = None
     if is_moving(against, n_switches, before.space.n_dims):
         moving = comparator_losses(before.space, stream.losses, against, n_switches)
     elif against is not None:
@@ -184,7 +186,11 @@ def _curve(
     steps = _steps(before, whole if sums else _cut(whole, reported), n_runs, n_jobs)
     bar = tqdm(total=reported[-1], unit=" rounds", disable=not verbose)
 
-    luck, blocks, rates, norms, lead = np.zeros(n_runs), [], [], [], np.zeros(1)
+    luck = np.zeros(n_runs)
+    blocks = []
+    rates = []
+    norms = []
+    lead = np.zeros(1)
     played, gaps = [], []
     for state, loss, trace in steps:
         start, stop = before.strategy.n_rounds, state.strategy.n_rounds
@@ -197,7 +203,8 @@ def _curve(
                 else moving[start:stop]
             )
             lead = lead[-1] + np.cumsum(trace.losses - rival)
-            regret, gap = lead[at], np.full(len(t), np.inf)
+            regret = lead[at]
+            gap = np.full(len(t), np.inf)
         elif sums:
             regret, gap = _running_regret(before, loss, trace, at)
         else:
@@ -252,16 +259,19 @@ def _steps(
     n_jobs: int | None,
 ) -> Iterator[tuple[State, Loss, Trace]]:
     """As `State.run`. Runs share the density, so workers take blocks of rounds."""
-    wanted, n_workers = Wanted(n_runs=n_runs), effective_n_jobs(n_jobs)
+    wanted = Wanted(n_runs=n_runs)
+    n_workers = effective_n_jobs(n_jobs)
     if not n_runs or n_workers == 1:
         yield from state.run(losses, wanted)
         return
-    n_rounds, size = sum(loss.n_rounds for loss in losses), 1 + 2**20 // n_runs
+    n_rounds = sum(loss.n_rounds for loss in losses)
+    size = 1 + 2**20 // n_runs
     losses = _cut(losses, np.append(np.arange(size, n_rounds, size), n_rounds))
     steps = state.run(losses, Wanted())
     with Parallel(n_jobs, prefer="threads") as parallel:
         while batch := list(islice(steps, 4 * n_workers)):
-            starts, state = [state, *(step[0] for step in batch)], batch[-1][0]
+            starts = [state, *(step[0] for step in batch)]
+            state = batch[-1][0]
             replays = parallel(
                 delayed(_runs)(start, step[1], wanted)
                 for start, step in zip(starts, batch)
@@ -350,8 +360,10 @@ def _running_regret(
 def _summarise(rows: Array, quantiles: Sequence[float]) -> list[Array]:
     """The mean and quantiles of each row; a full sort is faster than numpy.quantile."""
     rows.sort(axis=1)
-    last, summary = rows.shape[1] - 1, [rows.mean(axis=1)]
+    last = rows.shape[1] - 1
+    summary = [rows.mean(axis=1)]
     for whole, part in (divmod(q * last, 1) for q in quantiles):
-        below, above = rows[:, int(whole)], rows[:, min(int(whole) + 1, last)]
+        below = rows[:, int(whole)]
+        above = rows[:, min(int(whole) + 1, last)]
         summary.append(below + part * (above - below))
     return summary

@@ -45,7 +45,8 @@ class RegretScorer(PubliclyNamed):
             return learner.score(X, y)
         stream = read_stream(learner, X, y, ordered=False)
         state = state_for(learner, stream)
-        tested, luck = CumulativeLoss.on(state.space), 0.0
+        tested = CumulativeLoss.on(state.space)
+        luck = 0.0
         against = by_name(self.against, state.labels)
         moves = is_moving(against, self.n_switches, state.space.n_dims)
         if moves and self.rounds == "all" and state.strategy.n_rounds:
@@ -55,10 +56,8 @@ class RegretScorer(PubliclyNamed):
             )
         own, realised = [], self.loss == "realised"
         for after, block, trace in state.run(stream.losses, Wanted(actions=realised)):
-            state, charged = (
-                after,
-                block.values_played(trace.actions) if realised else trace.losses,
-            )
+            state = after
+            charged = block.values_played(trace.actions) if realised else trace.losses
             if charged.max() == np.inf:
                 return -np.inf
             luck += np.sum(charged - trace.losses)

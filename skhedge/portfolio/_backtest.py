@@ -69,7 +69,8 @@ class Backtest(Saved):
     ) -> None:
         self.learner, self._market = learner, market
         self._is_due, self._fee = is_due, fee
-        ledger, (index, columns) = self._ledger(targets), market.relatives.axes
+        ledger = self._ledger(targets)
+        index, columns = market.relatives.axes
         self.weights = pd.DataFrame(ledger.weights[:-1], index, columns)
         self.next_weights = pd.Series(ledger.weights[-1], columns)
         self.wealth = self._by_period(ledger.wealth, "wealth")
@@ -116,10 +117,12 @@ class Backtest(Saved):
             return pd.Series(1.0, assets)
         space: ContinuumSpace
         if self.learner is None:
-            space, hints = Simplex(len(assets)), None
+            space = Simplex(len(assets))
+            hints = None
         else:
             state = fitted_state(self.learner)
-            space, hints = state.space, state.strategy.hints()
+            space = state.space
+            hints = state.strategy.hints()
         # To a constant mix, all the periods from one trade to the next are one.
         X = self._market.between_trades(self._is_due)
         total = CumulativeLoss.on(space).add(NetWealth(self._fee)(X), np.zeros(len(X)))
@@ -157,7 +160,8 @@ class Backtest(Saved):
         if periods_per_year is None:
             periods_per_year = periods_in_a_year(self.wealth.index)
         per_year = check_positive(periods_per_year, "periods_per_year")
-        returns, years = self.returns, len(self.wealth) / per_year
+        returns = self.returns
+        years = len(self.wealth) / per_year
         deviation = returns.std(ddof=1)
         volatility = 0.0 if deviation < _RISKLESS else deviation * np.sqrt(per_year)
         sharpe = returns.mean() * per_year / volatility if volatility > 0 else np.nan
@@ -209,7 +213,8 @@ class Backtest(Saved):
         )
 
     def __repr__(self) -> str:
-        wealth, worst = self.wealth.iloc[-1], self.drawdown.max()
+        wealth = self.wealth.iloc[-1]
+        worst = self.drawdown.max()
         summary = f"wealth {wealth:.4g}, worst drawdown {worst:.1%}"
         return f"<Backtest: {len(self.wealth)} periods, {summary}>"
 

@@ -67,7 +67,8 @@ class Market(NamedTuple):
 
     def between_trades(self, is_due: Array) -> Array:
         """As `as_learnt`, but each row runs from one trade to the next."""
-        trades, is_listed = np.flatnonzero(is_due[:-1]), self.is_listed[:-1]
+        trades = np.flatnonzero(is_due[:-1])
+        is_listed = self.is_listed[:-1]
         moves = np.where(is_listed, self.relatives.to_numpy(), 1.0)
         relatives = np.multiply.reduceat(moves, trades)
         return survivable(with_average(relatives, ~is_listed[trades]))
@@ -82,7 +83,9 @@ class Market(NamedTuple):
         pauses = np.flatnonzero(is_paused.any(axis=1) & is_due)
         changes = np.flatnonzero(np.diff(is_due)) + 1
         edges = np.unique([0, *pauses, *(pauses + 1), *changes, n_periods])
-        held, now, blocks = np.zeros(n_assets), 1.0, []
+        held = np.zeros(n_assets)
+        now = 1.0
+        blocks = []
         for start, stop in pairwise(edges):
             is_priced, moves = self.is_priced[start:stop], relatives[start:stop]
             if is_due[start]:
@@ -103,13 +106,15 @@ class Market(NamedTuple):
             wealth, fees = _compound(now, growth, shares, amounts)
             turnover = np.abs(trades).sum(axis=1) * (np.append(now, wealth[:-1]) > 0)
             blocks.append((weights, wealth, turnover, fees))
-            held, now = drifted[-1], float(wealth[-1])
+            held = drifted[-1]
+            now = float(wealth[-1])
         return Ledger(*map(np.concatenate, zip(*blocks)))
 
 
 def _grown(weights: Array, relatives: Array) -> tuple[Array, Array]:
     """The growth in each period, and the weights as prices have left them."""
-    holdings, cash = weights * relatives, 1 - weights.sum(axis=1)
+    holdings = weights * relatives
+    cash = 1 - weights.sum(axis=1)
     growth = holdings.sum(axis=1) + np.where(np.abs(cash) > ROUNDING, cash, 0)
     return growth, holdings / np.where(growth > 0, growth, 1)[:, None]
 

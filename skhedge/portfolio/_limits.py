@@ -30,11 +30,14 @@ def read_limits(
             f"{upper[j]:g}."
         )
     n = labels.n_features_in_
-    simplex, A, b = Simplex(n, lower, upper), np.empty((0, n)), np.empty(0)
+    simplex = Simplex(n, lower, upper)
+    A = np.empty((0, n))
+    b = np.empty(0)
     for group in groups or ():
         row, least, most = _read_group(group, labels)
         _check_reachable(group, row, simplex)
-        A, b = np.vstack([A, -row, row]), np.append(b, [-least, most])
+        A = np.vstack([A, -row, row])
+        b = np.append(b, [-least, most])
     A, b = A[b != np.inf], b[b != np.inf]
     if len(b):
         result = linprog(np.zeros(n), A, b, np.ones((1, n)), 1, np.c_[lower, upper])
@@ -55,7 +58,8 @@ def _by_asset(limit: Any, default: float, name: str, labels: Labels) -> Array:
                 f"the {n} assets, got {limits.shape}."
             )
         return np.full(n, limits)
-    limits, is_given = np.full(n, default), np.zeros(n, bool)
+    limits = np.full(n, default)
+    is_given = np.zeros(n, bool)
     for asset, value in limit.items():
         positions = _positions(asset, name, labels)
         if len(positions) > 1:
@@ -106,7 +110,8 @@ def _check_reachable(group: Any, row: Array, simplex: Simplex) -> None:
 
 def _positions(asset: Any, name: str, labels: Labels) -> list[int]:
     """Every column that has this ticker, or else the one at this position."""
-    columns, n = list(labels.columns or ()), labels.n_features_in_
+    columns = list(labels.columns or ())
+    n = labels.n_features_in_
     if found := [j for j, column in enumerate(columns) if column == asset]:
         return found
     if isinstance(asset, int | np.integer) and 0 <= asset < n:

@@ -72,17 +72,20 @@ class PriceRelatives(OneToOneFeatureMixin, TransformerMixin, Estimator):
         if is_empty(X := as_batch(X, self._seen)):
             n_assets = self._seen.n_features_in_ if self._seen else np.shape(X)[-1]
             return np.empty((0, n_assets))
-        table, seen = read_table(X, True), self._seen
+        table = read_table(X, True)
+        seen = self._seen
         last = self.last_prices_ if seen else None
         if seen and (places := table.labels.places_of(seen)):
-            seen, n_assets = seen.widened(table.labels), table.labels.n_features_in_
+            seen = seen.widened(table.labels)
+            n_assets = table.labels.n_features_in_
             last = with_columns(self.last_prices_[None], places, n_assets, np.nan)[0]
         return self._learn(table, seen, last)
 
     @locked
     def transform(self, X: Any) -> Array:
         """The relatives, of shape (n_rounds, n_assets)."""
-        seen, table = self._labels, read_table(as_batch(X, self._seen), False)
+        seen = self._labels
+        table = read_table(as_batch(X, self._seen), False)
         table.labels._replace(dates=None).after(seen, type(self).__name__)
         last = self.last_prices_ if table.labels.follows(seen) else None
         return self._marked(to_relatives(table, self.holds, last, True)[0], table)

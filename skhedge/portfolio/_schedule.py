@@ -14,7 +14,8 @@ from pandas.tseries.frequencies import to_offset
 from skhedge._numerics.arrays import Array, check_count
 from skhedge._tables import as_dates
 
-_DAY, _YEAR = pd.Timedelta(days=1), pd.Timedelta(days=365.25)
+_DAY = pd.Timedelta(days=1)
+_YEAR = pd.Timedelta(days=365.25)
 _SATURDAY = 5
 _TRADING_DAYS = 252
 _USUAL_COUNTS = (365, _TRADING_DAYS, 52, 26, 12, 4, 2, 1)  # of periods in a year

@@ -106,10 +106,8 @@ class UniversalPortfolio(ContinuumHedge):
     def _widened(self, state: State, new: Labels, places: list[int]) -> State:
         if self.space is None and state.labels:
             limits = self.lower, self.upper, self.groups
-            before, after = (
-                read_limits(*limits, state.labels),
-                read_limits(*limits, new),
-            )
+            before = read_limits(*limits, state.labels)
+            after = read_limits(*limits, new)
             pairs = zip(before[:3], after[:3])
             if not all(np.array_equal(old, wide[..., places]) for old, wide in pairs):
                 raise ValueError(

@@ -24,7 +24,8 @@ def read_weights(
         weights = pd.Series(weights).rename(None)
     if np.ndim(weights) == 1:  # a constant mix
         table = read_table(weights, True, name="weights")
-        starts, is_new = np.zeros(1, int), np.ones(calendar.n_starts, bool)
+        starts = np.zeros(1, int)
+        is_new = np.ones(calendar.n_starts, bool)
     else:
         table = read_table(weights, False, name="weights")
         starts = _starts(table, calendar)
@@ -63,7 +64,8 @@ def _starts(table: Table, calendar: Calendar) -> Array:
 
 def _places(table: Table, assets: pd.Index) -> Array:
     """The market's column for each one of the table."""
-    names, n = pd.Index(table.labels.columns or ()), table.labels.n_features_in_
+    names = pd.Index(table.labels.columns or ())
+    n = table.labels.n_features_in_
     if names.empty or names.equals(assets):
         if n != len(assets):
             raise ValueError(

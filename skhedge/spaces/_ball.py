@@ -105,7 +105,8 @@ class Ball(ConvexSpace):
 
     @cached_property
     def local_frame(self) -> Frame:
-        axes, scales = np.eye(self.n_dims), np.full(self.n_dims, self.radius)
+        axes = np.eye(self.n_dims)
+        scales = np.full(self.n_dims, self.radius)
         return Frame.build(self._center, axes, scales, Slabs(axes, *self.bounds))
 
     @property
@@ -114,8 +115,10 @@ class Ball(ConvexSpace):
 
     def _polar(self, cube: Array) -> tuple[Array, Array]:
         """Polar or spherical coordinates, with a radius that has a sign."""
-        r, angles = self.radius * (2 * cube[:, 0] - 1), np.pi * cube[:, 1:].T
-        steps, element = r[:, None], np.full(len(cube), 2 * self.radius)
+        r = self.radius * (2 * cube[:, 0] - 1)
+        angles = np.pi * cube[:, 1:].T
+        steps = r[:, None]
+        element = np.full(len(cube), 2 * self.radius)
         for angle in angles:
             last = steps[:, -1]
             element = element * np.pi * np.abs(last)
@@ -132,7 +135,8 @@ class Ball(ConvexSpace):
 
     def newton_step(self, point: Array, hessian: Array, gradient: Array) -> Array:
         """Raise the curvature until the minimiser is in the ball."""
-        z, (curvatures, axes) = self.local_frame.to_z(point), np.linalg.eigh(hessian)
+        z = self.local_frame.to_z(point)
+        curvatures, axes = np.linalg.eigh(hessian)
         pull, extra = (hessian @ z - gradient) @ axes, 0.0
         if np.linalg.norm(pull / curvatures) > 1:
             most = 2 * np.linalg.norm(pull)

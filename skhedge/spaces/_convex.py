@@ -185,7 +185,8 @@ class ConvexSpace(ContinuumSpace):
 
     def _lattice(self, radius: float) -> Array:
         """Points, perhaps outside, that come within `radius` of all in the body."""
-        (axes, ends), points = self._span, self.middle_point[None]
+        axes, ends = self._span
+        points = self.middle_point[None]
         for axis, (low, high), k in zip(axes, ends.T, self._lattice_sides(radius)):
             steps = np.linspace(low, high, k) if k > 1 else [(low + high) / 2]
             points = (points[:, None] + np.outer(steps, axis)).reshape(-1, self.n_dims)
@@ -206,12 +207,14 @@ def admm_step(
         return free
     # The projection is Euclidean, so steps are taken in the set's own coordinates.
     curvatures, axes = np.linalg.eigh(frame.inverse @ hessian @ frame.inverse.T)
-    curvatures, slope = np.maximum(curvatures, 0), frame.inverse @ gradient
+    curvatures = np.maximum(curvatures, 0)
+    slope = frame.inverse @ gradient
     penalty = curvatures.mean() + np.linalg.norm(slope) / body.diameter
     step, dual = np.zeros((2, body.n_dims))
     for _ in range(_MOST_ADMM_STEPS):
         pull = (penalty * (step - dual) - slope) @ axes
-        unconstrained, last = axes @ (pull / (curvatures + penalty)), step
+        unconstrained = axes @ (pull / (curvatures + penalty))
+        last = step
         step = project((point + unconstrained + dual)[None])[0] - point
         dual = dual + unconstrained - step
         violation = np.linalg.norm(unconstrained - step)
@@ -246,6 +249,7 @@ def triangulate(vertices: Array, frame: Frame) -> tuple[Array, Array]:
 
 def _collapse(vertices: Array, cube: Array) -> tuple[Array, Array]:
     """Collapse the unit cube onto a simplex (Duffy, 1982)."""
-    edges, steps = np.diff(vertices, axis=0), np.cumprod(cube, axis=1)
+    edges = np.diff(vertices, axis=0)
+    steps = np.cumprod(cube, axis=1)
     size = np.linalg.svdvals(edges).prod()
     return vertices[0] + steps @ edges, size * steps[:, :-1].prod(axis=1)

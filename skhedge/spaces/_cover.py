@@ -54,7 +54,8 @@ def _lattice(domain: Covered, radius: float) -> Array:
     for piece in domain.disjoint_pieces:
         reach = _reach(piece, radius)
         grid = piece.body._lattice(reach)
-        points, outside = grid, ~piece.body.contains_unchecked(grid)
+        points = grid
+        outside = ~piece.body.contains_unchecked(grid)
         if outside.any():
             # Projection brings a point no farther from any point of a convex body.
             points = grid.copy()
@@ -127,7 +128,8 @@ def covering_radius(space: Covered, points: Array) -> float:
     farthest, most = 0.0, space.diameter_bound
     if space.intrinsic_dims > _MOST_PROVEN_DIMS or not space._is_listed:
         return most
-    pieces, tree = _all_pieces(space), KDTree(points)
+    pieces = _all_pieces(space)
+    tree = KDTree(points)
     n_points = min(max(_DENSER * len(points), _FEWEST_TESTED), _MOST_TESTED) // len(
         pieces
     )

@@ -41,7 +41,8 @@ class Euclidean(ContinuumSpace):
         self.n_dims = self.intrinsic_dims = n = within_limit(
             check_count(n_dims, "n_dims"), "coordinates"
         )
-        self.middle_point, self.flat_directions = np.zeros(n), np.empty((0, n))
+        self.middle_point = np.zeros(n)
+        self.flat_directions = np.empty((0, n))
         self.probe_points = np.random.default_rng(0).standard_normal((N_PROBES, n))
         self.probe_points[0] = 0
 
@@ -77,7 +78,8 @@ class Euclidean(ContinuumSpace):
 
     def argmin_quadratic(self, point: Array, gradient: Array, hessian: Array) -> Any:
         curvatures, axes = np.linalg.eigh(hessian)
-        slopes, curved = gradient @ axes, curvatures > 1e-14 * curvatures[-1]
+        slopes = gradient @ axes
+        curved = curvatures > 1e-14 * curvatures[-1]
         sloping = np.abs(slopes[~curved]) > 1e-6 * np.linalg.norm(slopes)
         if sloping.any() or curvatures[0] < -1e-12 * curvatures[-1]:
             return None

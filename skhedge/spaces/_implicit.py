@@ -64,7 +64,8 @@ class ImplicitSpace(ContinuumSpace):
             raise TypeError(
                 f"within must be a space that is not mapped, got {within!r}."
             )
-        self._membership, self._within = UserFunction(membership, "membership"), within
+        self._membership = UserFunction(membership, "membership")
+        self._within = within
         self.disjoint_pieces, self.covering_pieces = restricted(
             within, lambda p: Piece(p.body, p.holes, (*p.tests, self._test))
         )

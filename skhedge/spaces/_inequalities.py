@@ -118,7 +118,9 @@ def _guess_units(A: Array, room: Array, quantile: float | None) -> Array:
     if quantile is None:
         distances = np.abs(room[room != 0])
         return np.full(A.shape[1], np.median(distances) if len(distances) else 1.0)
-    sizes, reach, units = np.abs(A), np.abs(room), np.zeros(A.shape[1])
+    sizes = np.abs(A)
+    reach = np.abs(room)
+    units = np.zeros(A.shape[1])
     while len(columns := np.flatnonzero((units == 0) & sizes[reach > 0].any(axis=0))):
         for j in columns:
             rows = (reach > 0) & (sizes[:, j] > 0)
@@ -131,14 +133,16 @@ def _guess_units(A: Array, room: Array, quantile: float | None) -> Array:
 
 def _refined(A: Array, b: Array, origin: Array, units: Array) -> Shape:
     """The shape, from first coordinates that are corrected until they fit it."""
-    n, basis = len(units), np.diag(units)
+    n = len(units)
+    basis = np.diag(units)
     directions = np.vstack([np.eye(n), -np.eye(n), A])
     for _ in range(_MOST_PASSES):
         rows, limits = with_unit_normals(A @ basis.T, _room(A, b, origin))
         z = np.array([lowest(basis @ d, rows, limits) for d in directions])
         tips = origin + z @ basis
         origin = origin + z.mean(axis=0) @ basis
-        extents, noise = np.ptp(tips, axis=0), _ROUNDING * n * np.abs(tips).max(axis=0)
+        extents = np.ptp(tips, axis=0)
+        noise = _ROUNDING * n * np.abs(tips).max(axis=0)
         varies = extents > noise + _ROUNDING * n * units
         units = np.where(varies, extents, units)
         slack = np.abs(A) @ (_FLAT * units + noise)
@@ -171,7 +175,8 @@ def _refined(A: Array, b: Array, origin: Array, units: Array) -> Shape:
         raise EmptySetError(_EMPTY)
     is_round = thinness.max(initial=0) < _ASPECT
     if is_round and not flat.any():
-        axes, scales = np.eye(n), extents
+        axes = np.eye(n)
+        scales = extents
     elif is_round and units.max() < _ASPECT * units.min():
         axes = null_space(A[flat], _FLAT).T
         scales = np.maximum(np.ptp(tips @ axes.T, axis=0), units.min() / _ASPECT)

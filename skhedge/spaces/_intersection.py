@@ -70,7 +70,8 @@ def _of_boxes(first: Array, second: Array) -> ContinuumSpace:
     dims = np.where((low <= high).all(axis=1), (low < high).sum(axis=1), -1)
     if dims.max() < 0:
         raise EmptySetError("Every overlap of their boxes is empty.")
-    low, high = low[dims == dims.max()], high[dims == dims.max()]
+    low = low[dims == dims.max()]
+    high = high[dims == dims.max()]
     if len(low) == 1:
         return Box(low[0], high[0])
     return BoxUnion(list(map(Box, low, high))) if dims.max() else FiniteSpace(low)
@@ -96,9 +97,11 @@ def _limits(a: Simplex, b: ContinuumSpace) -> tuple[Array, Array]:
 def _of_sparse(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace | None:
     if not isinstance(a, SparseSimplex):
         return None
-    (_, _, most, buy_in, A, limits), further = a._rules, None
+    _, _, most, buy_in, A, limits = a._rules
+    further = None
     if isinstance(b, SparseSimplex):
-        most, buy_in = min(most, b._rules.most), max(buy_in, b._rules.buy_in)
+        most = min(most, b._rules.most)
+        buy_in = max(buy_in, b._rules.buy_in)
         further, b = (b._rules.A, b._rules.b), b._hull
     elif not isinstance(b, Box | Simplex):
         if not (further := inequalities(b)):
@@ -108,7 +111,8 @@ def _of_sparse(a: ContinuumSpace, b: ContinuumSpace) -> ContinuumSpace | None:
             )
         b = a._hull
     if further:
-        A, limits = np.vstack([A, further[0]]), np.append(limits, further[1])
+        A = np.vstack([A, further[0]])
+        limits = np.append(limits, further[1])
     low, high = _limits(a._hull, b)
     Simplex(a.n_dims, low, high)  # which says so if the limits leave nothing
     return SparseSimplex(a.n_dims, most, low, high, buy_in=buy_in, A=A, b=limits)
@@ -175,8 +179,10 @@ def _ends_within(segment: Box, A: Array, b: Array) -> Array:
 
     They coincide if that part is a point or nothing.
     """
-    [axis], ends = segment._free, segment.bounds.copy()
-    slopes, fixed = A[:, axis], np.delete(A, axis, 1) * np.delete(segment.low, axis)
+    [axis] = segment._free
+    ends = segment.bounds.copy()
+    slopes = A[:, axis]
+    fixed = np.delete(A, axis, 1) * np.delete(segment.low, axis)
     room = b - fixed.sum(axis=1)
     low = np.max(room[slopes < 0] / slopes[slopes < 0], initial=segment.low[axis])
     high = np.min(room[slopes > 0] / slopes[slopes > 0], initial=segment.high[axis])
@@ -238,11 +244,13 @@ class Intersection(ContinuumSpace):
         """On a convex set, by Dykstra's alternating projections."""
         if not (self.is_convex and self.disjoint_pieces[0].masked):
             return super().project_unchecked(points)
-        near, (first, second) = points, np.zeros((2, *points.shape))
+        near = points
+        first, second = np.zeros((2, *points.shape))
         for _ in range(_MOST_ALTERNATIONS):
             far = self._other.project(near + first)
             first = near + first - far
-            last, near = near, self._whole.project(far + second)
+            last = near
+            near = self._whole.project(far + second)
             second = far + second - near
             moved = np.abs([near - last, near - far]).max(initial=0)
             if moved <= _SETTLED * self._whole.diameter_bound:

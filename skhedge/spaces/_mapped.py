@@ -66,7 +66,8 @@ class MappedSpace(ContinuumSpace):
             )
         self._function = VectorFunction(function, "map")
         self._parameters = parameters
-        rng, self.disjoint_pieces = np.random.default_rng(0), parameters.disjoint_pieces
+        rng = np.random.default_rng(0)
+        self.disjoint_pieces = parameters.disjoint_pieces
         nodes = [p.body.even_points(_N_NODES, rng) for p in self.disjoint_pieces]
         nodes = [u[p.keeps(u)] for p, u in zip(self.disjoint_pieces, nodes)]
         stretches = [np.exp(self.log_stretch(u)) for u in nodes]
@@ -111,7 +112,8 @@ class MappedSpace(ContinuumSpace):
         steps = np.empty((len(u), self.intrinsic_dims, u.shape[1]))
         centres = u.copy()
         for piece in self.disjoint_pieces:
-            own, frame = piece.body.contains_unchecked(u), piece.body.local_frame
+            own = piece.body.contains_unchecked(u)
+            frame = piece.body.local_frame
             # Towards the middle, so that the steps stay inside.
             centres[own] = u[own] + _STEP * (frame.origin - u[own])
             steps[own] = _STEP * piece.body.inner_radius * frame.basis
@@ -157,7 +159,8 @@ class MappedSpace(ContinuumSpace):
     def to_parameters(self, points: Array) -> Array:
         """Damped Gauss-Newton from several landmarks, since a seam may lie between."""
         u = self._marks[KDTree(self._images).query(points, k=_N_STARTS)[1].ravel()]
-        aims, damping = points.repeat(_N_STARTS, axis=0), np.ones((len(u), 1))
+        aims = points.repeat(_N_STARTS, axis=0)
+        damping = np.ones((len(u), 1))
         misses = aims - self.to_actions(u)
         for _ in range(_MOST_STEPS):
             steps, moves = self._jacobians(u)

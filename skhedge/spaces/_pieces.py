@@ -116,7 +116,8 @@ class Piece:
 
     def edge(self, points: Array, reach: float) -> Array:
         """Points of the piece's edge within `reach` of `points`, which lie outside."""
-        frame, rng = self.body.local_frame, np.random.default_rng(0)
+        frame = self.body.local_frame
+        rng = np.random.default_rng(0)
         axes = frame.basis / np.linalg.norm(frame.basis, axis=1, keepdims=True)
         found = points[:0]
         for way in rng.standard_normal((_N_TRIALS * len(axes), len(axes))) @ axes:
@@ -297,7 +298,8 @@ def argmin_quadratic(
         body, frame = piece.body, piece.body.local_frame
         if not body._has_exact_steps:
             return None
-        best, inner = frame.origin, frame.basis @ hessian @ frame.basis.T
+        best = frame.origin
+        inner = frame.basis @ hessian @ frame.basis.T
         if len(inner):
             curvatures = np.linalg.eigvalsh(inner)
             slopes = frame.basis @ (gradient + hessian @ (best - point))

@@ -41,7 +41,8 @@ def _intersections(normals: Array) -> Array:
 
 def _analytic_centre(frame: Frame) -> Array:
     """The point with the largest product of slacks, which is the same in any units."""
-    (normals, _, high), z = frame.slabs, np.zeros(len(frame.basis))
+    normals, _, high = frame.slabs
+    z = np.zeros(len(frame.basis))
     if not len(z):
         return frame.to_points(z)
     for _ in range(_MOST_NEWTON_STEPS):
@@ -118,7 +119,8 @@ class Polytope(ConvexSpace):
     @cached_property
     def _weighted_draws(self) -> tuple[Array, Array]:
         """Importance draws z for the uniform distribution, and their log weights."""
-        n, rng = self.intrinsic_dims, np.random.default_rng(0)
+        n = self.intrinsic_dims
+        rng = np.random.default_rng(0)
         proposal = TruncatedGaussian(
             np.zeros((n, n)), np.zeros(n), self.local_frame.slabs
         )
@@ -152,7 +154,8 @@ class Polytope(ConvexSpace):
         return np.all(points @ self._A.T <= self._b + self._slack, axis=1)
 
     def project_unchecked(self, points: Array) -> Array:
-        frame, nearest = self.local_frame, points.copy()
+        frame = self.local_frame
+        nearest = points.copy()
         metric = frame.basis @ frame.basis.T
         for i in np.flatnonzero(~self.contains_unchecked(points)):
             pull = frame.basis @ (frame.origin - points[i])
@@ -173,7 +176,8 @@ class Polytope(ConvexSpace):
         pool = draws[
             rng.choice(len(draws), n_samples + _N_SPARE, p=softmax(log_weights))
         ]
-        z, (normals, low, high) = pool[:n_samples], self.local_frame.slabs
+        z = pool[:n_samples]
+        normals, low, high = self.local_frame.slabs
         for _ in range(_STEPS_PER_DIM * self.intrinsic_dims):
             # Chords along differences of draws suit the polytope's shape.
             step = np.subtract(
@@ -181,7 +185,8 @@ class Polytope(ConvexSpace):
             )
             step += 1e-6 * rng.standard_normal(z.shape)
             ends = (np.array([low, high])[:, None] - z @ normals.T) / (step @ normals.T)
-            first, last = ends.min(axis=0).max(axis=1), ends.max(axis=0).min(axis=1)
+            first = ends.min(axis=0).max(axis=1)
+            last = ends.max(axis=0).min(axis=1)
             z = z + step * (first + (last - first) * rng.random(n_samples))[:, None]
         return self.local_frame.to_points(z)
 

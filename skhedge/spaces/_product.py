@@ -41,7 +41,8 @@ def inequalities(space: ContinuumSpace) -> tuple[Array, Array] | None:
             return None
         return block_diag(first[0], second[0]), np.append(first[1], second[1])
     if isinstance(space, Box):
-        rows, (low, high) = np.eye(space.n_dims), space.bounds
+        rows = np.eye(space.n_dims)
+        low, high = space.bounds
     elif isinstance(space, Simplex):
         rows = np.vstack([np.eye(space.n_dims), np.ones(space.n_dims)])
         low, high = np.column_stack([space._limits, [1, 1]])
@@ -129,7 +130,8 @@ class Product(ContinuumSpace):
 
     def _split(self, points: Array) -> list[tuple[Any, Array]]:
         """Each factor with its own columns of `points`."""
-        (first, second), n = self.factors, self.factors[0].n_dims
+        first, second = self.factors
+        n = self.factors[0].n_dims
         return [(first, points[:, :n]), (second, points[:, n:])]
 
     @cached_property
@@ -285,7 +287,8 @@ class ConvexProduct(Product, ConvexSpace):
 
     def _chart(self, first: Chart, second: Chart, cube: Array) -> tuple[Array, Array]:
         n = self.factors[0].intrinsic_dims
-        (x, dx), (y, dy) = first(cube[:, :n]), second(cube[:, n:])
+        x, dx = first(cube[:, :n])
+        y, dy = second(cube[:, n:])
         return np.hstack([x, y]), dx * dy
 
     def argmin_linear(self, gradients: Array) -> Array:

@@ -37,10 +37,12 @@ class ProjectedBody(ConvexSpace):
     _has_exact_steps = False
 
     def __init__(self, space: ContinuumSpace) -> None:
-        self._space, self._box = space, Box(*space.bounds)
+        self._space = space
+        self._box = Box(*space.bounds)
         self._argmin_linear = getattr(space, "argmin_linear", None)
         self._boundary, normals = self._explore()
-        mean, middle = self._boundary.mean(axis=0), self._box.middle_point
+        mean = self._boundary.mean(axis=0)
+        middle = self._box.middle_point
         # In a symmetric set, rounding in the mean would spoil the zeros of actions.
         is_central = np.abs(mean - middle) <= _NUDGES[1] * np.ptp(self.bounds, axis=0)
         self._centre = np.where(is_central, middle, mean)
@@ -64,11 +66,13 @@ class ProjectedBody(ConvexSpace):
 
     def _explore(self) -> tuple[Array, Array]:
         """Points that span the set, and the normals of the plane that it lies in."""
-        frame, rng = self._box.local_frame, np.random.default_rng(0)
+        frame = self._box.local_frame
+        rng = np.random.default_rng(0)
         n = len(frame.basis)
         ways = np.vstack([np.eye(n), rng.standard_normal((_N_RANDOM_PROBES, n))])
         steps, middle = ways @ frame.basis, frame.origin
-        points, n_normals = np.empty((0, self.n_dims)), -1
+        points = np.empty((0, self.n_dims))
+        n_normals = -1
         while True:
             found = self._call("project", middle + np.vstack([steps, -steps]))
             points = np.vstack([points, found])
@@ -80,16 +84,19 @@ class ProjectedBody(ConvexSpace):
             if len(normals) in (0, n_normals):
                 return points, normals
             # A direction is flat only if steps along it are projected straight back.
-            steps, n_normals = self._box.diameter * normals, len(normals)
+            steps = self._box.diameter * normals
+            n_normals = len(normals)
 
     def _enclosure(self, normals: Array) -> ConvexSpace:
         """The part of the bounding box that lies in the plane with these normals."""
-        n, (low, high) = self.n_dims, self.bounds
+        n = self.n_dims
+        low, high = self.bounds
         if not len(normals):
             return self._box
         if len(normals) == 1 and np.ptp(np.append(self._boundary.sum(1), 1)) < _FLAT:
             return Simplex(n, low, high)
-        rows, levels = np.vstack([np.eye(n), normals]), normals @ self._centre
+        rows = np.vstack([np.eye(n), normals])
+        levels = normals @ self._centre
         limits = np.concatenate([high, levels, -low, -levels])
         return Polytope(np.vstack([rows, -rows]), limits)
 
@@ -170,7 +177,8 @@ class ProjectedBody(ConvexSpace):
         if self.contains_unchecked(pushed_out).all():  # `contains` allows for rounding
             return interpreted(lambda point: project(point[None])[0])
         share = min(_SAFETY * self._nudge(self._boundary.copy()), _NUDGES[-1])
-        kept, shift = np.full(self.n_dims, 1 - share), share * centre
+        kept = np.full(self.n_dims, 1 - share)
+        shift = share * centre
         return interpreted(lambda point: kept * project(point[None])[0] + shift)
 
     def _nudge(self, points: Array) -> float:

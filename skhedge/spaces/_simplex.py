@@ -81,7 +81,8 @@ class Simplex(ConvexSpace):
             np.maximum(low, 1 - high.sum() + high),
             np.minimum(high, 1 - low.sum() + low),
         )
-        self._low, self._high = low, np.where(high - low > _SLACK, high, low)
+        self._low = low
+        self._high = np.where(high - low > _SLACK, high, low)
         self._free = np.flatnonzero(self._high > low)
         self._caps = (self._high - low)[self._free]
         self._budget = 1 - low.sum()
@@ -198,11 +199,13 @@ class Simplex(ConvexSpace):
         )
 
     def _lattice(self, radius: float) -> Array:
-        steps, points = self._lattice_steps(radius), self._low[None].copy()
+        steps = self._lattice_steps(radius)
+        points = self._low[None].copy()
         left = np.array([steps])
         for i in self._free:  # every way to spend some of what is left
             ways = left + 1 if i < self._free[-1] else np.ones_like(left)
-            points, before = points.repeat(ways, axis=0), left.repeat(ways)
+            points = points.repeat(ways, axis=0)
+            before = left.repeat(ways)
             left = np.cumsum(ways).repeat(ways) - 1 - np.arange(len(points))
             points[:, i] += self._budget * ((before - left) / steps)
         return points
@@ -248,7 +251,9 @@ class Simplex(ConvexSpace):
         The widest one takes what is left. A negative λ is a positive one,
         counted down from the caps.
         """
-        tilt, caps, widest = abs(self._tilt), self._caps, self._caps.argmax()
+        tilt = abs(self._tilt)
+        caps = self._caps
+        widest = self._caps.argmax()
         u = rng.random((n_draws, len(caps)))
         amounts = -np.log1p(u * np.expm1(-tilt * caps)) / tilt if tilt else u * caps
         amounts[:, widest] += self._tilted_budget - amounts.sum(axis=1)
@@ -263,7 +268,8 @@ class Simplex(ConvexSpace):
     @property
     def _log_envelope(self) -> float:
         """The log of the volume that `_propose` would cover if every chance were 1."""
-        tilt, caps = abs(self._tilt), np.sort(self._caps)[:-1]
+        tilt = abs(self._tilt)
+        caps = np.sort(self._caps)[:-1]
         return tilt * self._tilted_budget + np.log(caps * exprel(-tilt * caps)).sum()
 
     def even_points(self, n_nodes: int, rng: np.random.Generator) -> Array:

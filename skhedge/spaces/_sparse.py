@@ -130,7 +130,8 @@ class SparseSimplex(ContinuumSpace):
         self.intrinsic_dims = max(s.envelope.intrinsic_dims for s in self._sizes)
 
     def _possible_sizes(self) -> list[_Size]:
-        (low, high, most, buy_in, *_), sizes = self._rules, []
+        low, high, most, buy_in, *_ = self._rules
+        sizes = []
         for j in range(1 if buy_in else most, most + 1):
             with suppress(ValueError):  # the limits leave no weights
                 envelope = Simplex(j, low.min() or buy_in, high.max())
@@ -182,7 +183,8 @@ class SparseSimplex(ContinuumSpace):
         self, size: _Size, n: int, rng: np.random.Generator, even: bool
     ) -> Array:
         """Portfolios of one size, independent or `even`; some may break the limits."""
-        j, n_assets = size.envelope.n_dims, len(self._assets)
+        j = size.envelope.n_dims
+        n_assets = len(self._assets)
         if even and size.log_count < math.log(n):
             every = rng.permutation(list(combinations(self._assets, j)))
             supports = every[np.arange(n) * len(every) // n]
@@ -231,7 +233,8 @@ class SparseSimplex(ContinuumSpace):
             starts = self.even_points(256, np.random.default_rng(0))
             return np.array([self.sparse_supports.nearest(s, starts) for s in points])
         # Among equal assets, the highest are held long and the lowest short.
-        (low, high, _, buy_in, *_), options = self._rules, []
+        low, high, _, buy_in, *_ = self._rules
+        options = []
         order = self._assets[
             np.argsort(-points[:, self._assets], axis=1, kind="stable")
         ]
@@ -271,7 +274,8 @@ class SparseSimplex(ContinuumSpace):
     def disjoint_pieces(self) -> tuple[Piece, ...]:
         if not self._is_listed:
             raise ValueError(f"This takes at most {_MOST_LISTED:,} choices of assets.")
-        rules, bodies = self._rules, list[ConvexSpace | None]()
+        rules = self._rules
+        bodies = list[ConvexSpace | None]()
         signs = (1.0, -1.0) if rules.buy_in and rules.low.any() else (1.0,)
         for j in (size.envelope.n_dims for size in self._sizes):
             for held, sides in product(

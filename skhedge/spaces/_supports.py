@@ -68,7 +68,8 @@ class Branch(NamedTuple):
 
     def body(self, rules: Rules, groups: bool = False) -> ConvexSpace | None:
         """The weights within these limits, and those of the groups; None if none."""
-        n, room = len(self.low), self.held | (self.held.sum() < rules.most)
+        n = len(self.low)
+        room = self.held | (self.held.sum() < rules.most)
         try:
             simplex = Simplex(n, self.low * room, self.high * room)
             return with_limits(simplex, rules.A, rules.b) if groups else simplex
@@ -108,8 +109,11 @@ class Supports:
         Each moves weight from one asset to another: about `step` between two that are
         held, or without a step, so that an asset is swapped, added or dropped.
         """
-        (n, n_dims), rows, held = points.shape, np.arange(len(points)), points != 0
-        j, keys = held.sum(axis=1), 1 - rng.random((n, n_dims), np.float32)
+        n, n_dims = points.shape
+        rows = np.arange(len(points))
+        held = points != 0
+        j = held.sum(axis=1)
+        keys = 1 - rng.random((n, n_dims), np.float32)
         kind = rng.random(n) * (1.6 if self.rules.buy_in else 1.0) * (step is None)
         adds, drops = (kind > 1) & (kind <= 1.3), kind > 1.3
         source = (keys * held).argmax(axis=1)
@@ -128,7 +132,8 @@ class Supports:
         valid &= ~drops | (size * points[rows, target] > 0)
         valid &= ~(adds | drops) | (self._levels[j] > -np.inf)
         # Adding and dropping undo each other (Green, 1995).
-        ratios, n_open = np.where(valid, 0.0, -np.inf), self._open.sum()
+        ratios = np.where(valid, 0.0, -np.inf)
+        n_open = self._open.sum()
         for at, sign, fewer, whole in (
             (adds & valid, 1, j, size),
             (drops & valid, -1, j - 1, new[rows, target]),
@@ -154,11 +159,10 @@ class Supports:
         best = self._climbed(objective, solve, starts)
         if not relaxed:
             return best._replace(lower_bound=-np.inf)
-        order, slack = count(), 1e-9 * abs(best.value)
-        queue, lower_bound = (
-            [(relaxed.lower_bound, next(order), root, relaxed.point)],
-            best.value,
-        )
+        order = count()
+        slack = 1e-9 * abs(best.value)
+        queue = [(relaxed.lower_bound, next(order), root, relaxed.point)]
+        lower_bound = best.value
         for _ in range(budget):
             if not queue or queue[0][0] >= best.value - slack:
                 break
@@ -167,10 +171,8 @@ class Supports:
                 if not (found := self._solved(child, solve, point)):
                     continue
                 if rules.allow(found.point[None])[0]:
-                    best, lower_bound = (
-                        min(best, found, key=_value),
-                        min(lower_bound, found.lower_bound),
-                    )
+                    best = min(best, found, key=_value)
+                    lower_bound = min(lower_bound, found.lower_bound)
                 else:
                     heapq.heappush(
                         queue, (found.lower_bound, next(order), child, found.point)
@@ -209,9 +211,13 @@ class Supports:
         self, objective: Callable[[Array], Array], solve: Solver, starts: Array
     ) -> Found:
         """Solve on the best choices of assets, then on those next to the winner."""
-        best, tried, width = Found(starts[0], np.inf, -np.inf), set[bytes](), 8
+        best = Found(starts[0], np.inf, -np.inf)
+        tried = set[bytes]()
+        width = 8
         while len(starts):
-            values, last, n_tried = objective(starts), best, len(tried)
+            values = objective(starts)
+            last = best
+            n_tried = len(tried)
             for i in np.argsort(values)[: np.sum(values < np.inf)]:
                 best = min(best, Found(starts[i], values[i], -np.inf), key=_value)
                 if len(tried) == n_tried + width:
@@ -222,12 +228,14 @@ class Supports:
                     best = min(best, found or best, key=_value)
             if best.value >= last.value - 1e-9 * abs(best.value):
                 break
-            starts, width = self._neighbours(best.point), 4
+            starts = self._neighbours(best.point)
+            width = 4
         return best
 
     def _neighbours(self, point: Array) -> Array:
         """The portfolios in which some or all of one holding goes to another asset."""
-        unit, parts = np.eye(len(point)), []
+        unit = np.eye(len(point))
+        parts = []
         for i in np.flatnonzero(point):
             for amount in (point[i], point[i] / 3, self.rules.buy_in or point[i] / 50):
                 near = point + amount * (unit - unit[i])

@@ -54,10 +54,8 @@ class Limits(NamedTuple):
         (n_assets,). What the limits leave no room for is cash.
         """
         kept = np.zeros(targets.shape[1]) if kept is None else kept
-        weights, is_priced = (
-            np.array(targets),
-            np.broadcast_to(is_priced, targets.shape),
-        )
+        weights = np.array(targets)
+        is_priced = np.broadcast_to(is_priced, targets.shape)
         for t in np.flatnonzero(((targets != kept) & ~is_priced).any(axis=1)):
             weights[t] = self._nearest(targets[t], is_priced[t], kept)
         return weights
@@ -93,7 +91,8 @@ class Limits(NamedTuple):
 
     def _on(self, assets: Array, target: Array, kept: Array) -> tuple[Array, float]:
         """The nearest portfolio of just `assets`, and the cost of its faults."""
-        weights, budget = kept.copy(), 1 - kept.sum()
+        weights = kept.copy()
+        budget = 1 - kept.sum()
         if len(assets):
             wish, low, high = target[assets], self.lower[assets], self.upper[assets]
             if self.buy_in:
@@ -149,7 +148,8 @@ def _within_groups(
         np.append(b, budget),
         bounds=[*bounds, *[(0, None)] * m],
     ).x[:n]
-    b, total = np.maximum(b, A @ start), start.sum()
+    b = np.maximum(b, A @ start)
+    total = start.sum()
     nearest = minimize(
         lambda s: ((s - wish) @ (s - wish) / 2, s - wish),
         start,

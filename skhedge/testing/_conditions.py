@@ -49,7 +49,8 @@ def _has_default_rates(learner: Any) -> bool:
 
 def applicable_promises(trial: Trial) -> list[int]:
     """The promises whose conditions hold."""
-    numbers, learners = [1, 2, 4, 5, 6], _with_members(trial.learner)
+    numbers = [1, 2, 4, 5, 6]
+    learners = _with_members(trial.learner)
     if all(map(_has_default_rates, learners)) and trial.in_other_units()[1]:
         numbers.append(3)
     losses = trial.as_losses(trial.stream(n_rounds=2))

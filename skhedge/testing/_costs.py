@@ -20,7 +20,8 @@ _MOST_BATCH_GROWTH = 1.2  # less, since the first batch also pays for the start
 
 def _count_calls(work: Callable[[], Any]) -> int:
     """The number of calls of functions, in Python or compiled, that `work` makes."""
-    count, profiler = 0, sys.getprofile()
+    count = 0
+    profiler = sys.getprofile()
 
     def note(frame: Any, event: str, argument: Any) -> None:
         nonlocal count

@@ -44,7 +44,8 @@ def _check_no_look_ahead(trial: Trial) -> None:
 
 
 def _check_batching(trial: Trial) -> None:
-    stream, tolerance = trial.stream(), trial.tolerance
+    stream = trial.stream()
+    tolerance = trial.tolerance
     whole, parts = trial.fresh(), trial.fresh()
     actions = trial.play(whole, stream)
     for i, (start, stop) in enumerate(pairwise(_CUTS)):
@@ -65,7 +66,8 @@ def _check_batching(trial: Trial) -> None:
     regret = trial.read(whole, "regret_")
     for learner, how in ((parts, "in parts"), (refitted, "after a second fit")):
         for name, expected in trial.summary(whole).items():
-            found, what = getattr(learner, name), f"{name} {how}"
+            found = getattr(learner, name)
+            what = f"{name} {how}"
             if name == "mean_":
                 trial.assert_near(found, expected, tolerance, what)
             else:
@@ -80,8 +82,10 @@ def _check_batching(trial: Trial) -> None:
 def _check_units(trial: Trial) -> None:
     stream, others = trial.in_other_units()
     plain = trial.fresh().fit(*stream.arguments)
-    mean, regret = trial.read(plain, "mean_"), trial.read(plain, "regret_")
-    draws, tolerance = trial.sample(plain, _N_DRAWS), _SHIFTED_SLACK * trial.tolerance
+    mean = trial.read(plain, "mean_")
+    regret = trial.read(plain, "regret_")
+    draws = trial.sample(plain, _N_DRAWS)
+    tolerance = _SHIFTED_SLACK * trial.tolerance
     for other, factor in others:
         changed = trial.fresh().fit(*other.arguments)
         what = "The losses were " + ("shifted." if factor == 1 else f"x {factor:g}.")
@@ -116,9 +120,11 @@ def _bad_calls(trial: Trial, stream: Stream) -> Iterator[tuple[Any, ...]]:
 
 def _check_failed_calls(trial: Trial) -> None:
     stream = trial.stream(n_rounds=2 * _N_AROUND_FAILURE)
-    before, after = stream.part(0, _N_AROUND_FAILURE), stream.part(_N_AROUND_FAILURE)
+    before = stream.part(0, _N_AROUND_FAILURE)
+    after = stream.part(_N_AROUND_FAILURE)
     twin = trial.fresh().fit(*before.arguments)
-    summary, actions = trial.summary(twin), trial.play(twin, after)
+    summary = trial.summary(twin)
+    actions = trial.play(twin, after)
     for method in ("fit", "partial_fit", "play"):
         for error, *arguments in _bad_calls(trial, after):
             learner = trial.fresh().fit(*before.arguments)
@@ -163,7 +169,8 @@ def _global_random_state() -> bytes:
 
 
 def _check_saving(trial: Trial) -> None:
-    state, stream = _global_random_state(), trial.stream()
+    state = _global_random_state()
+    stream = trial.stream()
     learner = trial.fresh(seed=None).fit(*stream.part(0, _MIDWAY).arguments)
     learner.sample()
     restored = pickle.loads(saved(learner))
