@@ -252,9 +252,8 @@ class ByGroup(MetaEstimatorMixin, Estimator):
 
     def _sharing_attributes(self) -> Self:
         new = super()._sharing_attributes()
-        new._streams = self._streams and self._streams.without(
-            []
-        )  # they change in place
+        # Streams change in place, so they are copied.
+        new._streams = self._streams and self._streams.without([])
         return new
 
     def _record(self) -> Record:

@@ -471,9 +471,8 @@ class ExpertAggregator(RegressorMixin, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan, tags.requires_fit = True, False
-        tags.no_validation = (
-            True  # scikit-learn's one way to let `predict` take a vector
-        )
+        # scikit-learn's one way to let `predict` take a vector.
+        tags.no_validation = True
         tags.regressor_tags.poor_score = True  # on features that are not forecasts
         return tags
 

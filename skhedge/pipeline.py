@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import Bunch, Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 
 from skhedge._driver.contextual import ContextualLearner
@@ -101,6 +102,16 @@ class OnlinePipeline(Estimator):
         if parameters:
             self.steps = Pipeline(self.steps).set_params(**parameters).steps
         return self
+
+    def get_metadata_routing(self) -> Any:
+        """A learner with features gets the metadata that it has requested."""
+        if not _has_features(self._last_step):
+            return super().get_metadata_routing()
+        mapping = MethodMapping()
+        for method in "fit", "partial_fit", "predict", "score":
+            mapping.add(caller=method, callee=method)
+        router = MetadataRouter(owner=self)
+        return router.add(learner=self._last_step, method_mapping=mapping)
 
     @locked
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:

@@ -21,12 +21,16 @@ _EVEN_SHARE = 0.35  # of the cells, which are spread evenly wherever play goes
 _FINEST = 2.0**-20  # of a piece's side, which may be far longer than play needs
 _LEAST_WIDTH = 2.0 ** (4 - KEY_BITS)  # of a cell's keys, which must stay apart
 _N_TRIALS = 64  # points that are tried in a cell whose middle lies outside the set
+_NONE = np.empty(0)
 
 
 class Grid(Value):
     """Cells as in `Coordinates`, with a `point` in each and its share of the volume."""
 
-    def __init__(self, space: ContinuumSpace, accuracy: float) -> None:
+    def __init__(
+        self, space: ContinuumSpace, accuracy: float, apart: Array | None = None
+    ) -> None:
+        """Even cells, and finer ones so that no two actions in `apart` share one."""
         is_finite = space.finite_points is not None
         self.coordinates = (FiniteCoordinates if is_finite else Coordinates)(space)  # type: ignore[arg-type]
         self.space, self.accuracy = space, accuracy
@@ -35,18 +39,31 @@ class Grid(Value):
         )
         self._n_cells = max(wanted, _CELLS_PER_PIECE * len(self.coordinates.pieces))
         ends = np.arange(len(self.coordinates.pieces) + 1.0)
-        self._divide(ends, np.append(0, self.coordinates.shares.cumsum()))
+        shares_below = np.append(0, self.coordinates.shares.cumsum())
+        keys = _NONE if apart is None else np.unique(self._keys_of(apart))
+        self._divide(ends, shares_below, keys)
+
+    def on_subset(self, subset: ContinuumSpace) -> Grid:
+        """Cells of a subset, which are as fine as these wherever those are finer."""
+        if subset.parameter_space is not subset:  # its map may have no inverse
+            return Grid(subset, self.accuracy)
+        if subset.finite_points is not None:
+            return Grid(subset, self.accuracy, self.points)  # for the nearest points
+        return Grid(subset, self.accuracy, self.points[subset.contains(self.points)])
 
     def following(self, usage: Array) -> Self:
         """Cells that are finer where these have more `usage`, which sums to 1."""
         keys = np.column_stack([self.starts, self.starts + self.widths]).ravel()
         below = np.append(0, usage.cumsum()).repeat(2)[1:-1]
         new = self.replace()
-        new._divide(keys, below)
+        new._divide(keys, below, _NONE)
         return new
 
-    def _divide(self, keys: Array, usage_below: Array) -> None:
-        """Halve the pieces until no cell has much volume or usage, in place."""
+    def _divide(self, keys: Array, usage_below: Array, apart: Array) -> None:
+        """Halve the pieces until no cell has much volume or usage, in place.
+
+        Nor does any hold two of the rising keys in `apart`.
+        """
         own = self.coordinates
         starts = np.arange(float(len(own.pieces)))
         widths = np.ones(len(own.pieces))
@@ -57,7 +74,8 @@ class Grid(Value):
             weights = (
                 _EVEN_SHARE * own.shares[pieces] * widths + (1 - _EVEN_SHARE) * usage
             )
-            is_halved = weights * self._n_cells > 1
+            n_apart = np.diff(apart.searchsorted(ends), axis=0)[0]
+            is_halved = (weights * self._n_cells > 1) | (n_apart > 1)
             if own.n_points:
                 counts = np.rint(own.boxes(starts, widths)[1] * own.n_points)
                 is_halved = (is_halved | (own.n_points <= _MOST_SINGLES)) & (counts > 1)
@@ -125,9 +143,12 @@ class Grid(Value):
         over_uniform = chances[np.arange(len(cells)), cells] / self.volumes[cells]
         return over_uniform * np.exp(self.coordinates.log_uniform(actions))
 
+    def _keys_of(self, actions: Array) -> Array:
+        return self.coordinates.keys(self.coordinates.of_actions(actions))
+
     def cells_of(self, actions: Array) -> Array:
         """The cell of each action; -1 if it has none."""
-        keys = self.coordinates.keys(self.coordinates.of_actions(actions))
+        keys = self._keys_of(actions)
         cells = np.searchsorted(self.starts, keys, "right") - 1
         is_in = (keys < (self.starts + self.widths)[cells]) & self.space.contains(
             actions

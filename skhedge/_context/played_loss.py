@@ -1,5 +1,6 @@
 """The policy of `ContextualBanditHedge`, and the estimate of its loss from a log."""
 
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -12,10 +13,11 @@ from skhedge._numerics.arrays import Array, summed
 from skhedge._numerics.jit import entry_point, vector_kernel
 from skhedge._rates.kernels import FIXED
 
-_BLOCK = 1024  # rows of a log at a time
 # For a sharp density, a 95% interval holds 80% with none, and is twice too wide with 2.
 _N_ADDED = 0.3
 _N_ERRORS = 3.0  # by which the weights' mean must fall short to show unlogged actions
+# The weights have a mean of at most 1. Rounded actions may raise it, but not this far.
+_MOST_MEAN_WEIGHT = 1.5
 
 
 class PlayedLossPolicy(Policy):
@@ -79,14 +81,21 @@ class PlayedLossPolicy(Policy):
         return new
 
     def estimate(
-        self, log: Samples, density: Array, confidence: float
+        self,
+        log: Samples,
+        density: Array,
+        confidence: float,
+        blocks: Iterable[tuple[slice, Grid | None]],
     ) -> tuple[float, float, float]:
-        """The doubly robust estimate of the mean loss, and the ends of its interval."""
-        grid = self.grid
+        """The doubly robust estimate of the mean loss, and the ends of its interval.
+
+        `blocks` are the rows of the log, each with the cells of its subset if any.
+        """
         y = log.y[:, 0]
         n = len(density)
         modelled, fitted, weights = np.empty((3, n))
-        for rows in (slice(start, start + _BLOCK) for start in range(0, n, _BLOCK)):
+        for rows, subset in blocks:
+            grid = subset or self.grid
             losses = self.forecast(log.X[rows], grid.points)
             chances = self.chances(losses, grid)
             cells = grid.cells_of(log.actions[rows])
@@ -94,6 +103,12 @@ class PlayedLossPolicy(Policy):
             fitted[rows] = losses[np.arange(len(cells)), cells]
             own = grid.densities(chances, cells, log.actions[rows])
             weights[rows] = np.where(cells >= 0, own / density[rows], 0)
+        if weights.mean() - _N_ERRORS * weights.std() / n**0.5 > _MOST_MEAN_WEIGHT:
+            raise ValueError(
+                "density cannot be that of these actions in the learner's space: the "
+                f"importance weights have a mean of {weights.mean():.3g}, and not 1. "
+                "If they were drawn from a finite subset, pass that as within."
+            )
         errors = y - fitted
         terms = modelled + weights * errors
         mean = terms.mean()

@@ -29,7 +29,7 @@ from skhedge._estimator import Estimator, locked
 from skhedge._numerics.arrays import Array, Seed, seed_of
 from skhedge._rates.schedule import Auto, RateLaw, RateSchedule
 from skhedge._saving import Record
-from skhedge._strategy import each_within
+from skhedge._strategy import Within, each_within
 from skhedge._tables import (
     Features,
     Table,
@@ -131,7 +131,7 @@ class ContextualLearner(Estimator, ABC):
         """
         state = self._fitted()
         X = read_features(X, state.features, type(self).__name__, False)[0].values
-        parts = _runs(state.policy, len(X), within)
+        parts = blocks(state.policy, len(X), within)
         guesses = [state.policy.best_guesses(X[rows], own) for rows, own in parts]
         return np.concatenate(guesses)
 
@@ -142,7 +142,7 @@ class ContextualLearner(Estimator, ABC):
         X = read_features(X, state.features, type(self).__name__)[0].values
         replay = state.policy.replay
         drawn: list[Array] = []
-        for rows, subset in _runs(state.policy, len(X), within):
+        for rows, subset in blocks(state.policy, len(X), within):
             key = replay.seed, replay.n_rounds, state.n_calls + len(drawn), False
             drawn.append(draw(state.policy, X[rows], subset, key))
         self._state = State(*state[:-1], state.n_calls + len(drawn))
@@ -333,20 +333,27 @@ class ContextualLearner(Estimator, ABC):
             )
 
 
-def _runs(
+def blocks(
     policy: Policy, n_rows: int, within: Any
 ) -> Iterator[tuple[slice, Grid | None]]:
     """Blocks of rows that share a subset, and its cells."""
+    for rows, subset in _runs(policy.space, n_rows, within):
+        yield rows, subset and policy.grid.on_subset(subset.subset)
+
+
+def _runs(
+    space: ContinuumSpace, n_rows: int, within: Any
+) -> Iterator[tuple[slice, Within | None]]:
+    """Blocks of rows that share a subset."""
     if within is None and n_rows <= _BLOCK:
         yield slice(n_rows), None
         return
     stop = 0
-    for subset, run in groupby(each_within(policy.space, within, n_rows)):
-        cells = Grid(subset.subset, policy.grid.accuracy) if subset else None
+    for subset, run in groupby(each_within(space, within, n_rows)):
         start = stop
         stop = stop + len(list(run))
         for first in range(start, stop, _BLOCK):
-            yield slice(first, min(first + _BLOCK, stop)), cells
+            yield slice(first, min(first + _BLOCK, stop)), subset
 
 
 def _steps(
@@ -354,10 +361,14 @@ def _steps(
 ) -> Iterator[tuple[State, Outcome]]:
     """Play the rounds. Yield, block by block, the new state and what they gave."""
     policy = state.policy
-    for rows, subset in _runs(policy, len(rounds.X), within):
+    for rows, subset in _runs(policy.space, len(rounds.X), within):
         rest = rounds.take(rows)
+        grid = cells = None
         while True:
-            policy, outcome = policy.played(rest, subset, draws)
+            if subset and policy.grid is not grid:
+                grid = policy.grid
+                cells = grid.on_subset(subset.subset)
+            policy, outcome = policy.played(rest, cells, draws)
             yield State(state.parameters, policy, *state[2:]), outcome
             if (n_played := len(outcome.losses)) == len(rest.X):
                 break

@@ -36,11 +36,8 @@ from skhedge._regret.record import RegretRecord
 from skhedge._tables import Labels, Table, check_market
 from skhedge.losses import Link, Loss, NetWealth
 
-N_ROUNDS, LOSS, OWN = (
-    0,
-    1,
-    2,
-)  # a state starts with the first two; the rest is the rule's
+# A state starts with the first two; the rest is the rule's.
+N_ROUNDS, LOSS, OWN = range(3)
 N_CALLS, SEED, SCALE, TOTALS = range(OWN, OWN + 4)  # which for a cover are these
 _CACHED = 2**16  # values of a cover at a time
 

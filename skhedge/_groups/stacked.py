@@ -159,7 +159,6 @@ class Stacked(Members):
 
 
 def _run(rule: Rule, states: Array, call: Call) -> tuple[Array, Any, Array | None]:
-    states = np.require(
-        states, requirements=["C", "W"]
-    )  # joblib may hand out a read-only map
+    # joblib may hand out a read-only map.
+    states = np.require(states, requirements=["C", "W"])
     return states, *rule.run(states, call)

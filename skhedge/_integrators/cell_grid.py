@@ -194,9 +194,8 @@ class CellGrid(Nodes):
         corners = self._places if self._is_boxes else self._keys[:, 1:]
         self._corners = np.ascontiguousarray(corners[self._index[:, [0, -1]]])
         self.ceiling = np.zeros(len(self.points))
-        self._earlier_errors = np.zeros(
-            (len(self._cells), self._n)
-        )  # at the last probe
+        # The errors at the last probe.
+        self._earlier_errors = np.zeros((len(self._cells), self._n))
         self._modes = []
         if len(modes := np.flatnonzero(self._keys[:, 0] < 0)):
             low, high = self._extents()

@@ -261,7 +261,10 @@ def _column(X: Any) -> Any:
     """Numbers as a table of one column. A lone one under a name is a row already."""
     if not isinstance(X, pd.Series):
         return np.asanyarray(X).reshape(-1, 1) if np.ndim(X) < 2 else X
-    return X if len(X) == 1 and isinstance(X.index[0], str) else X.to_frame(X.name or 0)
+    if len(X) == 1 and isinstance(X.index[0], str):
+        # If both are text, either the Series' name or its label may be the column's.
+        return X.to_numpy()[None] if isinstance(X.name, str) else X
+    return X.to_frame(X.name or 0)
 
 
 def read_density(bandit: Bandit, table: Table, density: Any) -> Array:
@@ -283,11 +286,13 @@ def place_unmatched(
     """Fill in the draws of the actions that are not among the open ones."""
     space = bandit.space
     rows = np.flatnonzero(np.isnan(draws[:, 0]))
-    if space.finite_points is not None:  # a round number is then a point, not a step
+    reach = np.linalg.norm(steps)
+    if space.finite_points is not None:  # a rounded action stands for the nearest point
+        reach /= 2
         steps = np.zeros_like(steps)
     actions = table.values[rows]
     gaps = np.linalg.norm(_inside(space, actions) - actions, axis=1)
-    slack = np.linalg.norm(steps) + _ROUNDING * np.linalg.norm(actions, axis=1)
+    slack = reach + _ROUNDING * np.linalg.norm(actions, axis=1)
     if (outside := gaps > slack).any():
         i = outside.argmax()
         raise ValueError(

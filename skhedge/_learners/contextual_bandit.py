@@ -9,7 +9,7 @@ from skhedge._context.layers import Samples
 from skhedge._context.losses import LARGEST, ContextLoss
 from skhedge._context.played_loss import PlayedLossPolicy
 from skhedge._context.policy import Rounds
-from skhedge._driver.contextual import ContextualLearner, State
+from skhedge._driver.contextual import ContextualLearner, State, blocks
 from skhedge._estimator import locked
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.jit import kernel
@@ -159,7 +159,7 @@ class ContextualBanditHedge(ContextualLearner):
             The loss of each action; for a reward, its negative. Without `actions`, the
             targets that `loss` takes.
         actions : array-like of shape (n_rounds, n_dims), optional
-            As they were played, with any rounding.
+            As they were played. Rounding may pass the bounds by 5% of their width.
         density : float or array-like of shape (n_rounds,), optional
             That with which each was drawn. It is only checked: a regression does not
             need it, as long as the actions depended on nothing but X and chance.
@@ -205,6 +205,7 @@ class ContextualBanditHedge(ContextualLearner):
         actions: ArrayLike,
         density: ArrayLike | None = None,
         confidence: float = 0.95,
+        within: Any = None,
     ) -> LossEstimate:
         """What `sample` would lose a round, from a log that has not been learnt.
 
@@ -216,6 +217,8 @@ class ContextualBanditHedge(ContextualLearner):
         X, y, actions, density
             As for `partial_fit`. Here the density is needed.
         confidence : float, default=0.95
+        within : ContinuumSpace or list, optional
+            As for `sample`, whose loss in these sets is then estimated.
 
         Returns
         -------
@@ -236,8 +239,9 @@ class ContextualBanditHedge(ContextualLearner):
         actions, _ = in_order(actions, len(table.values), state.names, "actions")
         log = self._log(table, y, actions)
         _check_actions(log.actions, state.policy.space)
-        estimate = state.policy.estimate(log, _density(density, table), confidence)
-        return LossEstimate(*estimate)
+        density = _density(density, table)
+        parts = blocks(state.policy, len(density), within)
+        return LossEstimate(*state.policy.estimate(log, density, confidence, parts))
 
     def score(
         self,

@@ -35,9 +35,8 @@ from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.losses import Loss, QuadraticLoss
 from skhedge.spaces import ContinuumSpace, in_units
 
-_REFACTOR = (
-    256  # rounds between fresh starts from A and b, so that rounding stays small
-)
+# Rounds between fresh starts from A and b, so that rounding stays small.
+_REFACTOR = 256
 _FLAT = 1e-290  # an automatic ε below this says that every loss has been flat
 
 

@@ -9,10 +9,9 @@ _N_PARTICLES = 256  # with half as many, small basins are lost in resampling
 _N_TEMPERATURES = 30  # so close together that resampling keeps most particles
 _COOLING = 100  # the first temperature over the last, at which one basin is left
 _N_MOVES = 4  # at each temperature, to part the copies that resampling makes
-_LOG10_STEPS = (
-    -1,
-    0,
-)  # of a difference: a short one explores a basin, a whole one leaves
+# The shares of a difference that are tried: a short one explores a basin, and a whole
+# one leaves it.
+_LOG10_STEPS = -1, 0
 
 
 def anneal(fallback: Spot, rng: np.random.Generator) -> Search[Spot]:

@@ -25,9 +25,8 @@ _MOST_NEWTON_STEPS = 60  # each is two passes over the history
 _MOST_SHRINKING, _LEAST_RADIUS = 16, 1e-6  # below that, differences are rounding
 _FIRST_RADIUS = 1e-2  # of differences: wide enough to step over small jumps and noise
 _STENCIL_REACH = 1.5  # in steps; its farthest point is √2 steps from its centre
-_DAMPING = (
-    1e-6  # times the gradient, added to curvatures: a flat way gets a finite step
-)
+# This times the gradient is added to curvatures, so that a flat way gets a finite step.
+_DAMPING = 1e-6
 _LEAST_CURVATURE = 1e-12  # relative; keeps the matrix definite where the gradient is 0
 _CONCAVE = -1e-9  # a relative curvature below this is not rounding error
 _PARALLEL = 1e-14  # a slab with a smaller slope along a line does not end it...

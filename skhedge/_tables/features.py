@@ -16,9 +16,8 @@ from skhedge._tables.batches import as_batch, as_pandas
 from skhedge._tables.labels import Labels, Table
 from skhedge._tables.reading import check_aligned, read_table
 
-_MOST_CATEGORIES = (
-    1000  # in a column; later ones, as of serial numbers, count as missing
-)
+# Categories of one column. Later ones, as of serial numbers, count as missing.
+_MOST_CATEGORIES = 1000
 _NUMBER, _UNKNOWN = "number", "unknown"  # kinds of a column, beside a dict of codes
 _MOSTLY = 0.9  # a column with this share of numbers has typing errors, not categories
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
@@ -122,7 +121,7 @@ def _cells(X: Any, seen: Labels | None, one_row: bool) -> tuple[Array, Any, Any,
                 for j, own in enumerate(X.dtypes)
                 if isinstance(own, pd.CategoricalDtype)
             ]  # type: ignore[assignment]
-            X = X.to_numpy()
+            X = X.to_numpy(object if declared else None)  # floats would merge long ids
         elif np.ma.isMaskedArray(X):
             X = np.ma.filled(X.astype(float), np.nan)
         else:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from skhedge._driver.contextual import ContextualLearner
 from skhedge._driver.learner import OnlineLearner
 from skhedge._numerics.arrays import check_positive
 from skhedge.portfolio import UniversalPortfolio
@@ -28,8 +29,9 @@ def check_learner(
     Parameters
     ----------
     learner : estimator
-        It has ``fit``, ``partial_fit``, ``play`` and ``sample``, and is not changed.
-        Attributes such as ``mean_`` and ``regret_`` are compared where it has them.
+        It has ``fit``, ``partial_fit``, ``play`` and ``sample``, takes no features,
+        and is not changed. Attributes such as ``mean_`` and ``regret_`` are compared
+        where it has them.
     promises : iterable of int, optional
         Which of the promises 1 to 7 to run. By default all, but for two that have
         conditions. Promise 3 is run on built-in learners and their subclasses, at
@@ -75,6 +77,11 @@ def check_learner(
             raise TypeError(
                 f"learner must be an instance with a method {method}, got {learner!r}."
             )
+    if isinstance(learner, ContextualLearner):
+        raise TypeError(
+            "check_learner takes learners whose sample needs no features. For "
+            f"{type(learner).__name__}, use scikit-learn's check_estimator."
+        )
     if isinstance(learner, OnlineLearner):
         _check_parameters(learner)
     trial = Trial(learner, losses, n_features, check_positive(tolerance, "tolerance"))

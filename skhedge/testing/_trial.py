@@ -120,9 +120,8 @@ class Trial:
             return LinearLoss(features)
         if isinstance(self.loss, str):
             return features
-        noise = np.sin(
-            _NOISE_FREQUENCY * table.sum(axis=1)
-        )  # depends on its own round alone
+        # The noise depends on its own round alone.
+        noise = np.sin(_NOISE_FREQUENCY * table.sum(axis=1))
         if isinstance(self.loss, Logistic):
             return features, (noise > 0).astype(float)
         if isinstance(self.loss, Link):

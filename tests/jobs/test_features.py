@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 from sklearn.neighbors import KNeighborsRegressor
@@ -345,3 +347,40 @@ def test_a_pipeline_matches_named_targets_by_name():
         for names in (["a", "b"], ["b", "a"])
     )
     assert swapped.cumulative_loss_ == in_order.cumulative_loss_
+
+
+def test_a_frozen_encoder_takes_text_and_a_missing_category():
+    encoder = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["city"]), (StandardScaler(), ["heat"])
+    )
+    table = TABLE[["city", "heat"]]
+    learner = ContextualHedge(Box(0, 100), random_state=0)
+    online = make_online_pipeline(FrozenEstimator(encoder.fit(table)), learner)
+    stock = make_pipeline(encoder, learner).fit(table, DEMAND)
+    rows = [{"city": None, "heat": 20.0}, {"city": "Rome", "heat": 20.0}]
+    online.fit(table, DEMAND)
+    expected = stock.predict(pd.DataFrame(rows))
+    assert_allclose(np.vstack([online.predict(row) for row in rows]), expected)
+
+
+def test_a_search_routes_a_log_through_an_online_pipeline():
+    orders = np.random.default_rng(0).uniform(0, 100, N)
+    log = {"actions": orders, "density": np.full(N, 0.01)}
+    with sklearn.config_context(enable_metadata_routing=True):
+        learner = ContextualBanditHedge(Box(0, 100), random_state=0)
+        learner.set_fit_request(actions=True, density=True)
+        learner.set_score_request(actions=True, density=True)
+        scores = [
+            GridSearchCV(make(learner), {}, cv=2, error_score="raise")
+            .fit(TABLE, abs(orders - DEMAND), **log)
+            .best_score_
+            for make in (make_pipeline, make_online_pipeline)
+        ]
+    assert_allclose(*scores)
+
+
+def test_long_ids_stay_apart():
+    ids = 10**17 + np.arange(N) % 3
+    table = pd.DataFrame({"shop": pd.Categorical(ids), "heat": TABLE["heat"]})
+    learner = ContextualHedge(Box(0, 100)).fit(table[:20], DEMAND[:20])
+    assert learner.categories_ == {0: [str(one) for one in ids[:3]]}

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
@@ -16,6 +16,8 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
+    MaxAbsScaler,
+    MinMaxScaler,
     OneHotEncoder,
     PolynomialFeatures,
     StandardScaler,
@@ -229,3 +231,13 @@ def test_the_warm_up_takes_its_share_of_the_sample_weights():
     pipeline.fit(forecasts, y, sample_weight=weights)
     alone = ExpertAggregator().fit(forecasts[5:], y[5:], sample_weight=weights[5:])
     assert_allclose(pipeline.weights_, alone.weights_)
+
+
+@pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler(), MaxAbsScaler()])
+def test_a_scaler_skips_missing_values_as_in_a_batch(scaler):
+    gappy = X.copy()
+    gappy[:4, 0] = gappy[10, 1] = gappy[20] = np.nan
+    pipeline = make_online_pipeline(scaler, ExpertAggregator())
+    pipeline.fit(gappy[:2], Y[:2]).partial_fit(gappy[2:], Y[2:])
+    online, _ = pipeline.named_steps.values()
+    assert_allclose(online.transform(X), clone(scaler).fit(gappy).transform(X))

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from skhedge.model_selection import RegretSearchCV
 from skhedge.spaces import (
     Ball,
     Box,
+    FiniteSpace,
     ImplicitSpace,
     MappedSpace,
     Polytope,
@@ -351,3 +353,26 @@ def test_answered_draws_do_not_pile_up():
         learner.partial_fit(prices, well(prices))
         sizes.append(len(learner.__getstate__()["record"]["rule"]["pending"]["draws"]))
     assert max(sizes[500:]) <= 1.1 * max(sizes[:500])
+
+
+@pytest.mark.parametrize("cuts", [(0, 1, 6), (0, 5, 6)])
+def test_a_batch_of_one_row_may_be_indexed_by_text(cuts):
+    log = pd.DataFrame({"price": np.arange(6) / 7, "loss": 1.0}, list("abcdef"))
+    learner = BanditHedge(Box(0, 1))
+    for start, stop in pairwise(cuts):
+        learner.partial_fit(log.price[start:stop], log.loss[start:stop], density=1)
+    assert learner.n_rounds_ == 6
+
+
+def test_a_rounded_log_from_a_ladder_counts_for_its_rungs():
+    ladder = FiniteSpace(np.geomspace(1, 30, 25))
+    prices, chances = BanditHedge(ladder, random_state=0).sample(
+        200, return_density=True
+    )
+    exact, rounded = (
+        BanditHedge(ladder).fit(logged, abs(prices - 9), density=chances)
+        for logged in (prices, prices.round(2))
+    )
+    assert_allclose(
+        rounded.log_density(ladder.points), exact.log_density(ladder.points)
+    )

@@ -16,6 +16,7 @@ from skhedge import ContextualBanditHedge, ContextualHedge
 from skhedge.losses import Pinball
 from skhedge.metrics import regret_curve
 from skhedge.spaces import Ball, Box, FiniteSpace, MappedSpace, Simplex
+from skhedge.testing import check_learner
 
 KINDS = [ContextualHedge, ContextualBanditHedge]
 LINE = Box(0, 1)
@@ -357,3 +358,32 @@ def test_a_bad_log_is_refused(method, options, message):
     with pytest.raises(ValueError, match=message):
         getattr(learner, method)(X[:2], losses[:2], **options)
     assert learner.n_rounds_ == 50
+
+
+@pytest.mark.parametrize("space", [Box(0, 2000), FiniteSpace(range(2001))])
+def test_a_cap_that_never_binds_costs_nothing(space):
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(2000, 1)).astype(float)
+    demand = rng.poisson(3 + 6 * X[:, 0])
+    learner = ContextualHedge(space, loss=Pinball(0.8), random_state=0)
+    learner.play(X, demand, within=Box(0, 1900))
+    orders = learner.predict([[0.0], [1.0]], within=Box(0, 1900))
+    assert_allclose(orders.ravel(), stats.poisson.ppf(0.8, [3, 9]), atol=1.2)
+
+
+def test_a_log_from_a_ladder_is_estimated_within_it():
+    ladder = FiniteSpace(np.arange(100) / 100)
+    learner = ContextualBanditHedge(LINE, loss=sale, random_state=0).fit(*market(1500))
+    X, worth = market(3000, seed=1)
+    prices, chances = learner.sample(X, return_density=True, within=ladder)
+    losses = -prices[:, 0] * (prices[:, 0] <= worth)
+    log = {"actions": prices, "density": chances}
+    _, low, high = learner.estimate_loss(X, losses, within=ladder, **log)
+    assert low < losses.mean() < high < low + 0.05
+    with pytest.raises(ValueError, match="pass that as within"):
+        learner.estimate_loss(X, losses, **log)
+
+
+def test_check_learner_says_that_it_takes_no_features():
+    with pytest.raises(TypeError, match="needs no features"):
+        check_learner(ContextualHedge(LINE))
