@@ -338,7 +338,7 @@ def blocks(
 ) -> Iterator[tuple[slice, Grid | None]]:
     """Blocks of rows that share a subset, and its cells."""
     for rows, subset in _runs(policy.space, n_rows, within):
-        yield rows, subset and policy.grid.on_subset(subset.subset)
+        yield rows, policy.grid.on_subset(subset.subset) if subset else None
 
 
 def _runs(
