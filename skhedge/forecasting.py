@@ -228,7 +228,8 @@ class ExpertAggregator(RegressorMixin, Estimator):
         check_aligned(X, y)
         if quantiles := self._settings().quantiles:
             return -crps(y, self.predict(X), quantiles, sample_weight=sample_weight)
-        table = read_table(as_batch(X, self._seen), True, ordered=False)
+        X = as_batch(X, self._seen)
+        table = read_table(X, True, ordered=False)
         y = read_target(required_target(y, self), table, missing=True)
         forecasts = self.predict(X)
         weights = _sample_weights(sample_weight, table)

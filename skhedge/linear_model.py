@@ -5,6 +5,7 @@ from copy import copy
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.base import ClassifierMixin, RegressorMixin, clone
@@ -350,6 +351,10 @@ class OnlineClassifier(ClassifierMixin, _LinearModel):
     ) -> Self:
         check_aligned(X := as_batch(X), y)
         y = self._target(y)
+        if y.dtype == object:
+            if (is_missing := pd.isna(y)).any():
+                raise ValueError(f"y has no label in row {is_missing.argmax()}.")
+            y = pd.Series(y, dtype=object).infer_objects().to_numpy()
         if afresh or self._seen is None:
             read_table(X, not afresh, ordered=False)  # its errors come first
             assert_all_finite(y, input_name="y")

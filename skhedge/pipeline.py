@@ -1,6 +1,6 @@
 """Transformers in front of a learner, with no look-ahead."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ from skhedge._tables import (
     as_batch,
     check_aligned,
     in_order,
+    indexed_by_dates,
     is_empty,
     per_row_options,
     read_columns,
@@ -269,7 +270,8 @@ class OnlinePipeline(Estimator):
         if seen is None:
             raise NotFittedError("This OnlinePipeline has seen no round yet.")
         model = steps[-1][1]
-        table = _read(X, steps, one_row=not _takes_any_order(model), ordered=False)
+        one_row = isinstance(X, Mapping) or not _takes_any_order(model)
+        table = _read(as_batch(X, seen), steps, one_row=one_row, ordered=False)
         X = table.values
         labels = table.labels.after(seen, type(self).__name__)
         for name, step in steps[:-1]:
@@ -356,6 +358,12 @@ def _has_features(last: Any) -> bool:
 
 
 def _read(X: Any, steps: Steps, *, one_row: bool, ordered: bool) -> Table:
+    first = steps[0][1]
+    learns_online = hasattr(first, "partial_fit") or hasattr(
+        first, "partial_fit_transform"
+    )
+    if learns_online and not _has_features(first):  # then it has no use for dates
+        X = indexed_by_dates(X)
     table = read_table(X, one_row, numeric=False, ordered=ordered)
     has_use_for_nan = any(takes_nan(step) for _, step in steps)
     if not has_use_for_nan and np.asarray(table.values).dtype.kind == "f":

@@ -15,6 +15,7 @@ lazy from matplotlib.axes import Axes
 
 from skhedge._driver.access import current_state
 from skhedge._numerics.arrays import Array, check_count
+from skhedge._tables import indexed_by_dates
 from skhedge.metrics import regret_curve
 from skhedge.pipeline import as_online
 
@@ -264,7 +265,7 @@ class WeightsDisplay(_Display):
     """
 
     def __init__(self, weights: Any) -> None:
-        self.weights = pd.DataFrame(weights)
+        self.weights = pd.DataFrame(indexed_by_dates(weights))
 
     @classmethod
     def from_estimator(

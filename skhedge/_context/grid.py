@@ -28,9 +28,8 @@ class Grid(Value):
     """Cells as in `Coordinates`, with a `point` in each and its share of the volume."""
 
     def __init__(
-        self, space: ContinuumSpace, accuracy: float, apart: Array | None = None
+        self, space: ContinuumSpace, accuracy: float, finer: Grid | None = None
     ) -> None:
-        """Even cells, and finer ones so that no two actions in `apart` share one."""
         is_finite = space.finite_points is not None
         self.coordinates = (FiniteCoordinates if is_finite else Coordinates)(space)  # type: ignore[arg-type]
         self.space, self.accuracy = space, accuracy
@@ -38,18 +37,25 @@ class Grid(Value):
             accuracy * _N_CELLS[space.intrinsic_dims or min(space.n_dims, MOST_DIMS)]
         )
         self._n_cells = max(wanted, _CELLS_PER_PIECE * len(self.coordinates.pieces))
-        ends = np.arange(len(self.coordinates.pieces) + 1.0)
-        shares_below = np.append(0, self.coordinates.shares.cumsum())
-        keys = _NONE if apart is None else np.unique(self._keys_of(apart))
-        self._divide(ends, shares_below, keys)
+        self._divide_evenly(finer)
 
-    def on_subset(self, subset: ContinuumSpace) -> Grid:
-        """Cells of a subset, which are as fine as these wherever those are finer."""
-        if subset.parameter_space is not subset:  # its map may have no inverse
-            return Grid(subset, self.accuracy)
-        if subset.finite_points is not None:
-            return Grid(subset, self.accuracy, self.points)  # for the nearest points
-        return Grid(subset, self.accuracy, self.points[subset.contains(self.points)])
+    def as_fine_as(self, finer: Grid) -> Self:
+        """The cells that the constructor would give, without its work on the set."""
+        new = self.replace()
+        new._divide_evenly(finer)
+        return new
+
+    def _divide_evenly(self, finer: Grid | None) -> None:
+        """Even cells, halved where those of a larger set are finer. In place."""
+        apart = _NONE
+        # A mapped set may have no way back from an action to its parameters.
+        if finer and self.space.parameter_space is self.space:
+            points = finer.points  # on a finite set, each stands for the nearest point
+            if self.space.finite_points is None:
+                points = points[self.space.contains(points)]
+            apart = np.unique(self._keys_of(points))
+        ends = np.arange(len(self.coordinates.pieces) + 1.0)
+        self._divide(ends, np.append(0, self.coordinates.shares.cumsum()), apart)
 
     def following(self, usage: Array) -> Self:
         """Cells that are finer where these have more `usage`, which sums to 1."""

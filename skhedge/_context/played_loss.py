@@ -15,9 +15,7 @@ from skhedge._rates.kernels import FIXED
 
 # For a sharp density, a 95% interval holds 80% with none, and is twice too wide with 2.
 _N_ADDED = 0.3
-_N_ERRORS = 3.0  # by which the weights' mean must fall short to show unlogged actions
-# The weights have a mean of at most 1. Rounded actions may raise it, but not this far.
-_MOST_MEAN_WEIGHT = 1.5
+_N_ERRORS = 3.0  # by which the weights' mean must miss 1 to show a fault of the log
 
 
 class PlayedLossPolicy(Policy):
@@ -103,26 +101,28 @@ class PlayedLossPolicy(Policy):
             fitted[rows] = losses[np.arange(len(cells)), cells]
             own = grid.densities(chances, cells, log.actions[rows])
             weights[rows] = np.where(cells >= 0, own / density[rows], 0)
-        if weights.mean() - _N_ERRORS * weights.std() / n**0.5 > _MOST_MEAN_WEIGHT:
-            raise ValueError(
-                "density cannot be that of these actions in the learner's space: the "
-                f"importance weights have a mean of {weights.mean():.3g}, and not 1. "
-                "If they were drawn from a finite subset, pass that as within."
-            )
+        # True weights have a mean of 1. It is less if the log lacks some actions, and
+        # may be more if they were rounded, or if `density` is of another measure.
+        mean_weight = weights.mean()
+        large_weight = weights @ weights / (weights.sum() or 1)
+        doubt = _N_ERRORS * (weights.std() / n**0.5 + large_weight / n)
+        unexplained = 0.0
+        if mean_weight < 1 - doubt:
+            unexplained = 1 - mean_weight
+        elif mean_weight > 1 + doubt:
+            unexplained = 1 - 1 / mean_weight
+            weights /= mean_weight
+            large_weight /= mean_weight
         errors = y - fitted
         terms = modelled + weights * errors
         mean = terms.mean()
 
         # Few rounds have a large weight, and they may lack the rare large errors. So a
         # part of one is added to the variance, much as Agresti and Coull (1998) do.
-        large_weight = weights @ weights / (weights.sum() or 1)
         added = _N_ADDED * (large_weight * np.abs(errors).max()) ** 2
         deviation = np.sqrt(np.sum((terms - mean) ** 2) + added) / n
         reach = stdtrit(n - 1, (1 + confidence) / 2) * deviation
-        # Where the log never went, nothing corrects the model: allow any loss there.
-        unlogged = 1 - weights.mean()
-        if unlogged > _N_ERRORS * (weights.std() / n**0.5 + large_weight / n):
-            reach += unlogged * np.ptp(y)
+        reach += unexplained * np.ptp(y)  # nothing corrects the model on that share
         return float(mean), float(mean - reach), float(mean + reach)
 
 

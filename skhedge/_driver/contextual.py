@@ -337,8 +337,15 @@ def blocks(
     policy: Policy, n_rows: int, within: Any
 ) -> Iterator[tuple[slice, Grid | None]]:
     """Blocks of rows that share a subset, and its cells."""
+    last = cells = None
     for rows, subset in _runs(policy.space, n_rows, within):
-        yield rows, policy.grid.on_subset(subset.subset) if subset else None
+        if subset is not last:
+            last, cells = subset, _cells_of(subset, policy.grid)
+        yield rows, cells
+
+
+def _cells_of(subset: Within | None, grid: Grid) -> Grid | None:
+    return Grid(subset.subset, grid.accuracy, grid) if subset else None
 
 
 def _runs(
@@ -361,13 +368,15 @@ def _steps(
 ) -> Iterator[tuple[State, Outcome]]:
     """Play the rounds. Yield, block by block, the new state and what they gave."""
     policy = state.policy
+    last = grid = cells = None  # the subset and the grid that `cells` were made for
     for rows, subset in _runs(policy.space, len(rounds.X), within):
         rest = rounds.take(rows)
-        grid = cells = None
         while True:
-            if subset and policy.grid is not grid:
-                grid = policy.grid
-                cells = grid.on_subset(subset.subset)
+            if subset is not last:
+                cells = _cells_of(subset, policy.grid)
+            elif cells and policy.grid is not grid:
+                cells = cells.as_fine_as(policy.grid)
+            last, grid = subset, policy.grid
             policy, outcome = policy.played(rest, cells, draws)
             yield State(state.parameters, policy, *state[2:]), outcome
             if (n_played := len(outcome.losses)) == len(rest.X):

@@ -250,12 +250,13 @@ class ContextualBanditHedge(ContextualLearner):
         *,
         actions: ArrayLike | None = None,
         density: ArrayLike | None = None,
+        within: Any = None,
     ) -> float:
         """Minus `estimate_loss`; without `actions`, as `ContextualHedge.score`.
 
         Parameters
         ----------
-        X, y, actions, density
+        X, y, actions, density, within
             As for `estimate_loss`.
 
         Returns
@@ -263,8 +264,11 @@ class ContextualBanditHedge(ContextualLearner):
         float
         """
         if actions is None and density is None:
+            if within is not None:
+                raise ValueError("within is for a log: pass actions and density too.")
             return self._score(X, y)
-        return -self.estimate_loss(X, y, actions=actions, density=density).loss  # type: ignore[arg-type]
+        log: dict[str, Any] = {"actions": actions, "density": density, "within": within}
+        return -self.estimate_loss(X, y, **log).loss
 
     def _log(self, table: Table, y: Any, actions: Any) -> Samples:
         if actions is None:

@@ -23,6 +23,7 @@ from skhedge._tables.markets import (
 )
 from skhedge._tables.reading import (
     check_aligned,
+    indexed_by_dates,
     read_table,
     read_target,
     required_target,
@@ -45,6 +46,7 @@ __all__ = [
     "first_out_of_order",
     "has_price",
     "in_order",
+    "indexed_by_dates",
     "is_empty",
     "per_row_options",
     "read_columns",

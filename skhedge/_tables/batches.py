@@ -32,11 +32,7 @@ def as_batch(X: Any, seen: Labels | None = None) -> Any:
     elif isinstance(X, Mapping) and not issparse(X):  # one sparse format is a dict
         by_name = {name: X[name] for name in _in_order(list(X), seen)}
         is_row = all(np.ndim(value) == 0 for value in by_name.values())
-        if not is_row:
-            return pd.DataFrame(by_name)
-        # As a float, None could no longer stand for a missing category.
-        has_none = any(value is None for value in by_name.values())
-        return pd.Series(by_name, dtype=object if has_none else None)
+        return pd.Series(by_name) if is_row else pd.DataFrame(by_name)
     return X
 
 

@@ -71,8 +71,8 @@ def read_table(
             X = pd.DataFrame(
                 X.to_numpy()[None], None if X.name is None else [X.name], X.index
             )
-    elif (frame := as_pandas(X)) is not X:
-        X = _indexed_by_dates(frame) if numeric else frame
+    else:
+        X = indexed_by_dates(X) if numeric else as_pandas(X)
     if isinstance(X, pd.DataFrame):
         index = X.index
         columns = tuple(X.columns.tolist())
@@ -110,8 +110,10 @@ def read_table(
     return Table(X, Labels(X.shape[1], columns, dates, may_repeat), index)
 
 
-def _indexed_by_dates(frame: pd.DataFrame) -> pd.DataFrame:
-    """For a frame from a library with no index: its one column of dates is that."""
+def indexed_by_dates(X: Any) -> Any:
+    """As `as_pandas`. Other libraries have no index, so one column of dates is that."""
+    if (frame := as_pandas(X)) is X:
+        return X
     names = [name for name, column in frame.items() if holds_dates(pd.Index(column))]
     return frame.set_index(names) if len(names) == 1 < frame.shape[1] else frame
 

@@ -42,6 +42,8 @@ class Market(NamedTuple):
         if holds == "prices":
             relatives = relatives.iloc[1:]
         else:  # the assets of the first row with a return had a price before it
+            if _is_base_row(table.values):
+                is_priced[0] = False
             first = is_priced.any(axis=1).argmax()
             is_priced = np.insert(is_priced, first, is_priced[first], axis=0)
         if relatives.empty:
@@ -109,6 +111,16 @@ class Market(NamedTuple):
             held = drifted[-1]
             now = float(wealth[-1])
         return Ledger(*map(np.concatenate, zip(*blocks)))
+
+
+def _is_base_row(values: Array) -> bool:
+    """Whether the first row is that of ``pct_change``, beside cash at a fixed rate."""
+    if len(values) < 2:
+        return False
+    first, second = values[:2]
+    is_blank = np.isnan(first)
+    is_steady = (first == second)[~is_blank].all()
+    return bool(is_steady and not np.isnan(second[is_blank]).all())
 
 
 def _grown(weights: Array, relatives: Array) -> tuple[Array, Array]:

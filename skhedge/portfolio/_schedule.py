@@ -36,7 +36,7 @@ class Calendar(NamedTuple):
     def starts(self, labels: pd.Index, name: str) -> Array:
         """The first start at or after each label; `n_starts` if there is none.
 
-        Where the market's rows have times of day, a plain date stands for its close.
+        A date without a time stands for that day's last row, unless it is a row itself.
         """
         dates, times = as_dates(self.rows), as_dates(labels)
         if dates is None or times is None:
@@ -48,24 +48,25 @@ class Calendar(NamedTuple):
                     f"{name}. Give both dates, or the same labels."
                 )
             return found + self.first_start
+        # A period's last instant stands for its last day.
+        clock = times.tz_localize(None)
+        ends_day = (clock.ceil("s") == clock.ceil("D")) & (clock != clock.normalize())
+        is_midnight = clock == clock.normalize()
         if times.tz is None:
-            times = times.tz_localize(dates.tz)
+            times = times.tz_localize(dates.tz, nonexistent="shift_forward")
         elif dates.tz is None:
             raise ValueError(
                 f"The dates of {name} have a time zone, the market's none."
             )
-        if dates.is_normalized:  # a period's last instant is that day's close
-            times = times.where(times.ceil("s") != times.ceil("D"), times.normalize())
-        means_close = times.is_normalized and not (dates == dates.normalize()).any()
+        times = times.as_unit("ns")
+        times = times.where(~ends_day, times - (clock - clock.normalize()))
+        dates = dates.as_unit("ns")
+        is_day = ends_day | (is_midnight & ~times.isin(dates))
         if self.first_start:  # the first period is taken to be as short as any
-            shortest = _shortest_gap(dates)
-            dates = dates.as_unit("ns").insert(0, dates[0] - (1 - _UNEVEN) * shortest)
-        dates, times = dates.as_unit("ns"), times.as_unit("ns")
+            dates = dates.insert(0, dates[0] - (1 - _UNEVEN) * _shortest_gap(dates))
         starts = dates.searchsorted(times)
-        if means_close:
-            closes = dates.searchsorted(times + pd.DateOffset(days=1)) - 1
-            return np.maximum(starts, closes)
-        return starts
+        closes = dates.searchsorted(times + _DAY) - 1
+        return np.where(is_day, np.maximum(starts, closes), starts)
 
     def is_due(self, rebalance: Any, opening: int) -> Array:
         """Whether each start from `opening` on has a trade. The first always has."""

@@ -290,3 +290,25 @@ def test_the_dates_of_a_polars_frame_are_its_index():
     assert_allclose(
         backtest(WEIGHTS, prices=prices, rebalance="ME").summary(), expected
     )
+
+
+@pytest.mark.parametrize("rate", [0, 1e-4])
+def test_a_column_of_cash_does_not_make_the_base_row_a_period(rate):
+    returns = PRICES.pct_change().assign(cash=rate)
+    result = backtest(MIX, returns=returns, rebalance=[])
+    growth = PRICES.iloc[1:] / PRICES.iloc[0]
+    assert_allclose(result.wealth, 0.6 * growth["a"] + 0.4 * growth["b"])
+
+
+def test_each_date_of_the_weights_is_placed_by_itself():
+    hours = [day + pd.Timedelta(hours=h) for day in DAYS[:43] for h in (9, 13, 16)]
+    prices = PRICES[1:].set_axis(hours).tz_localize("Asia/Tokyo")
+    weights = WEIGHTS[:42].tz_localize("Asia/Tokyo")
+    at_close = weights.set_axis(weights.index + pd.Timedelta(hours=16))
+    expected = backtest(at_close, prices=prices).wealth
+    for table, market in [
+        (weights, prices.tz_convert("UTC")),  # which has rows at midnight
+        (pd.concat([weights[:-1], at_close[-1:]]), prices),
+        (WEIGHTS[:42].to_period("D"), prices),
+    ]:
+        assert_allclose(backtest(table, prices=market).wealth, expected)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
@@ -241,3 +242,21 @@ def test_a_scaler_skips_missing_values_as_in_a_batch(scaler):
     pipeline.fit(gappy[:2], Y[:2]).partial_fit(gappy[2:], Y[2:])
     online, _ = pipeline.named_steps.values()
     assert_allclose(online.transform(X), clone(scaler).fit(gappy).transform(X))
+
+
+def test_a_pipeline_takes_a_polars_frame_with_dates_and_predicts_for_a_dict():
+    columns = dict(zip("abc", X.T))
+    days = pd.date_range("2024", periods=len(X)).date
+    pipeline = make_online_pipeline(StandardScaler(), OnlineRegressor())
+    expected = clone(pipeline).fit(X, Y).predict(X[:1])
+    pipeline.fit(pl.DataFrame({"date": list(days), **columns}), Y)
+    assert_allclose(pipeline.predict(dict(zip("cba", X[0, ::-1]))), expected)
+
+
+@pytest.mark.parametrize("dtype", [object, "boolean"])
+def test_labels_may_be_objects_and_a_missing_one_is_named(dtype):
+    labels = pd.Series(X[:, 1] > 0, dtype=dtype)
+    expected = OnlineClassifier().fit(X, X[:, 1] > 0).predict(X)
+    assert_array_equal(OnlineClassifier().fit(X, labels).predict(X), expected)
+    with pytest.raises(ValueError, match="no label in row 3"):
+        OnlineClassifier().fit(X, labels.mask(labels.index == 3))

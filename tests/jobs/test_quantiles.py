@@ -240,7 +240,9 @@ def test_the_score_leaves_out_rounds_without_a_target():
     y = np.where(np.arange(200) % 3, level + noise, np.nan)
     model, known = ExpertAggregator().fit(X, y), ~np.isnan(y)
     errors = y[known] - model.predict(X[known])
-    assert model.score(X, y) == pytest.approx(1 - np.mean(errors**2) / y[known].var())
+    assert model.score(iter(X), y) == pytest.approx(
+        1 - np.mean(errors**2) / y[known].var()
+    )
 
 
 def test_a_row_of_infinities_is_not_taken_for_totals():

@@ -380,8 +380,11 @@ def test_a_log_from_a_ladder_is_estimated_within_it():
     log = {"actions": prices, "density": chances}
     _, low, high = learner.estimate_loss(X, losses, within=ladder, **log)
     assert low < losses.mean() < high < low + 0.05
-    with pytest.raises(ValueError, match="pass that as within"):
-        learner.estimate_loss(X, losses, **log)
+    assert low < -learner.score(X, losses, within=ladder, **log) < high
+    # Without the ladder, the weights are 100 times too large.
+    without = learner.estimate_loss(X, losses, **log)
+    assert without.loss == pytest.approx(losses.mean(), abs=0.02)
+    assert without.high - without.low > 1
 
 
 def test_check_learner_says_that_it_takes_no_features():
