@@ -22,6 +22,9 @@ from skhedge.bounds import loss_constants
 from skhedge.losses import Loss
 from skhedge.spaces import ContinuumSpace
 
+# Where the best action's loss is under this share of the learner's, it is sought again.
+_DWARFED = 1e-6
+
 
 class UnknownRegretError(ValueError, AttributeError):
     """Regret was asked for, but the rounds that it needs were not kept or not seen."""
@@ -157,13 +160,20 @@ class State(Value):
 
     def best(self) -> Optimum:
         """The best fixed action; its value is minus the strategy's regret."""
+        return self._remembered("best", self._search)
+
+    def _search(self) -> Optimum:
         total = self.plain_sum()
         strategy = self.strategy
         surveyed = strategy.surveys and strategy.keeps_plain_sum and not total.analytic
-        return self._remembered(
-            "best",
-            lambda: minimize(self.space, total, strategy.hints(), surveyed=surveyed),
-        )
+        best = minimize(self.space, total, strategy.hints(), surveyed=surveyed)
+        baselines = total.sum_of_baselines
+        if total.analytic or abs(best.value + baselines) >= _DWARFED * abs(baselines):
+            return best
+        # The learner has paid a huge penalty, beside which good actions look alike.
+        hints = self.space.to_parameters(best.point[None])
+        own = minimize(self.space, total.without_baselines(), hints)
+        return own._replace(value=own.value - baselines)
 
     def mode(self) -> Array:
         """The likeliest action."""

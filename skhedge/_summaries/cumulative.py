@@ -424,6 +424,19 @@ class CumulativeLoss(Value):
                 )
         return self.settled().replace(_stored=history)
 
+    @property
+    def sum_of_baselines(self) -> float:
+        """What has been taken off the stored rounds."""
+        return sum(float(weights @ baselines) for _, weights, baselines in self.terms())
+
+    def without_baselines(self) -> Self:
+        """The sum up to a constant, with the stored rounds at their own values."""
+        kinds = {
+            kind: tuple(c._replace(baselines=np.zeros(len(c.times))) for c in chunks)
+            for kind, chunks in self._history.kinds.items()
+        }
+        return self.settled().replace(_stored=History(kinds))
+
     def lately(self, since: int, n_rounds: int) -> Self:
         """A few black-box rounds after round `since`; if there are none, all."""
         chunks = [

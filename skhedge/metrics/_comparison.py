@@ -9,7 +9,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
 from skhedge._driver.rounds import as_stream
-from skhedge._numerics.arrays import check_count
+from skhedge._numerics.arrays import Array, check_count
 from skhedge.pipeline import as_online
 
 
@@ -111,6 +111,21 @@ def _over_seeds(curves: list[pd.DataFrame], quantiles: Sequence[float]) -> pd.Da
         raise ValueError("The streams of all seeds must have one length and kind.")
     table = pd.DataFrame(np.mean(curves, axis=0), first.index, first.columns)
     regrets = [curve["average_regret"].to_numpy() for curve in curves]
-    for q in quantiles:
-        table[f"seeds_q{q:g}"] = np.quantile(regrets, q, axis=0)
+    for q, values in zip(quantiles, summarise(np.array(regrets).T, quantiles)[1:]):
+        table[f"seeds_q{q:g}"] = values
     return table
+
+
+def summarise(rows: Array, quantiles: Sequence[float]) -> list[Array]:
+    """The mean and quantiles of each row, which is sorted in place.
+
+    That is faster than numpy.quantile, which also makes NaN of infinite values.
+    """
+    rows.sort(axis=1)
+    last = rows.shape[1] - 1
+    summary = [rows.mean(axis=1)]
+    for whole, part in (divmod(q * last, 1) for q in quantiles):
+        below = rows[:, int(whole)]
+        above = rows[:, min(int(whole) + 1, last)]
+        summary.append((1 - part) * below + part * above if part else below)
+    return summary

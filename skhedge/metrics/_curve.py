@@ -31,7 +31,7 @@ from skhedge._tables import by_name, check_aligned
 from skhedge.bounds._terms import never_rise
 from skhedge.losses import Loss
 from skhedge.metrics._certificate import stays_above
-from skhedge.metrics._comparison import compared, is_several, stream_of_seed
+from skhedge.metrics._comparison import compared, is_several, stream_of_seed, summarise
 from skhedge.pipeline import as_online, learner_and_rows
 
 
@@ -216,7 +216,7 @@ def _curve(
             lucks = trace.runs - trace.losses[:, None]
             for row in lucks:
                 luck = np.add(row, luck, out=row)
-            columns += [(regret + x) / t for x in _summarise(lucks[at], quantiles)]
+            columns += [(regret + x) / t for x in summarise(lucks[at], quantiles)]
         blocks.append(np.transpose(columns))
         rates.append(trace.rates)
         norms.append(trace.norms)
@@ -355,15 +355,3 @@ def _running_regret(
     rows = padded(total.row, rows.shape[1]) + np.cumsum(rows, axis=0)[at]
     minima, gaps = running_minima(before.space, total, rows)
     return -minima - before.sums.gain, gaps
-
-
-def _summarise(rows: Array, quantiles: Sequence[float]) -> list[Array]:
-    """The mean and quantiles of each row; a full sort is faster than numpy.quantile."""
-    rows.sort(axis=1)
-    last = rows.shape[1] - 1
-    summary = [rows.mean(axis=1)]
-    for whole, part in (divmod(q * last, 1) for q in quantiles):
-        below = rows[:, int(whole)]
-        above = rows[:, min(int(whole) + 1, last)]
-        summary.append(below + part * (above - below))
-    return summary

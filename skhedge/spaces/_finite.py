@@ -19,6 +19,7 @@ from skhedge.spaces._errors import EmptySetError
 from skhedge.spaces._pieces import Piece
 
 ROUNDING = 1e-12  # relative; np.arange(100, 200, 0.01) is off by a quarter of that
+_HALF_CENT = 0.005  # float32 may not miss by more, or it gives another price or count
 _MOST_PAIRED = 2048  # points whose distances are all computed for the diameter
 _MOST_SCANNED = 4096  # coordinates, up to which a compiled scan beats a call of Python
 _MOST_SHOWN = 12  # points in a repr
@@ -53,8 +54,8 @@ class FiniteSpace(ContinuumSpace):
     Notes
     -----
     The volume is the number of points, so a density is a chance. `contains` allows
-    for rounding, and for points that were stored as float32. In several coordinates
-    the diameter of over 2,048 points is an upper bound.
+    for rounding, and for points that float32 has moved by under 0.005. In several
+    coordinates the diameter of over 2,048 points is an upper bound.
 
     Examples
     --------
@@ -160,9 +161,11 @@ class FiniteSpace(ContinuumSpace):
 
     def contains_unchecked(self, points: Array) -> Array:
         nearest = self.project_unchecked(points)
-        is_close = np.abs(points - nearest) <= ROUNDING * np.abs(self.bounds).max(0)
+        misses = np.abs(points - nearest)
+        is_close = misses <= ROUNDING * np.abs(self.bounds).max(axis=0)
         with np.errstate(over="ignore"):
-            return (is_close | (points == nearest.astype(np.float32))).all(axis=1)
+            is_single = (points == nearest.astype(np.float32)) & (misses < _HALF_CENT)
+        return (is_close | is_single).all(axis=1)
 
     def draw_uniform(self, n_samples: int, rng: np.random.Generator) -> Array:
         return self.finite_points[rng.integers(len(self.points), size=n_samples)]

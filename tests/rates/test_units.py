@@ -16,7 +16,7 @@ from skhedge.linear_model import OnlineClassifier, OnlineRegressor
 from skhedge.losses import LinearLoss, Logistic, Pinball, QuadraticLoss
 from skhedge.metrics import regret_curve
 from skhedge.regularizers import Power
-from skhedge.spaces import Box, Euclidean, ImplicitSpace, Polytope
+from skhedge.spaces import Ball, Box, Euclidean, FiniteSpace, ImplicitSpace, Polytope
 
 UNITS, ORIGIN = np.array([1e-3, 1e4]), np.array([0.25, -3e4])
 GRADIENT = {
@@ -194,3 +194,32 @@ def test_the_regularized_leader_of_whole_losses_ignores_units():
     X, y = Z[290:310, :2], LABELS[290:310]
     plain = clone(model).fit(X, y).coef_
     assert_allclose(model.fit(X * units, y).coef_ * units, plain, atol=1e-3)
+
+
+def ladder(width):
+    return FiniteSpace(np.linspace(0, width, 11))
+
+
+MIXED = {
+    "two ladders": lambda a: ladder(a[0]) * ladder(a[1]),
+    "ladder and box": lambda a: ladder(a[0]) * Box(0, a[1]),
+    "budget": lambda a: (
+        (ladder(a[0]) * Box(0, a[1]))
+        & Polytope(np.array([[1, 1], [-1, 0], [0, -1]]) / a, [1.25, 1, 1])
+    ),
+    "hole": lambda a: (ladder(a[0]) * Box(0, a[1])) - Box(0.75 * a, 2 * a),
+    "box and ball": lambda a: Box(0, a[0]) * Ball([a[1] / 2] * 2, a[1] / 2),
+}
+
+
+@pytest.mark.parametrize("make", MIXED.values(), ids=MIXED)
+@pytest.mark.parametrize("name", ["descent", "lazy", "newton"])
+def test_ladders_and_products_are_free_of_units(name, make):
+    def played(widths):
+        space = make(widths)
+        units = widths[[0, 1, 1][: space.n_dims]]
+        centres = np.random.default_rng(0).normal(0.4, 0.1, (20, space.n_dims))
+        losses = QuadraticLoss(np.diag(2 / units**2), units * centres)
+        return clone(GRADIENT[name]).set_params(space=space).play(losses) / units
+
+    assert_allclose(played(np.array([0.5, 256])), played(np.ones(2)), atol=1e-4)

@@ -97,3 +97,9 @@ def test_each_learner_is_drawn_with_its_band():
 def test_what_cannot_be_compared_is_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         regret_curve(**{"learner": ContinuumHedge(LINE)} | options)
+
+
+def test_quantiles_of_infinite_regrets_are_infinite():
+    losses = [lambda s: np.where(s[:, 0] > 0.4, np.inf, s[:, 0])] * 3
+    curve = regret_curve(ContinuumHedge(Box(0, 1), random_state=0), losses, n_runs=20)
+    assert (curve["runs_q0.9"] == np.inf).all()

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog, lsq_linear, minimize
 
-from skhedge import ContinuumHedge, FollowTheLeader
+from skhedge import ContinuumHedge, CoverHedge, FollowTheLeader
 from skhedge.losses import (
     FunctionLoss,
     Huber,
@@ -135,3 +135,16 @@ def test_the_search_finds_a_small_allowed_region():
 
     learner = FollowTheLeader(Box([0, 0], [1, 1])).fit([loss])
     assert_allclose(learner.mean_, 0.4097, atol=1e-4)
+
+
+@pytest.mark.parametrize("penalty", [1e9, 1e20, 1e100])
+@pytest.mark.parametrize("learner", [ContinuumHedge, CoverHedge])
+def test_a_huge_penalty_does_not_blur_the_best_action(learner, penalty):
+    centres = np.random.default_rng(0).normal(0.3, 0.05, 30)
+    losses = [
+        lambda s, c=c: np.where(s[:, 0] > 0.9, penalty, (s[:, 0] - c) ** 2)
+        for c in centres
+    ]
+    fitted = learner(Box(0, 1), random_state=0).fit(losses)
+    assert_allclose(fitted.best_action_, centres.mean(), atol=1e-5)
+    assert fitted.regret_ == pytest.approx(fitted.cumulative_loss_, rel=1e-6)

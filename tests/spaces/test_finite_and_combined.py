@@ -156,3 +156,11 @@ def test_an_empty_intersection_names_both_sets(a, b):
 def test_bad_input_is_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize(("first", "step"), [(20240100, 1), (1.7e9, 1), (1e6, 0.01)])
+def test_points_that_float32_cannot_tell_apart_stay_apart(first, step):
+    points = first + step * np.arange(10)
+    ladder, one = FiniteSpace(points), FiniteSpace(points[3:4])
+    assert ladder & one == one
+    assert ladder - one == FiniteSpace(np.delete(points, 3))
