@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Self, cast
 
 from sklearn.base import BaseEstimator
 
-from skhedge._numerics.snapshot import CopiesItself, Snapshots, holds_resource
+from skhedge._numerics.pickling import CopiesItself, holds_resource
+from skhedge._numerics.snapshot import Snapshots
 from skhedge._saving import Saved
 
 # Seconds: far longer than any change in place, which is that of a single round.

@@ -23,7 +23,7 @@ from skhedge._driver.learner import OnlineLearner
 from skhedge._estimator import Estimator, locked
 from skhedge._learners.moments import Means, Moments
 from skhedge._learners.newton_step import OnlineNewtonStep
-from skhedge._learners.point import steps_without_units
+from skhedge._learners.point_learner import steps_without_units
 from skhedge._learners.regularized_leader import FollowTheRegularizedLeader
 from skhedge._learners.scaling import Scaling
 from skhedge._numerics.arrays import Array

@@ -27,8 +27,9 @@ from skhedge._learners.gradient_loop import (
     RateFormula,
     follow_gradients,
 )
-from skhedge._learners.point import GradientLearner, Stepper
+from skhedge._learners.point_learner import GradientLearner
 from skhedge._learners.scaling import Geometry
+from skhedge._learners.stepper import Stepper
 from skhedge._numerics.arrays import Array, seed_of
 from skhedge._numerics.jit import kernel, larger, vector_kernel
 from skhedge._rates.kernels import power_law, rate

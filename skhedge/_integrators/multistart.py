@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from skhedge._integrators.base import Setting
-from skhedge._regret.local import Spot, distinct, newton, ranked, survey, together
+from skhedge._regret.local import Spot, distinct, newton, ranked, together
+from skhedge._regret.starts import survey
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.spaces import Piece
 

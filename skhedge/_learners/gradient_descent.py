@@ -13,15 +13,13 @@ from skhedge._learners.gradient_loop import (
     limited_rate,
     scale_after,
 )
-from skhedge._learners.point import (
+from skhedge._learners.point import Point, limited, reach
+from skhedge._learners.point_learner import (
     GradientLearner,
-    Point,
-    Stepper,
     bound_with_clipping,
     given_start,
-    limited,
-    reach,
 )
+from skhedge._learners.stepper import Stepper
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.pointers import Code, FunctionPointer, call
 from skhedge._numerics.vectors import add

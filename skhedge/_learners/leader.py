@@ -5,7 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from skhedge._learners.gradient_loop import NORM, RATE
-from skhedge._learners.point import Point, PointLearner, reach
+from skhedge._learners.point import Point, reach
+from skhedge._learners.point_learner import PointLearner
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.vectors import running_sums
 from skhedge._rates.schedule import Auto

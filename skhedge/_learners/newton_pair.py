@@ -12,7 +12,8 @@ from typing import Self
 import numpy as np
 
 from skhedge._integrators.hedge import weigh
-from skhedge._learners.point import Point, ScaledPoint, Stepper
+from skhedge._learners.point import Point, ScaledPoint
+from skhedge._learners.stepper import Stepper
 from skhedge._numerics.arrays import Array
 from skhedge._numerics.jit import kernel
 from skhedge._numerics.pointers import Code, call, loop

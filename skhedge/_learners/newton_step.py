@@ -7,13 +7,9 @@ import numpy as np
 from skhedge._driver.rounds import Rounds
 from skhedge._learners.gradient_loop import Feedback, RateFormula
 from skhedge._learners.newton_pair import NewtonPair
-from skhedge._learners.point import (
-    GradientLearner,
-    Point,
-    Stepper,
-    logarithmic_regret,
-    reach,
-)
+from skhedge._learners.point import Point, logarithmic_regret, reach
+from skhedge._learners.point_learner import GradientLearner
+from skhedge._learners.stepper import Stepper
 from skhedge._numerics.active_set import ActiveSet, descend, refactor, update
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.jit import inline, kernel, vector_kernel

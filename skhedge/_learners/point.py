@@ -1,128 +1,25 @@
-"""What learners that play one point a round share."""
+"""The strategy that is one point, and what it reports of its rounds."""
 
-from abc import abstractmethod
-from collections.abc import Callable
-from copy import copy
-from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
-from numba import typeof
-from numpy.typing import ArrayLike
 
-from skhedge._driver.discounts import Discounts
-from skhedge._driver.learner import OnlineLearner
-from skhedge._driver.parameters import is_auto
-from skhedge._driver.state import Run, State
-from skhedge._learners.gradient_loop import (
-    NO_NUMERATORS,
-    NORM,
-    RATE,
-    GradientRule,
-    RateFormula,
-    follow_gradients,
-    parts_of,
-)
+from skhedge._learners.gradient_loop import NORM, RATE, parts_of
 from skhedge._learners.scaling import Geometry, Scaling
-from skhedge._numerics.arrays import Array, check_action
-from skhedge._numerics.pointers import Code
+from skhedge._numerics.arrays import Array
 from skhedge._numerics.vectors import is_moderate
 from skhedge._rates import kernels
-from skhedge._rates.clipping import LARGEST, counted_sizes, new_history
+from skhedge._rates.clipping import LARGEST, new_history
 from skhedge._saving import Record
 from skhedge._strategy import Strategy, Trace, Wanted
-from skhedge.bounds._terms import never_rise
 from skhedge.losses import Loss
-from skhedge.spaces import ContinuumSpace, natural_units
+from skhedge.spaces import ContinuumSpace
 
 _TABLE_SIZE = 2**17  # numbers in the table of a block: 1 MB
-_OVERFLOW = "The action has overflowed: the rate is too large for these losses."
+OVERFLOW = "The action has overflowed: the rate is too large for these losses."
 # On mixable losses, regret of n log t is to be had in n dimensions. A default rate is
 # no larger than one whose penalty costs as much, with log t for a dozen years of days.
 _LOG_HORIZON = 8.0
-
-
-class PointLearner(OnlineLearner):
-    """A learner whose action is one point."""
-
-    _takes_unbounded = True
-
-    @property
-    def average_action_(self) -> Array:
-        """The mean of the actions played so far, of shape (n_dims,).
-
-        Under ``discount="auto"``, that of each discount, by their present weights.
-        """
-        strategy = self._fitted().strategy
-        if isinstance(strategy, Discounts):
-            return strategy.weights @ [member.average() for member in strategy.members]
-        return cast(Point, strategy).average()
-
-    def _decision(self, space: ContinuumSpace) -> str:
-        """The points of several discounts make one point, if the space allows."""
-        return "mean" if is_auto(self.discount) and space.is_convex else "sample"
-
-    def _first_drifting(
-        self, space: ContinuumSpace, decision: str, seed: int
-    ) -> Strategy:
-        return super()._first_drifting(space, "sample", seed)
-
-
-class GradientLearner(PointLearner):
-    """A learner that follows gradients. Its default rates are free of units."""
-
-    _units: Array | None = None  # those of a saved learner, while it is resumed
-
-    @property
-    @abstractmethod
-    def _is_unit_free(self) -> bool:
-        """Whether no parameter ties it to the units of the coordinates."""
-
-    def _units_of(self, space: ContinuumSpace) -> Array:
-        if self._units is not None:
-            return self._units
-        return natural_units(space) if self._is_unit_free else np.ones(space.n_dims)
-
-    def _resumed(self, record: Record) -> State:
-        saved = copy(self)
-        space = record["space"]
-        units = record["rule"]["units"]
-        saved._units = (
-            units if len(units) and space.is_bounded else np.ones(space.n_dims)
-        )
-        return super(GradientLearner, saved)._resumed(record)
-
-
-def steps_without_units(learner: OnlineLearner) -> bool:
-    """Whether it follows gradients, and no parameter ties it to units."""
-    return isinstance(learner, GradientLearner) and learner._is_unit_free
-
-
-def bound_with_clipping(
-    run: Run, diameter: float, bound: Callable[[Array, Array], Array]
-) -> Array | None:
-    """`bound(rates, norms)` on the gradients as they counted, plus what was cut off.
-
-    If the first gradient was cut down afterwards, the bound starts anew from there.
-    """
-    counted, start = counted_sizes(run.norms) if run.last.clips else (run.norms, 0)
-    in_full = np.arange(len(counted)) < start
-    cut_off = diameter * np.cumsum(np.where(in_full, run.norms, run.norms - counted))
-    if not never_rise(run.rates[start:]):
-        return None
-    if 0 < start < len(counted):  # what is remembered of those rounds is charged too
-        counted[start] = np.hypot(counted[start], 2 * counted[start - 1])
-    return cut_off + np.append(
-        np.zeros(start), bound(run.rates[start:], counted[start:])
-    )
-
-
-def given_start(space: ContinuumSpace, start: ArrayLike) -> Array:
-    """The parameter `start`, once it is known to be in the space."""
-    point = check_action(start, space.n_dims, "start")
-    if not space.contains(point[None])[0]:
-        raise ValueError(f"start is {point}, which is not in the space.")
-    return point
 
 
 def reach(space: ContinuumSpace) -> float:
@@ -227,7 +124,7 @@ class Point(Strategy):
         new = self.copied()
         new._move(loss, table := np.empty((loss.n_rounds, self.n_dims + 2)))
         if not is_moderate(new.point):
-            raise ValueError(_OVERFLOW)
+            raise ValueError(OVERFLOW)
         new.parts[1][:] += table[:, :RATE].sum(axis=0)
         new.n_rounds += len(table)
         return new, Played(loss, table)
@@ -381,95 +278,3 @@ def logarithmic_regret(space: ContinuumSpace, loss: Loss) -> float:
 def limited(penalty: float, least_penalty: float) -> float:
     """The largest rate at which a regularizer that varies by `penalty` costs enough."""
     return penalty / least_penalty if least_penalty else np.inf
-
-
-class Stepper(ScaledPoint):
-    """A point that `follow_gradients` moves by a compiled rule."""
-
-    looks_ahead = False  # whether a step takes the rate of the round that follows
-
-    @abstractmethod
-    def rule(self) -> tuple[GradientRule, Code]:
-        """The rule, and the code of the function pointer that its step calls."""
-
-    @property
-    def schedule(self) -> RateFormula:
-        """The rate, as a compiled rule takes it."""
-        rate: Any = self.rate
-        return RateFormula(
-            rate.rule, rate.theta, float(rate.alpha), self.discount, self.most_rate
-        )
-
-    @cached_property
-    def _loop(self) -> _Loop:
-        return _Loop(self)
-
-    @property
-    def compiled_constants(self) -> tuple[Any, ...]:
-        """The first arguments of `follow_gradients`; none if a round needs Python."""
-        loop = self._loop
-        needs_python = loop.has_user_rate or loop.has_function or not loop.is_compiled
-        return () if needs_python else loop.constants
-
-    def copied(self, **changes: Any) -> Self:
-        """A copy that may be set up anew."""
-        new = super().copied(**changes)
-        new.__dict__.pop("_loop", None)
-        return new
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self.copied())  # without the addresses of compiled code
-
-    def advance(self, loss: Loss, wanted: Wanted) -> tuple[Self, Played]:
-        """Learn from a block of rounds."""
-        loop, n_seen = self._loop, self.n_rounds
-        if loss.n_rounds > 1:
-            loss = self._block(loss, wanted)
-            loss = loss.take(slice(1)) if loop.has_user_rate else loss
-        gradient, rows = loss.gradient_pointer(self.space)
-        n = len(rows)
-        memory = self.memory.copy()
-        table = np.empty((n + 2, self.n_dims + 2))
-        numerators = (
-            self.rate.numerators(n_seen, n + self.looks_ahead)
-            if loop.has_function
-            else NO_NUMERATORS
-        )
-        follow = loop.interpreted
-        if loop.is_compiled and not callable(gradient):
-            follow = loop.entry_point if n == 1 else follow_gradients
-        if not follow(
-            *loop.constants,
-            gradient,
-            np.ascontiguousarray(rows),
-            numerators,
-            n_seen,
-            memory,
-            table,
-        ):
-            raise ValueError(_OVERFLOW)
-        new = self.replace(memory=memory, n_rounds=n_seen + n)
-        if loop.has_user_rate:
-            new._at_users_rate(table[0, NORM])
-        return new, Played(loss, table[:n])
-
-
-class _Loop:
-    """`follow_gradients` for one learner, with the arguments that never change."""
-
-    def __init__(self, point: Stepper) -> None:
-        rule, code = point.rule()
-        geometry = point.geometry
-        self.constants = rule, point.schedule, geometry
-        rate = getattr(point, "rate", None)
-        self.has_user_rate = bool(rate and rate.user_rate)
-        self.has_function = bool(rate and not rate.is_formula)
-        self.interpreted = cast(Any, follow_gradients).py_func
-        self.is_compiled = not (callable(code) or callable(geometry.project[0]))
-
-    @cached_property
-    def entry_point(self) -> Any:
-        """The loop without numba's look at the types. Only a stream repays it."""
-        vector, matrix = np.empty(0), np.empty((0, 0))
-        example = *self.constants, 0, matrix, vector, 0, vector, matrix
-        return cast(Any, follow_gradients).compile(tuple(map(typeof, example)))

@@ -17,16 +17,14 @@ from skhedge._learners.gradient_loop import (
 from skhedge._learners.leader import Leader
 from skhedge._learners.least_squares import least_squares_path
 from skhedge._learners.mirror import Mirror
-from skhedge._learners.point import (
+from skhedge._learners.point import Point, ScaledPoint, limited
+from skhedge._learners.point_learner import (
     GradientLearner,
-    Point,
-    ScaledPoint,
-    Stepper,
     bound_with_clipping,
     given_start,
-    limited,
 )
 from skhedge._learners.scaling import observe, to_action
+from skhedge._learners.stepper import Stepper
 from skhedge._numerics.arrays import Array, Seed
 from skhedge._numerics.pointers import Code, FunctionPointer, call, subloop
 from skhedge._numerics.vectors import add, assign

@@ -7,76 +7,44 @@ locks, files and whatever else cannot be pickled. An array or object that has no
 changed since an earlier snapshot is shared with that snapshot.
 """
 
-import io
 import os
-import pickle
 import sys
 import sysconfig
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, NoReturn, Self
+from types import CellType, FunctionType, ModuleType
+from typing import Any
 from weakref import ref
 
-import cloudpickle
 import numpy as np
 
-from skhedge._numerics.arrays import Value
+from skhedge._numerics.pickling import (
+    ATOMS,
+    REFUSALS,
+    SHARED,
+    SMALL_ARRAY_BYTES,
+    CopiesItself,
+    Resource,
+    dump,
+    is_plain_array,
+    is_set_aside,
+    load,
+)
 from skhedge._numerics.variables import usage_of
 
-_ATOMS = (int, float, complex, str, bytes, type(None), np.number, np.bool_)
-_SHARED = (ModuleType, type, np.ufunc, CodeType, Value)
-_KEPT_AS_IS = _ATOMS + _SHARED
+_KEPT_AS_IS = ATOMS + SHARED
 # The commonest of those. Looking a type up is five times faster than isinstance.
 _USUAL_ATOMS = frozenset({float, int, bool, str, np.float64, np.int64, ModuleType})
 _INDEXED = (np.ndarray, list, tuple, dict)  # of which `data[t]` keeps one item
 _MODULE_NAMES = ("__builtins__", "__name__", "__package__")  # what imports read
-_SMALL_ARRAY_BYTES = 1024  # up to here, a copy costs less than the call that makes it
 _MOST_REMEMBERED = 1024  # entries in a cache: more than a program uses in turn
 _INSTALLED = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parents[1]) + os.sep,  # this package, even if run from a clone
     "<frozen",
 )
-_CONTAINERS = (dict, list, tuple, set, frozenset)
-# What pickle, or an object's own __reduce__, raises to refuse.
-_REFUSALS = (pickle.PickleError, TypeError, AttributeError, RuntimeError, ValueError)
-# A copy of a queue or a pool would wait for workers that serve only the original.
-_CONCURRENCY = ("threading", "queue", "concurrent", "multiprocessing", "asyncio")
-
-
-class CopiesItself:
-    """An object that has a cheaper snapshot than a pickle of all that it holds."""
-
-    def _snapshot(self, take: Callable[[Any], Any]) -> Self:
-        """A copy that later changes do not reach; `take` makes one of any part."""
-        raise NotImplementedError
-
-
-class Resource:
-    """A part that cannot be pickled. Deep copies share it."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
-
-    def __reduce__(self) -> NoReturn:
-        kind = type(self.value)
-        raise pickle.PicklingError(
-            f"A function of yours refers to a {kind.__module__}.{kind.__qualname__}, "
-            "which cannot be saved. Give the function only the values that it needs, "
-            "as in lambda s, price=market.price: ..., or leave that part out in the "
-            "__getstate__ of the object that holds it."
-        )
-
-
-def is_plain_array(value: Any) -> bool:
-    """Whether `value` is an array that refers to nothing else."""
-    return type(value) is np.ndarray and not value.dtype.hasobject
 
 
 def is_installed(function: FunctionType) -> bool:
@@ -90,77 +58,6 @@ def _is_importable(function: FunctionType) -> bool:
     with suppress(AttributeError):
         return attrgetter(function.__qualname__)(home) is function
     return False
-
-
-def _is_set_aside(part: Any) -> bool:
-    return (
-        part.nbytes > _SMALL_ARRAY_BYTES
-        if is_plain_array(part)
-        else isinstance(part, (FunctionType, CopiesItself, *_SHARED))
-    )
-
-
-class _Writer(cloudpickle.Pickler):
-    set_aside: Callable[[Any], bool]
-    parts: list[Any]
-
-    def persistent_id(self, part: Any) -> int | None:
-        if not self.set_aside(part):
-            return None
-        self.parts.append(part)
-        return len(self.parts) - 1
-
-
-class _Reader(pickle.Unpickler):
-    parts: list[Any]
-
-    def persistent_load(self, index: int) -> Any:
-        part = self.parts[index]
-        return part.value if isinstance(part, Resource) else part
-
-
-def _is_resource(part: Any) -> bool:
-    """Whether `part` cannot be pickled, and cannot be copied piece by piece either."""
-    kind = type(part)
-    if kind in _CONTAINERS or isinstance(part, _ATOMS):
-        return False
-    # The finalizer of a copy would close what it shares with the original.
-    is_indivisible = hasattr(kind, "__del__") or (
-        str(kind.__module__).partition(".")[0] in _CONCURRENCY
-    )
-    try:
-        _dump(part, _is_set_aside if is_indivisible else lambda p: p is not part)
-    except _REFUSALS:
-        return True
-    return False
-
-
-def dump(value: Any, set_aside: Callable[[Any], bool]) -> tuple[bytes, list[Any]]:
-    """Pickle `value` without resources and the parts `set_aside`, and list those."""
-    try:
-        return _dump(value, set_aside)
-    except _REFUSALS:  # only now, since the test for resources pickles each part again
-        code, parts = _dump(value, lambda part: set_aside(part) or _is_resource(part))
-        return code, [part if set_aside(part) else Resource(part) for part in parts]
-
-
-def holds_resource(value: Any) -> bool:
-    """Whether `value` has a part that cannot be pickled, other than in a function."""
-    return any(type(part) is Resource for part in dump(value, _is_set_aside)[1])
-
-
-def _dump(value: Any, set_aside: Callable[[Any], bool]) -> tuple[bytes, list[Any]]:
-    writer = _Writer(file := io.BytesIO(), protocol=4)
-    writer.set_aside, writer.parts = set_aside, []
-    writer.dump(value)
-    return file.getvalue(), writer.parts
-
-
-def load(code: bytes, parts: list[Any]) -> Any:
-    """Undo `dump`."""
-    reader = _Reader(io.BytesIO(code))
-    reader.parts = parts
-    return reader.load()
 
 
 class _ObjectCopy:
@@ -309,7 +206,7 @@ class Snapshots:
             return seen[1]
         copy: Any
         if is_plain_array(value):
-            is_small = value.nbytes <= _SMALL_ARRAY_BYTES
+            is_small = value.nbytes <= SMALL_ARRAY_BYTES
             copy = _small_array_copy(value) if is_small else _array_copy(value)
         elif type(value) is FunctionType:
             copy = self.take_function(value, None)
@@ -396,12 +293,12 @@ class Snapshots:
     def _object(self, value: Any) -> Any:
         """Copy by pickling, with functions and arrays set aside for `take`."""
         try:
-            code, parts = dump(value, _is_set_aside)
+            code, parts = dump(value, is_set_aside)
             parts = [p.value if type(p) is Resource else self.take(p) for p in parts]
             copy = _OBJECTS.recall(id(value))
             if copy is None or not copy.is_made_of(code, parts):
                 _OBJECTS.remember(id(value), copy := _ObjectCopy(code, parts))
-        except _REFUSALS:
+        except REFUSALS:
             return value  # its class cannot rebuild it from a pickle
         self.copies.append(copy)
         return copy.value

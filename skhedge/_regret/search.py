@@ -18,10 +18,10 @@ from skhedge._regret.local import (
     polish,
     ranked,
     scan,
-    survey,
     together,
 )
 from skhedge._regret.proof import branch_and_bound, convex_minimum, secant_bound
+from skhedge._regret.starts import survey
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.spaces import Box, ContinuumSpace, ConvexSpace, Found, Piece, Supports
 

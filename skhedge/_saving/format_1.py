@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from skhedge._numerics import snapshot
+from skhedge._numerics import pickling
 from skhedge._saving import frames
 from skhedge._saving.packing import holds_bytecode, in_memory, is_code, require_python
 
@@ -70,7 +70,7 @@ class _File:
         if kind == "function":
             if holds_bytecode(contents[0]):
                 require_python(self.python, self.cls)
-            return snapshot.load(*map(self.value, contents))
+            return pickling.load(*map(self.value, contents))
         if kind == "method" and type(self.value(contents[0])).__name__ == "SqrtLogRate":
             return self.value(contents[0])  # its __call__ was copied as if a user's
         if kind in _CONTAINERS:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhedge._numerics import snapshot
+from skhedge._numerics import pickling
 from skhedge._numerics.build import BUILD, PYTHON
 from skhedge._saving import frames
 from skhedge.saving import FORMAT
@@ -26,7 +26,7 @@ class WorkingState(NamedTuple):
 
 
 def _is_left_to_pickle(value: Any) -> bool:
-    return isinstance(value, SavesItself) or snapshot.is_plain_array(value)
+    return isinstance(value, SavesItself) or pickling.is_plain_array(value)
 
 
 def holds_bytecode(pickled: bytes) -> bool:
@@ -41,14 +41,14 @@ def is_code(value: Any) -> bool:
     """Whether `value` is or holds a function that cannot be saved by name."""
     if isinstance(value, _PLAIN) or _is_left_to_pickle(value):
         return False
-    if callable(value) and snapshot.holds_resource(value):
+    if callable(value) and pickling.holds_resource(value):
         return True
 
     def is_set_aside(part: Any) -> bool:
         is_class = isinstance(part, type) and part is not CodeType  # saved by name
         return is_class or _is_left_to_pickle(part)
 
-    return holds_bytecode(snapshot.dump(value, is_set_aside)[0])
+    return holds_bytecode(pickling.dump(value, is_set_aside)[0])
 
 
 def require_python(saved_with: tuple[int, int], cls: type) -> None:
@@ -83,7 +83,7 @@ def pack(contents: dict[str, Any]) -> dict[str, Any]:
 
     state = {"format": FORMAT, "python": PYTHON, "build": BUILD, **packed(contents)}
     for kind, values in apart.items():
-        state[kind] = snapshot.dump(values, _is_left_to_pickle) if values else None
+        state[kind] = pickling.dump(values, _is_left_to_pickle) if values else None
     return state
 
 
@@ -91,7 +91,7 @@ def unpack(state: dict[str, Any], cls: type) -> dict[str, Any]:
     """Undo `pack`, for an instance of `cls`."""
 
     def loaded(pickled: bytes, parts: list[Any]) -> list[Any]:
-        return snapshot.load(pickled, [*map(in_memory, parts)])
+        return pickling.load(pickled, [*map(in_memory, parts)])
 
     apart = {}
     if state["functions"]:

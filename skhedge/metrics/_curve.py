@@ -16,7 +16,7 @@ from skhedge._driver.access import read_stream, regret_bound, state_for
 from skhedge._driver.contextual import ContextualLearner, progress
 from skhedge._driver.learner import OnlineLearner
 from skhedge._driver.state import Run, State
-from skhedge._learners.point import GradientLearner
+from skhedge._learners.point_learner import GradientLearner
 from skhedge._numerics.arrays import Array, check_action, check_count
 from skhedge._numerics.limits import within_limit
 from skhedge._regret import (

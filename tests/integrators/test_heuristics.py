@@ -23,7 +23,7 @@ from skhedge._integrators import (
     particles,
     proposals,
 )
-from skhedge._regret import local
+from skhedge._regret import local, starts
 from skhedge._summaries.cumulative import CumulativeLoss
 from skhedge.spaces import Ball, Box, SparseSimplex
 from skhedge.spaces._supports import Supports
@@ -149,7 +149,7 @@ FOR_FEWER_SEARCHES = {
         ONE_BOWL,
         (modes, "locate_mode"),
     ),
-    "isolated starts": ((local, "_ISOLATED", 0), THREE_WELLS, (multistart, "newton")),
+    "isolated starts": ((starts, "_ISOLATED", 0), THREE_WELLS, (multistart, "newton")),
 }
 
 
@@ -251,7 +251,7 @@ def test_low_outliers_reveal_a_narrow_mode(monkeypatch):
     losses = [two_modes(0, 0.3)] * 40 + [two_modes(0.3, 0)] * 100
     learner = ContinuumHedge(Ball([0] * 10, 1), theta=5, alpha=0, random_state=0)
     assert learner.fit(losses).cumulative_loss_ == exact
-    monkeypatch.setattr(local, "_N_OUTLIERS", 0)
+    monkeypatch.setattr(starts, "_N_OUTLIERS", 0)
     assert learner.fit(losses).cumulative_loss_ != exact
 
 
@@ -265,7 +265,7 @@ def test_points_moved_inwards_reveal_a_mode_on_a_plateau(monkeypatch):
     exact = pytest.approx(sum(8 / (rate * t) - 1 for t in range(1, 5)), abs=0.02)
     learner = ContinuumHedge(Box([0] * 16, 1), rate=rate, random_state=0)
     assert learner.fit([bowl] * 5).cumulative_loss_ == exact
-    monkeypatch.setattr(local, "_INWARDS", 0)
+    monkeypatch.setattr(starts, "_INWARDS", 0)
     assert learner.fit([bowl] * 5).cumulative_loss_ != exact
 
 
